@@ -1,0 +1,30 @@
+"""Gleason grading of prostate H&E slides and tissue microarrays. For research, not for diagnosis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from gleason.cohort import grade as grade
+    from gleason.cohort import grade_cohort as grade_cohort
+    from gleason.errors import GleasonError as GleasonError
+    from gleason.evaluation import evaluate as evaluate
+    from gleason.results import Result as Result
+    from gleason.slides import open_slide as open_slide
+
+# Resolved on first use, so that `gleason --help` does not wait for the numerical libraries.
+_HOMES = {
+    "GleasonError": "errors",
+    "Result": "results",
+    "evaluate": "evaluation",
+    "grade": "cohort",
+    "grade_cohort": "cohort",
+    "open_slide": "slides",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gleason' has no attribute {name!r}")
+    return getattr(import_module(f"gleason.{_HOMES[name]}"), name)

@@ -1,0 +1,49 @@
+"""Writing files safely, and telling whether they have changed."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+_SAMPLE_BYTES = 1 << 16
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block succeeds, so no reader sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def checksum(content: str | bytes) -> str:
+    return hashlib.sha256(os.fsencode(content)).hexdigest()
+
+
+def content_id(path: Path) -> str:
+    """Recognise an image under any name without reading gigabytes: hash its size, start, middle and end."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for offset in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
+            file.seek(offset)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which a scheduler can set below the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

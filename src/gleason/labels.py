@@ -1,0 +1,130 @@
+"""Mask values, and the sets of classes that a model can tell apart."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+GLASS = 0
+BENIGN = 1
+CANCER = 2  # of unknown pattern
+PATTERNS = (3, 4, 5)
+GROUP_VALUES = (11, 12, 13, 14, 15)  # Grade Groups 1 to 5
+PATTERN_4_OR_5 = 45
+UNLABELLED = 255
+CANCER_VALUES = (CANCER, *PATTERNS, *GROUP_VALUES, PATTERN_4_OR_5)
+
+Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class TissueClass:
+    name: str  # in column names, as in `p_benign`
+    title: str
+    value: int  # in masks and pattern maps
+    colour: Colour
+    allowed_by: tuple[int, ...]  # the mask values under which this class can be the truth
+
+
+ClassSetName = Literal["patterns", "three-class", "grade-groups"]
+
+
+@dataclass(frozen=True)
+class ClassSet:
+    """The classes of one model: benign, then the cancers from least to most aggressive."""
+
+    name: ClassSetName
+    classes: tuple[TissueClass, ...]
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.classes]
+
+    @property
+    def cancers(self) -> tuple[TissueClass, ...]:
+        return self.classes[1:]
+
+    @cached_property
+    def values(self) -> NDArray[np.uint8]:
+        return np.array([member.value for member in self.classes], np.uint8)
+
+    @cached_property
+    def allowed(self) -> NDArray[np.bool_]:
+        """For each of the 256 mask values, the classes it allows: none, one, or several if it is vague."""
+        table = np.zeros((256, len(self)), bool)
+        for index, member in enumerate(self.classes):
+            table[[member.value, *member.allowed_by], index] = True
+        return table
+
+    @cached_property
+    def index(self) -> NDArray[np.intp]:
+        """For each mask value, its class; `len(self)` for cancer of uncertain class; -1 for no label."""
+        count = self.allowed.sum(axis=1)
+        return np.select([count == 1, count > 1], [self.allowed.argmax(axis=1), len(self)], -1)
+
+
+# Okabe and Ito's colours, which stay distinct under the common colour-vision deficiencies.
+_GREEN, _SKY, _YELLOW = (0, 158, 115), (86, 180, 233), (240, 228, 66)
+_ORANGE, _VERMILION, _BLUE = (230, 159, 0), (213, 94, 0), (0, 114, 178)
+
+_BENIGN = TissueClass("benign", "Benign", BENIGN, _GREEN, ())
+_PATTERN_3 = TissueClass("3", "Gleason 3", 3, _YELLOW, (CANCER, 11, 12, 13, 14))
+
+CLASS_SETS: dict[ClassSetName, ClassSet] = {
+    class_set.name: class_set
+    for class_set in (
+        ClassSet(
+            "patterns",
+            (
+                _BENIGN,
+                _PATTERN_3,
+                TissueClass("4", "Gleason 4", 4, _VERMILION, (CANCER, PATTERN_4_OR_5, 12, 13, 14, 15)),
+                TissueClass("5", "Gleason 5", 5, _BLUE, (CANCER, PATTERN_4_OR_5, 14, 15)),
+            ),
+        ),
+        ClassSet(
+            "three-class",
+            (
+                _BENIGN,
+                _PATTERN_3,
+                TissueClass(
+                    "4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (CANCER, 4, 5, 12, 13, 14, 15)
+                ),
+            ),
+        ),
+        ClassSet(
+            "grade-groups",
+            (
+                _BENIGN,
+                *(
+                    TissueClass(f"group_{value - 10}", f"Grade Group {value - 10}", value, colour, (CANCER,))
+                    for value, colour in zip(
+                        GROUP_VALUES, (_YELLOW, _SKY, _ORANGE, _VERMILION, _BLUE), strict=True
+                    )
+                ),
+            ),
+        ),
+    )
+}
+
+
+def count_values(mask: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """How many pixels hold each of the 256 mask values."""
+    return np.bincount(mask[mask != GLASS], minlength=256)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What a focus must show before it is believed. Fitted on validation slides and stored in the bundle."""
+
+    cancer_probability: float = 0.7
+    focus_mm2: float = 0.03
+    """A focus needs this much area at or above `cancer_probability`."""
+    pattern_mm2: float = 0.02
+    pattern_share: float = 0.05
+    """Any class but the commonest needs this share of the tumour, in regions of `pattern_mm2` or more."""

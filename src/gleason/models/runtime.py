@@ -1,0 +1,59 @@
+"""Running a bundle's graph in ONNX Runtime."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gleason.errors import BundleError
+from gleason.files import StrPath
+from gleason.geometry import Array
+from gleason.labels import ClassSet, Thresholds
+from gleason.models.bundle import GRAPH, load_bundle
+from gleason.models.card import Tiling
+
+Predict = Callable[[Array], Array]
+"""From (height, width, 3) RGB bytes, margins included, to the core's (rows, columns, classes) probabilities."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network ready to grade with: a bundle's graph or, during training, the torch model itself."""
+
+    predict: Predict
+    tiling: Tiling
+    classes: ClassSet
+    thresholds: Thresholds
+    name: str = ""
+    checksum: str = ""
+
+
+def import_runtime() -> Any:
+    """The onnxruntime module. Slides are patient data, and its telemetry is on unless this is set first."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def graph_predictor(graph: bytes) -> Predict:
+    """Each call runs on its caller's thread alone: blocks in parallel scale better than threads in a block."""
+    runtime = import_runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # blocks differ in shape, so no pattern would be reused
+    options.log_severity_level = 3
+    try:
+        session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its error types share no narrower base
+        raise BundleError(f"ONNX Runtime cannot load the model's graph: {error}") from error
+    return lambda pixels: session.run(["probabilities"], {"pixels": pixels[None]})[0][0]
+
+
+def load_model(folder: StrPath | None = None) -> Model:
+    """Load the bundle in `folder`, or the one that ships with the package."""
+    bundle = load_bundle(folder)
+    card = bundle.card
+    predict = graph_predictor(bundle.read(GRAPH))
+    return Model(predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum)

@@ -1,0 +1,48 @@
+"""Scanner formats that OpenSlide reads for us: NDPI, MIRAX, DICOM, Leica, Philips, Ventana and others."""
+
+from pathlib import Path
+
+import numpy as np
+import openslide
+
+from gleason.errors import SlideError
+from gleason.geometry import Array, Scale
+from gleason.slides.source import DamagedTileError, Level, Source
+
+_TILE = 512
+
+
+class VendorSource(Source):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._handle = openslide.OpenSlide(path)
+        except openslide.OpenSlideError as error:
+            raise SlideError(f"OpenSlide cannot open the file: {error}") from error
+        header = self._handle.properties
+        self.format = f"{header[openslide.PROPERTY_NAME_VENDOR]} (OpenSlide)"
+        self.levels = [
+            Level(index, *self._handle.level_dimensions[index], _TILE, _TILE, (factor, factor))
+            for index, factor in enumerate(self._handle.level_downsamples)
+        ]
+        self.bounds_origin = (int(header.get("openslide.bounds-x", 0)), int(header.get("openslide.bounds-y", 0)))
+        if "openslide.mpp-x" in header and "openslide.mpp-y" in header:
+            self.scale = Scale(float(header["openslide.mpp-x"]), float(header["openslide.mpp-y"]))
+            self.scale_source = "the scanner's header"
+
+    def read_tile(self, level: Level, column: int, row: int) -> Array:
+        box = level.tile_box(column, row)
+        corner = (round(box.x * level.downsample[0]), round(box.y * level.downsample[1]))
+        try:
+            return np.asarray(self._handle.read_region(corner, level.index, (box.width, box.height)))
+        except openslide.OpenSlideError:
+            # An error latches on its handle, and may have been another thread's: ask a fresh one.
+            handle = openslide.OpenSlide(self._path)
+            self._handle = openslide.OpenSlide(self._path)
+        try:
+            return np.asarray(handle.read_region(corner, level.index, (box.width, box.height)))
+        except openslide.OpenSlideError as error:
+            raise DamagedTileError(str(error)) from error
+
+    def close(self) -> None:
+        self._handle.close()

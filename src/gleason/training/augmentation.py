@@ -1,0 +1,81 @@
+"""Random changes to training patches that leave their Gleason pattern as it is."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from gleason.geometry import Array
+from gleason.labels import GLASS
+
+# Optical densities of haematoxylin and eosin (Ruifrok and Johnston 2001), and the direction left over.
+_H_AND_E = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+_STAINS = np.vstack([_H_AND_E, np.cross(*_H_AND_E) / np.linalg.norm(np.cross(*_H_AND_E))])
+_UNMIX = np.linalg.inv(_STAINS)
+_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
+
+
+@dataclass(frozen=True)
+class Pose:
+    """How a patch lies on its slide."""
+
+    degrees: float = 0
+    zoom: float = 1
+    mirrored: bool = False
+    shift: float = 0
+    """Downwards, as a share of the patch's side."""
+
+    @property
+    def matrix(self) -> Array:
+        cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
+        return self.zoom * np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirrored else 1, 1)
+
+
+def paper_pose(random: Generator) -> Pose:
+    """The classification paper's: up to 10° of rotation and 10% of height shift."""
+    return Pose(degrees=random.uniform(-10, 10), shift=random.uniform(-0.1, 0.1))
+
+
+def any_pose(random: Generator) -> Pose:
+    degrees = random.uniform(0, 360) if random.random() < 0.5 else 90 * int(random.integers(4))
+    return Pose(degrees, zoom=math.exp(random.uniform(-0.2, 0.2)), mirrored=random.random() < 0.5)
+
+
+def restain(pixels: Array, random: Generator) -> Array:
+    """Vary the amount and hue of each stain so widely that a lab's colours say nothing about the class."""
+    amounts = np.exp(random.normal(0, (0.3, 0.4, 0.5)).clip(-0.8, 0.7))
+    stains = _STAINS + random.normal(0, 0.1, (3, 3))
+    stains /= np.linalg.norm(stains, axis=1, keepdims=True)
+    mixing = _UNMIX @ np.diag(amounts) @ stains
+    saturation = 0 if random.random() < 0.05 else random.uniform(0.5, 1.3)
+    mixing = mixing @ (saturation * np.eye(3) + (1 - saturation) / 3)
+    # Bending the densities about that of typical tissue changes contrast; the offset tints the glass.
+    bent = 0.5 * (_DENSITY / 0.5) ** np.float32(math.exp(random.uniform(-0.35, 0.35)))
+    offset = random.uniform(-0.08, 0.1) + random.normal(0, 0.015, 3)
+    density = cv2.transform(cv2.LUT(pixels, bent), -np.column_stack([mixing.T, offset]))
+    return cv2.convertScaleAbs(cv2.exp(density), alpha=255)
+
+
+def rescan(pixels: Array, random: Generator) -> Array:
+    """Vary focus, sharpening, noise and compression, by which a scanner could be recognised."""
+    blurred = cv2.GaussianBlur(pixels, (5, 5), random.uniform(0.6, 1.2))
+    sharpness = random.uniform(0, 1) if random.random() < 0.4 else random.uniform(1, 2.2)
+    pixels = cv2.addWeighted(pixels, sharpness, blurred, 1 - sharpness, 0)
+    if random.random() < 0.2:
+        noise = random.integers(-8, 9, pixels.shape, dtype=np.int16)
+        pixels = (pixels + noise).clip(0, 255).astype(np.uint8)
+    if random.random() < 0.3:
+        encoded = cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, int(random.integers(45, 95))))[1]
+        pixels = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
+    return pixels
+
+
+def cut_edges(pixels: Array, truth: Array, random: Generator) -> None:
+    """Turn some sides of a patch to glass, in place, so that every class meets edges of tissue."""
+    if random.random() < 0.4:
+        for turns in random.integers(4, size=random.integers(1, 3)).tolist():
+            share = random.uniform(0.05, 0.35)
+            np.rot90(pixels, turns)[: round(share * len(pixels))] = 255
+            np.rot90(truth, turns)[: round(share * len(truth))] = GLASS

@@ -1,0 +1,108 @@
+"""Cutting patches from slides as the network asks for them."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from gleason.datasets import Entry
+from gleason.datasets.patches import Patch
+from gleason.files import usable_cores
+from gleason.geometry import Array, Box, Raster
+from gleason.labels import UNLABELLED
+from gleason.slides import Slide, TileCache, open_slide
+from gleason.training.augmentation import Pose, any_pose, cut_edges, paper_pose, rescan, restain
+from gleason.training.recipe import Recipe
+
+LABEL_STRIDE = 4
+"""Pixels to one cell of a training label: no decoder answers more finely."""
+
+_CACHE_BYTES = 2 << 30  # shared out among the loading processes
+_OPEN_SLIDES = 128
+
+Sample = tuple[Array, Array]
+"""A network's input, and the classes that each cell of its output may be."""
+
+
+class _OpenSlides(LRUCache[Entry, Slide]):
+    def __init__(self) -> None:
+        super().__init__(_OPEN_SLIDES)
+        self.process = os.getpid()
+        self.tiles = TileCache(_CACHE_BYTES // max(1, _loading_processes()))
+
+    def __missing__(self, entry: Entry) -> Slide:
+        slide = self[entry] = open_slide(entry.image, entry.mpp, cache=self.tiles)
+        return slide
+
+    def popitem(self) -> tuple[Entry, Slide]:
+        entry, slide = super().popitem()
+        slide.source.close()
+        return entry, slide
+
+
+class PatchReader(Dataset[Sample]):
+    """Indexed by `Patch`. The same patch always gives the same sample, which makes resuming exact."""
+
+    def __init__(self, recipe: Recipe, size: int) -> None:
+        self.recipe, self.size = recipe, size
+        self._slides: _OpenSlides | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_slides": None}
+
+    def __getitem__(self, patch: Patch) -> Sample:
+        if self._slides is None or self._slides.process != os.getpid():  # a fork must not share open files
+            self._slides = _OpenSlides()
+        random = np.random.default_rng([patch.variant, round(abs(patch.x)), round(abs(patch.y))])
+        style = self.recipe.augmentation if patch.variant else "none"
+        pose = Pose() if style == "none" else any_pose(random) if style == "strong" else paper_pose(random)
+        pixels = self._pixels(self._slides[patch.example.entry], patch, pose)
+        truth = self._truth(self._slides.tiles, patch, pose)
+        if style == "strong":
+            if patch.label is None:
+                cut_edges(pixels, truth, random)
+            pixels = rescan(restain(pixels, random), random)
+        return pixels, self.recipe.labels.allowed[truth]
+
+    def _pixels(self, slide: Slide, patch: Patch, pose: Pose) -> Array:
+        wanted = self.recipe.patch_um / self.size
+        stored = slide.scale.x * slide.level_for(wanted).downsample[0]
+        mpp = stored if wanted < 1.5 * stored else wanted  # interpolate once, where that does not alias
+        reach = self.recipe.patch_um * (np.abs(pose.matrix[0]).sum() / 2 + abs(pose.shift))
+        box = Box(round(patch.x / mpp), round(patch.y / mpp), 0, 0).grown(math.ceil(reach / mpp) + 1)
+        return self._cut(Raster(slide.read_mirrored(box, mpp), box, mpp), patch, pose, self.size, cv2.INTER_LINEAR)
+
+    def _truth(self, cache: TileCache, patch: Patch, pose: Pose) -> Array:
+        if patch.label is not None:
+            return self.recipe.labels.values[[[patch.label]]]
+        example = patch.example
+        values = cache.get((example.entry, "truth"), lambda: example.truth().values)
+        cells = math.ceil(self.size / LABEL_STRIDE)
+        return self._cut(Raster(values, example.box, example.mpp), patch, pose, cells, cv2.INTER_NEAREST)
+
+    def _cut(self, raster: Raster, patch: Patch, pose: Pose, size: int, interpolation: int) -> Array:
+        side = self.recipe.patch_um
+        linear = pose.matrix * side / size / raster.mpp
+        centre = np.array([patch.x, patch.y + pose.shift * side]) / raster.mpp - (raster.box.x, raster.box.y) - 0.5
+        to_source = np.column_stack([linear, centre - linear.sum(axis=1) * (size - 1) / 2])
+        flags = interpolation | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(raster.values, to_source, (size, size), flags=flags, borderValue=(UNLABELLED,) * 3)
+
+
+def _loading_processes() -> int:
+    """Beside a GPU, spare cores load ahead. On a CPU they would only take cores from the network."""
+    return min(8, usable_cores() - 1) if torch.cuda.is_available() else usable_cores() // 8
+
+
+def load_batches(samples: Dataset[Sample], batches: Iterable[Sequence[Any]]) -> Iterator[tuple[Tensor, Tensor]]:
+    workers = _loading_processes() if isinstance(samples, PatchReader) else 0
+    return iter(
+        DataLoader(samples, batch_sampler=batches, num_workers=workers, pin_memory=torch.cuda.is_available())
+    )

@@ -1,0 +1,92 @@
+"""Decoders: each turns an encoder's maps, shallowest first, into logits."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gleason.training.networks.common import conv_norm, resize
+from gleason.training.recipe import Architecture
+
+
+class HierarchicalDecomposition(nn.Module):
+    """Views of a map pooled at several scales, fused with the map itself."""
+
+    def __init__(self, inputs: int, architecture: Architecture) -> None:
+        super().__init__()
+        self.windows = architecture.decomposition == "windows"
+        self.pools = () if architecture.decomposition == "none" else architecture.pools
+        branch = architecture.width // 2 if self.windows else architecture.width
+        self.branches = nn.ModuleList(conv_norm(inputs, branch, relu=False) for _ in self.pools)
+        self.fuse = conv_norm(inputs + branch * len(self.pools), architecture.width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        views = [maps]
+        for side, branch in zip(self.pools, self.branches, strict=True):
+            if self.windows:  # pooling commutes with the 1x1 convolution, and is cheaper after it
+                views.append(functional.avg_pool2d(branch(maps), side, 1, side // 2, count_include_pad=False).relu())
+            else:
+                views.append(resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:]))
+        return self.fuse(torch.cat(views, dim=1))
+
+
+class PaperDecoder(nn.Module):
+    """Hierarchical decomposition, then steps of x2 that each add an encoder map."""
+
+    def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
+        super().__init__()
+        self.decomposition = HierarchicalDecomposition(channels[-1], architecture)
+        skips = channels[-2::-1]
+        widths = [architecture.width >> step for step in range(len(skips) + 1)]
+        self.narrow = nn.ModuleList(conv_norm(wide, wide // 2, 3, relu=False) for wide in widths[:-1])
+        self.skips = nn.ModuleList(conv_norm(*pair, relu=False) for pair in zip(skips, widths[1:], strict=True))
+        self.head = nn.Conv2d(widths[-1], classes, 3, padding=1)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        decoded = self.decomposition(maps[-1])
+        for narrow, skip, encoded in zip(self.narrow, self.skips, maps[-2::-1], strict=True):
+            decoded = (resize(narrow(decoded), encoded.shape[2:]) + skip(encoded)).relu()
+        return self.head(decoded)
+
+
+class UNetDecoder(nn.Module):
+    def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
+        from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoder  # slow to load
+
+        super().__init__()
+        widths = [architecture.width >> step for step in range(1, len(channels))]
+        self.body = UnetDecoder([0, *channels], widths, n_blocks=len(widths))
+        self.head = nn.Conv2d(widths[-1], classes, 3, padding=1)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.head(self.body([maps[0], *maps]))  # it expects the image first, and ignores it
+
+
+class PSPNetDecoder(nn.Module):
+    def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
+        from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder  # slow to load
+
+        super().__init__()
+        self.body = PSPDecoder(list(channels), out_channels=architecture.width)
+        self.head = nn.Conv2d(architecture.width, classes, 3, padding=1)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.head(self.body(list(maps)))
+
+
+class FCN8Decoder(nn.Module):
+    """Class scores from each map down to stride 8, summed from coarse to fine."""
+
+    def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
+        super().__init__()
+        self.neck = conv_norm(channels[-1], architecture.width, 3)
+        self.scores = nn.ModuleList(
+            nn.Conv2d(inputs, classes, 1) for inputs in (architecture.width, *channels[-2::-1])
+        )
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        logits = self.scores[0](self.neck(maps[-1]))
+        for score, encoded in zip(self.scores[1:], maps[-2::-1], strict=True):
+            logits = resize(logits, encoded.shape[2:]) + score(encoded)
+        return logits

@@ -1,0 +1,57 @@
+"""Segmentation backbones, among them the paper's dilated residual network (DRN)."""
+
+import math
+
+from torch import Tensor, nn
+
+from gleason.errors import UsageError
+from gleason.training.networks.common import Normalise, create_timm
+from gleason.training.recipe import Architecture
+
+PAPER_BACKBONES = {
+    "mobilenet": "mobilenetv1_100.ra4_e3600_r224_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "resnet50": "resnet50.a1_in1k",
+}
+
+
+def dilation_rates(r: float, n: int) -> list[int]:
+    """The paper's round(r - n/2 + i). Halves round up: Python's own `round` would give a rate of 0."""
+    return [max(1, math.floor(r - n / 2 + i + 0.5)) for i in range(n)]
+
+
+class Encoder(nn.Module):
+    """Feature maps at strides 4, 8, 16 and, with four stages, 32."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        is_drn = architecture.backbone == "drn"
+        name = architecture.drn_base if is_drn else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
+        deepest = architecture.stages - 4
+        self.body = create_timm(name, architecture, features_only=True, out_indices=tuple(range(-4, deepest)))
+        if self.body.feature_info.reduction() != [4, 8, 16, 32][: architecture.stages]:
+            raise UsageError(f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here")
+        self.channels: list[int] = self.body.feature_info.channels()
+        self.normalise = Normalise(self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"])
+        if is_drn:
+            _make_drn(self.body, architecture)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.body(images)
+
+
+def _make_drn(resnet: nn.Module, architecture: Architecture) -> None:
+    """Dilate a ResNet in place. No weight changes shape, so its ImageNet start carries over."""
+    stages = [stage for name, stage in resnet.named_children() if name.startswith("layer")]
+    if not stages:
+        raise UsageError(f"drn_base must be a ResNet, and {architecture.drn_base} is not")
+    for stage in stages:
+        for position, block in enumerate(stage.children()):
+            convs = [child for child in block.children() if isinstance(child, nn.Conv2d)]
+            if architecture.stride_first and convs[0].kernel_size == (1, 1):
+                convs[0].stride, convs[1].stride = convs[1].stride, (1, 1)
+            r = architecture.rb_rate if position else architecture.dcb_rate
+            rates = dilation_rates(r, architecture.block_size)
+            for conv, rate in zip(convs, rates, strict=False):
+                if architecture.dilated and conv.kernel_size != (1, 1):
+                    conv.dilation = conv.padding = (rate, rate)

@@ -1,0 +1,101 @@
+"""Which patches each epoch trains on, and which are kept for validation."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gleason.datasets import Entry
+from gleason.datasets.patches import (
+    BalancedSampler,
+    Example,
+    Patch,
+    balance_by_augmentation,
+    centre_labelled_patches,
+    tiled_patches,
+)
+from gleason.errors import UsageError
+from gleason.files import checksum, content_id, usable_cores
+from gleason.training.loading import LABEL_STRIDE
+from gleason.training.recipe import Recipe
+
+_CLASSIFIER_LABEL_MPP = 4.0
+_FROZEN_VARIANTS = 2  # each distinct variant costs a pass through the encoder
+
+
+@dataclass(frozen=True)
+class Plan:
+    epoch: Callable[[int], list[Patch]]
+    """Each epoch's patches in order. Every epoch has as many."""
+    validation: list[Patch]
+    pool: Sequence[Patch] = ()
+    """Every patch that an epoch can hold, where that is known beforehand."""
+
+
+def load_examples(entries: Sequence[Entry], recipe: Recipe) -> list[Example]:
+    """The entries whose pixels have a known class."""
+    mpp = LABEL_STRIDE * recipe.mpp if recipe.task == "segmentation" else _CLASSIFIER_LABEL_MPP
+    usable = [entry for entry in entries if entry.has_pixel_truth]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        examples = pool.map(lambda entry: Example.load(entry, mpp, recipe.labels), usable)
+        return [example for example in examples if example.box.area]
+
+
+def data_id(entries: Sequence[Entry]) -> str:
+    """Changes with the images or anything said about them, but not with where they are kept."""
+    described = (
+        (replace(entry, image=type(entry.image)(), masks=()), [content_id(f) for f in (entry.image, *entry.masks) if f])
+        for entry in entries
+    )
+    return checksum("".join(map(repr, described)))
+
+
+def list_patches(examples: Sequence[Example], recipe: Recipe) -> list[Patch]:
+    """The papers' fixed patches. A limit per image keeps a run of neighbours from its middle."""
+    patches = []
+    for example in examples:
+        if recipe.task == "classification":
+            cut = centre_labelled_patches(example, recipe.labels, recipe.mpp, recipe.patch, recipe.step, recipe.centre)
+        else:
+            cut = tiled_patches(example, recipe.patch_um)
+        limit = min(recipe.patches_per_image or len(cut), len(cut))
+        patches += cut[(len(cut) - limit) // 2 :][:limit]
+    return patches
+
+
+def make_plan(train: Sequence[Example], validation: Sequence[Example], recipe: Recipe) -> Plan:
+    if recipe.task == "classification" or recipe.sampling == "tiled" or not (train and validation):
+        return plan_from_patches(list_patches(train, recipe), list_patches(validation, recipe), recipe)
+    sampler = BalancedSampler(train, recipe.patch_um)
+    count = recipe.batch * (recipe.steps_per_epoch or 0) or len(list_patches(train, recipe))
+
+    def epoch(number: int) -> list[Patch]:
+        random = np.random.default_rng([recipe.seed, number])
+        return _varied(sampler.draw(count, random), random)
+
+    held_out = BalancedSampler(validation, recipe.patch_um)
+    return Plan(epoch, held_out.draw(recipe.validation_patches, np.random.default_rng(0)))
+
+
+def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recipe: Recipe) -> Plan:
+    for part, patches in (("training", train), ("validation", validation)):
+        if not patches:
+            raise UsageError(f"no {part} image has labelled tissue of a class that this recipe can use")
+    pool = list(train)
+    if recipe.task == "classification":
+        pool = balance_by_augmentation(train, _FROZEN_VARIANTS if recipe.frozen else None)
+    count = recipe.batch * (recipe.steps_per_epoch or 0) or len(pool)
+
+    def epoch(number: int) -> list[Patch]:
+        random = np.random.default_rng([recipe.seed, number])
+        patches = [pool[index] for index in np.resize(random.permutation(len(pool)), count)]
+        as_listed = recipe.frozen or (recipe.task == "classification" and recipe.augmentation != "strong")
+        return patches if as_listed else _varied(patches, random)
+
+    kept = np.random.default_rng(0).permutation(len(validation))[: recipe.validation_patches]
+    return Plan(epoch, [validation[index] for index in sorted(kept)], pool)
+
+
+def _varied(patches: Sequence[Patch], random: np.random.Generator) -> list[Patch]:
+    return [replace(patch, variant=int(random.integers(1, 1 << 62))) for patch in patches]
