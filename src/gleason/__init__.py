@@ -11,15 +11,19 @@ if TYPE_CHECKING:
     from gleason.errors import GleasonError as GleasonError
     from gleason.evaluation import evaluate as evaluate
     from gleason.results import Result as Result
+    from gleason.results import Settings as Settings
+    from gleason.results import load_result as load_result
     from gleason.slides import open_slide as open_slide
 
 # Resolved on first use, so that `gleason --help` does not wait for the numerical libraries.
 _HOMES = {
     "GleasonError": "errors",
     "Result": "results",
+    "Settings": "results",
     "evaluate": "evaluation",
     "grade": "cohort",
     "grade_cohort": "cohort",
+    "load_result": "results",
     "open_slide": "slides",
 }
 

@@ -4,7 +4,7 @@ Every lattice of pixels starts at the slide's top left corner, so a box and a pi
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -153,3 +153,24 @@ def morph(mask: Array, operation: int, radius: int) -> Array:
     """One of OpenCV's morphological operations on a boolean mask, with a disc."""
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))
     return cv2.morphologyEx(np.ascontiguousarray(mask, bool).view(np.uint8), operation, disc).view(bool)
+
+
+def fill_rings(rings: Sequence[Array], limits: Box) -> tuple[Box, Array]:
+    """The pixels of `limits` whose centres lie in a polygon with holes: a box round them, and a mask of it.
+
+    OpenCV's own fill takes every pixel that an edge touches, which would swell each outline.
+    """
+    starts = np.vstack(rings) - 0.5
+    ends = np.vstack([np.roll(ring, -1, axis=0) for ring in rings]) - 0.5
+    box = (
+        Box.between(*np.floor(starts.min(axis=0)).astype(int), *(np.ceil(starts.max(axis=0)).astype(int) + 1))
+        & limits
+    )
+    first, last = np.ceil(np.sort([starts[:, 1], ends[:, 1]], axis=0)).clip(box.y, box.bottom).astype(int)
+    edges = np.repeat(np.arange(len(starts)), last - first)
+    rows = np.arange(len(edges)) - np.repeat(np.cumsum(last - first) - last, last - first)
+    (x0, y0), (x1, y1) = starts[edges].T, ends[edges].T
+    columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(box.x, box.right).astype(int)
+    crossings = np.zeros((box.height, box.width + 1), bool)
+    np.logical_xor.at(crossings, (rows - box.y, columns - box.x), True)
+    return box, np.logical_xor.accumulate(crossings, axis=1)[:, :-1]

@@ -128,3 +128,7 @@ class Thresholds:
     pattern_mm2: float = 0.02
     pattern_share: float = 0.05
     """Any class but the commonest needs this share of the tumour, in regions of `pattern_mm2` or more."""
+
+
+def css_colour(colour: Colour) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*colour)

@@ -4,14 +4,21 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-from gleason.datasets.schemes import MASK_SCHEMES
+from gleason.datasets.schemes import (
+    MASK_SCHEMES,
+    ClassMap,
+    class_name,
+    format_class_map,
+    parse_class_map,
+    parse_label,
+)
 from gleason.datasets.tables import Record, parse_number, read_table, write_table
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath
-from gleason.labels import BENIGN, CANCER
 from gleason.scoring import Score, parse_score
 from gleason.slides import check_mpp
 
@@ -29,6 +36,7 @@ class Entry:
     masks: tuple[Path | None, ...] = ()
     """One per rater, in order; None where a rater did not see this image."""
     mask_scheme: str = "gleason"
+    class_map: ClassMap = ()
     label: int | None = None
     """The mask value of the whole image."""
     score: Score | None = None
@@ -38,6 +46,7 @@ class Entry:
     site: str = ""
     mpp: float | None = None
     split: str = ""
+    tma_map: Path | None = None
 
     @property
     def has_mask(self) -> bool:
@@ -52,22 +61,6 @@ class Entry:
     def source(self) -> str:
         """Who or what this image shares with no other source. Without a patient, that is its whole site."""
         return f"patient {self.patient}" if self.patient else f"site {self.site}"
-
-
-def parse_label(text: str) -> int:
-    """The mask value for `benign`, `cancer`, `4`, `Gleason 4`, `G4` or `GP4`. Raises ValueError otherwise."""
-    compact = re.sub(r"[\s_-]", "", text.lower())
-    if compact in ("benign", "negative", "normal", "stroma", "nc"):
-        return BENIGN
-    if compact in ("cancer", "tumour", "tumor"):
-        return CANCER
-    if match := re.fullmatch(r"(?:gleason|gleasonpattern|pattern|gp|g)?([345])(?:[.,]0+)?", compact):
-        return int(match[1])
-    raise ValueError(f"{text!r} is not a label: use benign, 3, 4, 5 or cancer")
-
-
-def label_name(value: int) -> str:
-    return {BENIGN: "benign", CANCER: "cancer"}.get(value, str(value))
 
 
 def parse_rows(path: Path, required: Sequence[str], parse: Callable[[Record], T]) -> list[T]:
@@ -112,7 +105,9 @@ def locate(cell: str, folder: Path) -> Path:
 def _entry(record: Record, folder: Path) -> Entry:
     if "image" not in record:
         raise ValueError("the image is empty")
-    raters = {int(match[1] or 1): name for name in record if (match := re.fullmatch(r"mask(?:_?(\d\d?))?", name))}
+    raters = {
+        int(match[1] or 1): name for name in record if (match := re.fullmatch(r"mask(?:_?(\d\d?))?", name))
+    }
     mpp = parse_number(record["mpp"]) if "mpp" in record else None
     check_mpp(mpp)
     return Entry(
@@ -122,6 +117,7 @@ def _entry(record: Record, folder: Path) -> Entry:
             for rater in range(min([1, *raters]), max(raters, default=0) + 1)
         ),
         mask_scheme=_one_of(record, "mask_scheme", list(MASK_SCHEMES)) or "gleason",
+        class_map=parse_class_map(record.get("class_map", "")),
         label=parse_label(record["label"]) if "label" in record else None,
         score=parse_score(record["score"]) if "score" in record else None,
         patient=record.get("patient", ""),
@@ -130,6 +126,7 @@ def _entry(record: Record, folder: Path) -> Entry:
         site=record.get("site", ""),
         mpp=mpp,
         split=_one_of(record, "split", SPLITS),
+        tma_map=locate(record["tma_map"], folder) if "tma_map" in record else None,
     )
 
 
@@ -141,17 +138,29 @@ def _one_of(record: Record, column: str, choices: Sequence[str]) -> str:
 
 
 def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
+    """Write the columns that any entry fills. Files below the manifest's folder get relative paths."""
+    folder = path.absolute().parent
     raters = max((len(entry.masks) for entry in entries), default=0)
     mask_columns = ["mask"] if raters == 1 else [f"mask_{rater + 1}" for rater in range(raters)]
-    rows = (
+    rows = [
         {
-            "image": str(entry.image.resolve()),
-            **{name: mask and str(mask.resolve()) for name, mask in zip(mask_columns, entry.masks, strict=False)},
+            "image": as_listed(entry.image.absolute(), folder),
+            **{
+                name: mask and as_listed(mask.absolute(), folder)
+                for name, mask in zip_longest(mask_columns, entry.masks)
+            },
             "mask_scheme": entry.mask_scheme if entry.has_mask else "",
-            "label": label_name(entry.label) if entry.label else "",
+            "class_map": format_class_map(entry.class_map),
+            "label": class_name(entry.label) if entry.label else "",
             "score": str(entry.score or ""),
             **{name: getattr(entry, name) for name in ("patient", "case", "part", "site", "mpp", "split")},
         }
         for entry in entries
-    )
-    write_table(path, rows)
+    ]
+    filled = dict.fromkeys(name for name in rows[0] if any(row[name] for row in rows))
+    write_table(path, ({name: row[name] for name in filled} for row in rows))
+
+
+def as_listed(file: Path, folder: Path) -> str:
+    """The reverse of `locate`."""
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()

@@ -1,6 +1,8 @@
-"""What the values in a mask file mean: for each `mask_scheme`, from its values to ours."""
+"""What the values and class names in other people's files mean, in terms of our mask values."""
 
-from gleason.labels import BENIGN, CANCER, GLASS, GROUP_VALUES, UNLABELLED
+import re
+
+from gleason.labels import BENIGN, CANCER, GLASS, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
 
 _PATTERNS = {3: 3, 4: 4, 5: 5}
 
@@ -14,3 +16,52 @@ MASK_SCHEMES: dict[str, dict[int, int]] = {
     "zurich": {0: BENIGN, 1: 3, 2: 4, 3: 5, 4: UNLABELLED},
     "gleason2019": {0: BENIGN, 1: BENIGN, 6: BENIGN, **_PATTERNS},
 }
+
+_LABEL_WORDS = {
+    **dict.fromkeys(("benign", "negative", "normal", "stroma", "nc", "0+0"), BENIGN),
+    **dict.fromkeys(("cancer", "tumour", "tumor", "malignant"), CANCER),
+}
+_CLASS_WORDS = {
+    **dict.fromkeys(("ignore", "ignore*", "region*", "unlabelled", "unlabeled"), UNLABELLED),
+    **{f"gradegroup{group}": value for group, value in enumerate(GROUP_VALUES, 1)},
+    "glass": GLASS,
+    "gleason4or5": PATTERN_4_OR_5,
+}
+
+ClassMap = tuple[tuple[str, int], ...]
+"""A lab's own class names or mask values, each with the mask value that it stands for."""
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def parse_label(text: str) -> int:
+    """The mask value for `benign`, `cancer`, `4`, `Gleason 4`, `G4` or `GP4`. Raises ValueError otherwise."""
+    if match := re.fullmatch(r"(?:gleason)?(?:pattern|gp|g)?([345])(?:[.,]0+)?", plain_name(text)):
+        return int(match[1])
+    if plain_name(text) not in _LABEL_WORDS:
+        raise ValueError(f"{text!r} is not a label: use benign, 3, 4, 5 or cancer")
+    return _LABEL_WORDS[plain_name(text)]
+
+
+def parse_class(text: str) -> int:
+    """As `parse_label`, with the classes that only part of an image can have, such as `ignore`."""
+    return _CLASS_WORDS[plain_name(text)] if plain_name(text) in _CLASS_WORDS else parse_label(text)
+
+
+def class_name(value: int) -> str:
+    names = {known: name for name, known in reversed((_LABEL_WORDS | _CLASS_WORDS).items())}
+    return names.get(value, str(value))
+
+
+def parse_class_map(text: str) -> ClassMap:
+    """Understand `Low grade=3 | High grade=4 | Fold=ignore`."""
+    pairs = [pair.rpartition("=") for pair in re.split(r"[|;]", text) if pair.strip()]
+    if not all(name.strip() for name, _, _ in pairs):
+        raise ValueError(f"the class map {text!r} is not of the form 'Low grade=3 | Fold=ignore'")
+    return tuple((name.strip(), parse_class(meaning)) for name, _, meaning in pairs)
+
+
+def format_class_map(class_map: ClassMap) -> str:
+    return " | ".join(f"{name}={class_name(value)}" for name, value in class_map)

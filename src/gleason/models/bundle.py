@@ -12,6 +12,7 @@ from gleason.models.card import BUNDLE_FORMAT, Card
 
 CARD = "card.json"
 GRAPH = "model.int8.onnx"
+FLOAT_GRAPH = "model.float.onnx"
 WEIGHTS = "weights.fp16.safetensors"
 RECIPE = "recipe.json"
 
@@ -27,6 +28,24 @@ class Bundle:
     def checksum(self) -> str:
         """Changes with anything that can change a grade: the card holds the thresholds and the graph's hash."""
         return checksum(self.card.model_dump_json())
+
+    def facts(self) -> dict[str, object]:
+        card, data, limits = self.card, self.card.training_data, self.card.thresholds
+        return {
+            "Model": f"{card.name} ({card.task}), checksum {self.checksum[:16]}",
+            "Backbone": card.architecture.get("backbone"),
+            "Classes": ", ".join(card.classes),
+            "Scale": f"{card.tiling.mpp:.3g} µm/px, in tiles of up to {card.tiling.tile} pixels",
+            "A focus needs": f"{limits.focus_mm2} mm² at a probability of {limits.cancer_probability}",
+            "Thresholds": f"fitted on {count} slides"
+            if (count := card.metrics.get("threshold_slides"))
+            else "not fitted",
+            "int8 agreement": card.metrics.get("int8_agreement"),
+            "Trained on": ", ".join(
+                f"{count} images ({site})" for site, count in data.images_by_site.items()
+            ),
+            "Licence": card.licence,
+        }
 
     def read(self, name: str) -> bytes:
         """One of the bundle's files, checked against the card."""

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+from gleason.files import checksum
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName, Thresholds
 
 BUNDLE_FORMAT = 1
@@ -85,3 +86,8 @@ class Card(Record):
         if self.classes != self.labels.names:
             raise ValueError(f"the classes of {self.class_set!r} are {', '.join(self.labels.names)}")
         return self
+
+
+def patient_id(patient: str) -> str:
+    """How a card records a patient: enough to recognise one, without spelling out who it is."""
+    return checksum(patient)[:16]

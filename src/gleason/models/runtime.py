@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from gleason.errors import BundleError
+from gleason.errors import BundleError, UsageError
 from gleason.files import StrPath
 from gleason.geometry import Array
 from gleason.labels import ClassSet, Thresholds
-from gleason.models.bundle import GRAPH, load_bundle
+from gleason.models.bundle import FLOAT_GRAPH, GRAPH, load_bundle
 from gleason.models.card import Tiling
 
+Device = Literal["cpu", "cuda"]
 Predict = Callable[[Array], Array]
-"""From (height, width, 3) RGB bytes, margins included, to the core's (rows, columns, classes) probabilities."""
+"""From (batch, height, width, 3) RGB bytes with margins, to the cores' (batch, rows, columns, classes)."""
 
 
 @dataclass(frozen=True)
@@ -37,23 +38,30 @@ def import_runtime() -> Any:
     return onnxruntime
 
 
-def graph_predictor(graph: bytes) -> Predict:
+def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
     """Each call runs on its caller's thread alone: blocks in parallel scale better than threads in a block."""
     runtime = import_runtime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # blocks differ in shape, so no pattern would be reused
     options.log_severity_level = 3
+    provider = f"{device.upper()}ExecutionProvider"
+    if provider not in runtime.get_available_providers():
+        raise UsageError("--device cuda needs the package onnxruntime-gpu in place of onnxruntime")
     try:
-        session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        session = runtime.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
     except Exception as error:  # its error types share no narrower base
         raise BundleError(f"ONNX Runtime cannot load the model's graph: {error}") from error
-    return lambda pixels: session.run(["probabilities"], {"pixels": pixels[None]})[0][0]
+    if provider not in session.get_providers():  # it would carry on, unasked, on the CPU
+        raise UsageError(
+            "ONNX Runtime found no usable GPU; check the CUDA driver and libraries, or use --device cpu"
+        )
+    return lambda pixels: session.run(["probabilities"], {"pixels": pixels})[0]
 
 
-def load_model(folder: StrPath | None = None) -> Model:
+def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     """Load the bundle in `folder`, or the one that ships with the package."""
     bundle = load_bundle(folder)
     card = bundle.card
-    predict = graph_predictor(bundle.read(GRAPH))
+    predict = graph_predictor(bundle.read(GRAPH if device == "cpu" else FLOAT_GRAPH), device)
     return Model(predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum)

@@ -7,8 +7,10 @@ network's noise. Probabilities here are (height, width, classes) arrays of 0 to 
 import cv2
 import numpy as np
 
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, components, morph, without_specks
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, components, morph, without_specks
 from gleason.labels import BENIGN, GLASS, ClassSet, Thresholds
+
+_PATTERN_CONTEXT_UM = 56  # a pattern is an arrangement of glands, so it cannot change from cell to cell
 
 
 def raw_classes(probabilities: Array, tissue: Array, classes: ClassSet, cleanup_um: float = 0) -> Array:
@@ -26,20 +28,30 @@ def raw_classes(probabilities: Array, tissue: Array, classes: ClassSet, cleanup_
 
 def believed_classes(probabilities: Array, tissue: Array, classes: ClassSet, thresholds: Thresholds) -> Array:
     """The class of each cell, as mask values, with doubtful foci benign and doubtful patterns absorbed."""
-    found = np.where(tissue, np.uint8(BENIGN), np.uint8(GLASS))
+    found = tissue.astype(np.uint8) * np.uint8(BENIGN)
     tumour = believed_tumour(probabilities[..., 0], tissue, thresholds)
-    if not tumour.any():
-        return found
-    odds = probabilities[tumour][:, 1:]
-    likeliest = np.zeros_like(found)
-    likeliest[tumour] = odds.argmax(axis=1) + 1
-    believed = np.zeros(len(classes) - 1, bool)
-    believed[np.bincount(likeliest[tumour]).argmax() - 1] = True
-    for index in np.flatnonzero(~believed):
-        solid = without_specks(likeliest == index + 1, thresholds.pattern_mm2 / CELL_MM2)
-        believed[index] = np.count_nonzero(solid) >= max(1, thresholds.pattern_share * len(odds))
-    found[tumour] = classes.values[1:][believed][odds[:, believed].argmax(axis=1)]
+    if tumour.any():
+        window = Box.around(tumour).within()
+        indices = _believed_patterns(probabilities[window], tumour[window], thresholds)
+        found[window][tumour[window]] = classes.values[indices]
     return found
+
+
+def _believed_patterns(probabilities: Array, tumour: Array, thresholds: Thresholds) -> Array:
+    """The class index of each tumour cell."""
+    side = round(_PATTERN_CONTEXT_UM / MAP_MPP)
+    odds = cv2.blur(cv2.copyTo(probabilities, tumour.astype(np.uint8)), (side, side))[tumour][:, 1:]
+    likeliest = np.zeros(tumour.shape, np.uint8)
+    likeliest[tumour] = odds.argmax(axis=1) + 1
+    sizes = np.bincount(likeliest[tumour])
+    believed = [sizes.argmax()]
+    for index in np.flatnonzero(sizes >= max(1, thresholds.pattern_share * len(odds))):
+        if index != sizes.argmax():
+            solid = without_specks(likeliest == index, thresholds.pattern_mm2 / CELL_MM2)
+            if np.count_nonzero(solid) >= max(1, thresholds.pattern_share * len(odds)):
+                believed.append(index)
+    indices = np.sort(believed)
+    return indices[odds[:, indices - 1].argmax(axis=1)]
 
 
 def believed_tumour(benign_probability: Array, tissue: Array, thresholds: Thresholds) -> Array:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
@@ -144,7 +145,9 @@ def open_slide(path: StrPath, mpp: float | None = None, *, cache: TileCache | No
     check_mpp(mpp)
     source = open_source(Path(path))
     try:
-        scale, origin = (Scale(mpp, mpp), "the user") if mpp else (_trusted_scale(source), source.scale_source)
+        scale, origin = (
+            (Scale(mpp, mpp), "the user") if mpp else (_trusted_scale(source), source.scale_source)
+        )
         slide = Slide(Path(path), source, scale, origin, cache or TileCache())
         width_mm, height_mm = slide.width * scale.x / 1000, slide.height * scale.y / 1000
         if width_mm * height_mm > MAX_AREA_MM2:
@@ -172,3 +175,25 @@ def _trusted_scale(source: Source) -> Scale:
         if not low <= mpp <= high:
             raise ScaleError(f"the file claims {mpp:.3g} µm/px, which is implausible; {_HOW_TO_SET_SCALE}")
     return source.scale
+
+
+def slide_facts(path: StrPath, mpp: float | None = None) -> dict[str, object]:
+    """What a file is. One without a usable scale is still described."""
+    with closing(open_source(Path(path))) as source:
+        levels = [level for level in source.levels if level.reduction == 1]
+        facts: dict[str, object] = {
+            "Format": source.format,
+            "Size": f"{levels[0].width} x {levels[0].height} pixels",
+        }
+        facts["Levels"] = ", ".join(
+            f"{level.width} x {level.height} (1/{level.downsample[0]:.4g})" for level in levels
+        )
+    try:
+        with open_slide(path, mpp) as slide:
+            facts["Scale"] = f"{slide.scale.x:.4g} x {slide.scale.y:.4g} µm/px, from {slide.scale_source}"
+            facts["Extent"] = (
+                f"{slide.width * slide.scale.x / 1000:.2f} x {slide.height * slide.scale.y / 1000:.2f} mm"
+            )
+    except ScaleError as error:
+        facts["Scale"] = f"unknown: {error}"
+    return facts

@@ -24,7 +24,10 @@ _UM_PER_TIFF_UNIT: dict[int, float] = {
 }
 _UM_PER_NAMED_UNIT = {
     **dict.fromkeys(("µm", "μm", "um", "micron", "\\u00B5m"), 1.0),
-    **{"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6},
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
 }
 # Tells the decoder that a tile holds RGB and not YCbCr, which TIFF records outside the JPEG stream.
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"

@@ -25,7 +25,10 @@ class VendorSource(Source):
             Level(index, *self._handle.level_dimensions[index], _TILE, _TILE, (factor, factor))
             for index, factor in enumerate(self._handle.level_downsamples)
         ]
-        self.bounds_origin = (int(header.get("openslide.bounds-x", 0)), int(header.get("openslide.bounds-y", 0)))
+        self.bounds_origin = (
+            int(header.get("openslide.bounds-x", 0)),
+            int(header.get("openslide.bounds-y", 0)),
+        )
         if "openslide.mpp-x" in header and "openslide.mpp-y" in header:
             self.scale = Scale(float(header["openslide.mpp-x"]), float(header["openslide.mpp-y"]))
             self.scale_source = "the scanner's header"

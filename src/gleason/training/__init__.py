@@ -1,0 +1,13 @@
+"""Training both papers' models. Needs the `train` extra, and is the only importer of torch."""
+
+from importlib.util import find_spec
+
+from gleason.errors import UsageError
+
+if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript"))):
+    raise UsageError('training needs more packages: in the repository, run pip install ".[train]"')
+
+from gleason.training.recipe import Recipe, load_recipe
+from gleason.training.train import run_folder, train
+
+__all__ = ["Recipe", "load_recipe", "run_folder", "train"]

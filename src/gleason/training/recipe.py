@@ -99,15 +99,21 @@ class Recipe(Architecture):
     def _consistent(self) -> Self:
         if self.frozen and self.task != "classification":
             raise ValueError("only a classifier's encoder can be frozen")
-        if min(self.pools) < 1 or (self.decomposition == "windows" and not all(side % 2 for side in self.pools)):
+        if min(self.pools) < 1 or (
+            self.decomposition == "windows" and not all(side % 2 for side in self.pools)
+        ):
             raise ValueError("pools must be positive, and odd for windows")
         if self.margin and self.pools_whole_input:
-            raise ValueError("this network pools over its whole input, so it is graded in tiles: set margin=0")
+            raise ValueError(
+                "this network pools over its whole input, so it is graded in tiles: set margin=0"
+            )
         return self
 
     @property
     def pools_whole_input(self) -> bool:
-        return self.decoder in ("pspnet", "dsrl") or (self.decoder == "paper" and self.decomposition == "grids")
+        return self.decoder in ("pspnet", "dsrl") or (
+            self.decoder == "paper" and self.decomposition == "grids"
+        )
 
 
 def load_recipe(name_or_file: StrPath = "compact", changes: Mapping[str, object] | None = None) -> Recipe:
@@ -126,7 +132,9 @@ def _read(name_or_file: StrPath) -> dict[str, Any]:
         parse = json.loads if path.suffix == ".json" else tomllib.loads
         return {"name": path.stem, **parse(path.read_text(encoding="utf-8"))}
     except OSError as error:
-        raise UsageError(f"the recipe {name_or_file} is neither a file nor one of {', '.join(named)}") from error
+        raise UsageError(
+            f"the recipe {name_or_file} is neither a file nor one of {', '.join(named)}"
+        ) from error
     except (ValueError, TypeError) as error:
         raise UsageError(f"the recipe {path} cannot be parsed: {error}") from error
 

@@ -45,7 +45,10 @@ def load_examples(entries: Sequence[Entry], recipe: Recipe) -> list[Example]:
 def data_id(entries: Sequence[Entry]) -> str:
     """Changes with the images or anything said about them, but not with where they are kept."""
     described = (
-        (replace(entry, image=type(entry.image)(), masks=()), [content_id(f) for f in (entry.image, *entry.masks) if f])
+        (
+            replace(entry, image=type(entry.image)(), masks=()),
+            [content_id(f) for f in (entry.image, *entry.masks) if f],
+        )
         for entry in entries
     )
     return checksum("".join(map(repr, described)))
@@ -56,7 +59,9 @@ def list_patches(examples: Sequence[Example], recipe: Recipe) -> list[Patch]:
     patches = []
     for example in examples:
         if recipe.task == "classification":
-            cut = centre_labelled_patches(example, recipe.labels, recipe.mpp, recipe.patch, recipe.step, recipe.centre)
+            cut = centre_labelled_patches(
+                example, recipe.labels, recipe.mpp, recipe.patch, recipe.step, recipe.centre
+            )
         else:
             cut = tiled_patches(example, recipe.patch_um)
         limit = min(recipe.patches_per_image or len(cut), len(cut))

@@ -25,9 +25,13 @@ class HierarchicalDecomposition(nn.Module):
         views = [maps]
         for side, branch in zip(self.pools, self.branches, strict=True):
             if self.windows:  # pooling commutes with the 1x1 convolution, and is cheaper after it
-                views.append(functional.avg_pool2d(branch(maps), side, 1, side // 2, count_include_pad=False).relu())
+                views.append(
+                    functional.avg_pool2d(branch(maps), side, 1, side // 2, count_include_pad=False).relu()
+                )
             else:
-                views.append(resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:]))
+                views.append(
+                    resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:])
+                )
         return self.fuse(torch.cat(views, dim=1))
 
 
@@ -40,7 +44,9 @@ class PaperDecoder(nn.Module):
         skips = channels[-2::-1]
         widths = [architecture.width >> step for step in range(len(skips) + 1)]
         self.narrow = nn.ModuleList(conv_norm(wide, wide // 2, 3, relu=False) for wide in widths[:-1])
-        self.skips = nn.ModuleList(conv_norm(*pair, relu=False) for pair in zip(skips, widths[1:], strict=True))
+        self.skips = nn.ModuleList(
+            conv_norm(*pair, relu=False) for pair in zip(skips, widths[1:], strict=True)
+        )
         self.head = nn.Conv2d(widths[-1], classes, 3, padding=1)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:

@@ -26,11 +26,17 @@ class Encoder(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         is_drn = architecture.backbone == "drn"
-        name = architecture.drn_base if is_drn else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
+        name = (
+            architecture.drn_base
+            if is_drn
+            else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
+        )
         deepest = architecture.stages - 4
         self.body = create_timm(name, architecture, features_only=True, out_indices=tuple(range(-4, deepest)))
         if self.body.feature_info.reduction() != [4, 8, 16, 32][: architecture.stages]:
-            raise UsageError(f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here")
+            raise UsageError(
+                f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here"
+            )
         self.channels: list[int] = self.body.feature_info.channels()
         self.normalise = Normalise(self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"])
         if is_drn:

@@ -29,6 +29,7 @@ class Segmenter(nn.Module):
         channels = self.encoder.channels[self.shallowest :]
         self.decoder = _DECODERS[recipe.decoder](channels, len(recipe.labels), recipe)
         self.input_size = recipe.patch
+        self.feature_stride = 2 ** (recipe.stages + 1)
         self.tiling = _tiling(recipe)
 
     def forward(self, pixels: Tensor) -> Output:
@@ -46,4 +47,6 @@ def _tiling(recipe: Recipe) -> Tiling:
         tile = _BLOCK_CORE + 2 * recipe.margin
         return Tiling(mpp=recipe.mpp, tile=tile, margin=recipe.margin, stride=8, grain=_GRAIN)
     cells = [size for size in range(1, int(_MAX_CELL_UM / recipe.mpp) + 1) if recipe.patch % size == 0]
-    return Tiling(mpp=recipe.mpp, tile=recipe.patch, margin=0, stride=max(cells, default=1), grain=recipe.patch)
+    return Tiling(
+        mpp=recipe.mpp, tile=recipe.patch, margin=0, stride=max(cells, default=1), grain=recipe.patch
+    )

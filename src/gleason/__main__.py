@@ -1,0 +1,3 @@
+from gleason.cli import main
+
+main()

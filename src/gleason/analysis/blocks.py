@@ -1,0 +1,79 @@
+"""Covering tissue with rectangles, so that as little glass and margin as possible is read and computed."""
+
+import math
+from itertools import pairwise
+
+import cv2
+import numpy as np
+
+from gleason.geometry import Array, Box, Raster
+
+
+def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) -> list[Box]:
+    """Disjoint boxes that hold all of `tissue`, on a lattice of `grain_um` pixels and at most `largest` a side.
+
+    `margin` is the context, in grains, that each box will cost on every side.
+    """
+    rows, columns = np.nonzero(tissue.values)
+    if not len(rows):
+        return []
+    xs = ((columns + tissue.box.x + 0.5) * (tissue.mpp / grain_um)).astype(np.int32)
+    ys = ((rows + tissue.box.y + 0.5) * (tissue.mpp / grain_um)).astype(np.int32)
+    left, top = int(xs.min()), int(ys.min())
+    occupied = np.zeros((ys.max() - top + 1, xs.max() - left + 1), np.uint8)
+    occupied[ys - top, xs - left] = 1
+    if largest == 1:
+        return [Box(left + column, top + row, 1, 1) for row, column in np.argwhere(occupied).tolist()]
+
+    reach = math.ceil(margin)
+    blocks: list[Box] = []
+    for group in _separate_groups(occupied, reach):
+        cells = occupied[group.within()]
+        across = _cover_in_bands(cells, largest, reach)
+        down = [Box(box.y, box.x, box.height, box.width) for box in _cover_in_bands(cells.T, largest, reach)]
+        cheaper = min(across, down, key=lambda boxes: sum(box.grown(reach).area for box in boxes))
+        blocks += [box.moved(left + group.x, top + group.y) for box in cheaper]
+    return blocks
+
+
+def _separate_groups(occupied: Array, reach: int) -> list[Box]:
+    """Parts that glass divides from top to bottom, or from side to side, are planned apart."""
+    if (columns := _runs(occupied.any(axis=0), 2 * reach)) and len(columns) > 1:
+        return [Box(start, 0, stop - start, len(occupied)) for start, stop in columns]
+    return [
+        Box(0, start, occupied.shape[1], stop - start)
+        for start, stop in _runs(occupied.any(axis=1), 2 * reach)
+    ]
+
+
+def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
+    """Choose, by dynamic programming, the horizontal bands whose boxes and margins have the least area."""
+    padded = np.pad(cells, ((0, 0), (reach, reach)))
+    widened = cv2.dilate(np.ascontiguousarray(padded), np.ones((1, 2 * reach + 1), np.uint8))
+    cost, height = np.zeros(len(cells) + 1), np.ones(len(cells), int)
+    for top in reversed(range(len(cells))):
+        cost[top] = cost[top + 1]
+        if cells[top].any():
+            widths = np.count_nonzero(np.maximum.accumulate(widened[top : top + largest]), axis=1)
+            heights = np.arange(1, len(widths) + 1)
+            totals = widths * (heights + 2 * reach) + cost[top + heights]
+            cost[top], height[top] = totals.min(), heights[totals.argmin()]
+
+    boxes, top = [], 0
+    while top < len(cells):
+        band = cells[top : top + height[top]]
+        for start, stop in _runs(band.any(axis=0), 2 * reach):
+            edges = (
+                np.linspace(start, stop, math.ceil((stop - start) / largest) + 1).round().astype(int).tolist()
+            )
+            for left, right in pairwise(edges):
+                boxes.append(Box.around(band[:, left:right]).moved(left, top))
+        top += len(band)
+    return [box for box in boxes if box.area]
+
+
+def _runs(flags: Array, max_gap: int) -> list[tuple[int, int]]:
+    """Start and stop of each run of true values, bridging gaps of up to `max_gap`."""
+    indices = np.flatnonzero(flags)
+    parts = np.split(indices, np.flatnonzero(np.diff(indices) > max_gap + 1) + 1)
+    return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]

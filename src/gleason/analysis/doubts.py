@@ -1,0 +1,63 @@
+"""Reasons, in plain words, for a person to look at a result before trusting it."""
+
+from dataclasses import replace
+
+from gleason.geometry import Array
+from gleason.labels import Thresholds, count_values
+from gleason.models import Model
+from gleason.results import Measurements, Settings
+from gleason.scoring import Grade, believed_classes, grade_areas
+
+_MUCH_LEFT_OUT = 0.1
+_COARSE = 1.5
+
+
+def quality_doubts(left_out_mm2: dict[str, float], examined_mm2: float, coarseness: float) -> list[str]:
+    """`coarseness` is the size of the slide's pixels over that of the model's."""
+    doubts = []
+    total = examined_mm2 + sum(left_out_mm2.values())
+    if unread := left_out_mm2.get("unreadable"):
+        doubts.append(f"{unread:.2f} mm² of the file is damaged and was not examined.")
+    hidden = {cause: area for cause, area in left_out_mm2.items() if cause != "unreadable"}
+    if sum(hidden.values()) > _MUCH_LEFT_OUT * total:
+        doubts.append(
+            f"{sum(hidden.values()) / total:.0%} of the tissue was left out as {' or '.join(hidden)}."
+        )
+    if coarseness > _COARSE:
+        doubts.append(f"The scan is {coarseness:.1f} times coarser than the model was trained for.")
+    return doubts
+
+
+def threshold_doubts(
+    probabilities: Array, tissue: Array, found: Measurements, model: Model, settings: Settings
+) -> list[str]:
+    """A result that changes when the thresholds are halved or doubled is a borderline one."""
+    if settings.rule == "max":
+        return []
+
+    def regrade(factor: float) -> tuple[Grade, bool]:
+        counts = count_values(
+            believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor))
+        )
+        areas = {member.value: counts[member.value] for member in model.classes.cancers}
+        return grade_areas(areas, model.classes, settings.specimen), any(areas.values())
+
+    lenient, any_cancer = regrade(0.5)
+    if not found.tumour_mm2:
+        return (
+            ["A suspicious focus is just too small or too faint to be called cancer."] if any_cancer else []
+        )
+    strict, still_cancer = regrade(2)
+    if not still_cancer:
+        return ["The cancer found is small or faint, and may be benign."]
+    others = {
+        str(other.score)
+        for other in (lenient, strict)
+        if other.score and other.grade_group != found.grade_group
+    }
+    return [f"The score is borderline: it could be {' or '.join(sorted(others))}."] if others else []
+
+
+def _scaled(thresholds: Thresholds, factor: float) -> Thresholds:
+    names = ("focus_mm2", "pattern_mm2", "pattern_share")
+    return replace(thresholds, **{name: getattr(thresholds, name) * factor for name in names})

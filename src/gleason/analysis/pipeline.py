@@ -1,0 +1,156 @@
+"""One slide in, one Result out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gleason.analysis.cores import find_cores
+from gleason.analysis.doubts import quality_doubts, threshold_doubts
+from gleason.analysis.inference import OnProgress, predict_tissue
+from gleason.analysis.measure import find_foci, measure
+from gleason.analysis.survey import Survey, without_blur
+from gleason.errors import NotGradableError, SlideError
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box
+from gleason.models import Model
+from gleason.pictures import to_jpeg
+from gleason.results import Core, Focus, Maps, ModelInfo, Result, Settings, SlideInfo
+from gleason.results.maps import CLOSE_UP_UM, LEFT_OUT
+from gleason.results.result import Status
+from gleason.scoring import believed_classes, raw_classes
+from gleason.slides import Slide
+
+_MAX_COARSENESS = 3
+_MAX_CORE_WIDTH_MM = 1.6
+_CLOSE_UPS = 6
+
+
+@dataclass(frozen=True)
+class Grader:
+    """A model with the settings to grade by."""
+
+    model: Model
+    settings: Settings
+    threads: int = 1
+
+    def blank(self, image: str, status: Status, note: str = "", **fields: Any) -> Result:
+        return Result.blank(
+            image, status, note, model=ModelInfo.of(self.model), settings=self.settings, **fields
+        )
+
+    def check_scale(self, slide: Slide) -> None:
+        coarsest = _MAX_COARSENESS * self.model.tiling.mpp
+        if max(slide.scale) > coarsest:
+            raise NotGradableError(
+                f"at {max(slide.scale):.3g} µm/px the image is too coarse: the model needs "
+                f"{self.model.tiling.mpp:.2g} µm/px, and cannot work beyond {coarsest:.2g}"
+            )
+
+    def classify(self, probabilities: Array, tissue: Array) -> Array:
+        if self.settings.rule == "max":
+            return raw_classes(probabilities, tissue, self.model.classes, self.settings.cleanup_um)
+        return believed_classes(probabilities, tissue, self.model.classes, self.model.thresholds)
+
+    def examine(
+        self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None
+    ) -> tuple[Survey, Array]:
+        """The tissue that could be examined, and its class probabilities."""
+        survey = without_blur(slide, survey, self.threads)
+        probabilities = predict_tissue(slide, survey, self.model, self.threads, on_progress)
+        if damage := slide.damage(MAP_MPP):
+            survey = survey.without(
+                survey.cells_in(damage) & (survey.tissue | (survey.left_out > 0)), "unreadable"
+            )
+        return survey, probabilities
+
+    def grade(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Result:
+        survey, probabilities = self.examine(slide, survey, on_progress)
+        info, classes = describe(slide), self.model.classes
+        counts = np.bincount(survey.left_out[survey.left_out > 0], minlength=len(LEFT_OUT) + 1)
+        left_out = {
+            cause: round(counts[code] * CELL_MM2, 6) for cause, code in LEFT_OUT.items() if counts[code]
+        }
+        if not survey.tissue.any():
+            return self._nothing_examined(slide, left_out)
+
+        found = self.classify(probabilities, survey.tissue)
+        core_numbers, cores = self._cores(survey, info)
+        measured = measure(found, core_numbers, cores, survey.box, info, classes, self.settings)
+        focus_numbers, foci = find_foci(found, probabilities, core_numbers, survey.box, info, classes)
+        reasons = [
+            *quality_doubts(left_out, measured.tissue_mm2 or 0, max(slide.scale) / self.model.tiling.mpp),
+            *threshold_doubts(probabilities, survey.tissue, measured, self.model, self.settings),
+        ]
+        pictures = (to_jpeg(survey.overview), _close_ups(slide, foci))
+        maps = Maps(survey.box, found, probabilities, core_numbers, focus_numbers, survey.left_out, *pictures)
+        fields = {
+            "review_reasons": reasons,
+            "left_out_mm2": left_out,
+            "foci": foci,
+            "slide": info,
+            "maps": maps,
+        }
+        result = self.blank(str(slide.path), "graded", **fields, **dict(measured))
+        return result.model_copy(update={"notes": _core_notes(measured.needle_cores)})
+
+    def _nothing_examined(self, slide: Slide, left_out: dict[str, float]) -> Result:
+        if "unreadable" in left_out:
+            raise SlideError("the file is damaged: no tissue could be read from it")
+        fields = {"slide": describe(slide), "left_out_mm2": left_out}
+        if left_out:
+            note = f"all of the tissue was left out as {' or '.join(left_out)}"
+            return self.blank(str(slide.path), "not_gradable", note, **fields)
+        return self.blank(str(slide.path), "no_tissue", "no H&E tissue was found", tissue_mm2=0, **fields)
+
+    def _cores(self, survey: Survey, info: SlideInfo) -> tuple[Array, list[Core]]:
+        if self.settings.specimen != "biopsy":
+            return np.zeros(survey.tissue.shape, np.uint16), []
+        # Ink or blur across a core does not break it in two.
+        found = find_cores(
+            survey.tissue | np.isin(survey.left_out, (LEFT_OUT["ink"], LEFT_OUT["blur"]), kind="table")
+        )
+        origin = (survey.box.x, survey.box.y)
+        cores = [
+            Core(number=number, axis=[info.to_pixels(*point) for point in axis + origin], repeats=repeats)
+            for number, (axis, repeats) in enumerate(zip(found.axes, found.repeats, strict=True), 1)
+        ]
+        return found.numbers, [*cores, Core(number=0)]
+
+
+def describe(slide: Slide) -> SlideInfo:
+    """Nothing else from the header is kept: it may name the patient."""
+    return SlideInfo(
+        format=slide.source.format,
+        width=slide.width,
+        height=slide.height,
+        mpp=slide.scale,
+        mpp_source=slide.scale_source,
+        bounds_origin=slide.source.bounds_origin,
+    )
+
+
+def _close_ups(slide: Slide, foci: list[Focus]) -> dict[int, bytes]:
+    """The largest foci of each class found, since every class found has a say in the score."""
+    names = dict.fromkeys(focus.name for focus in foci)
+    pictures = {}
+    for name in names:
+        for focus in [focus for focus in foci if focus.name == name][: max(1, _CLOSE_UPS // len(names))]:
+            x, y = round(focus.centre[0] * slide.scale.x), round(focus.centre[1] * slide.scale.y)
+            pictures[focus.number] = to_jpeg(slide.read(Box(x, y, 0, 0).grown(CLOSE_UP_UM // 2), 1.0))
+    return pictures
+
+
+def _core_notes(cores: list[Core]) -> list[str]:
+    notes = []
+    if repeats := [f"core {core.number} of core {core.repeats}" for core in cores if core.repeats]:
+        notes.append(
+            f"Possible repeated sections, counted twice unless excluded in review: {', '.join(repeats)}."
+        )
+    if wide := [
+        str(c.number) for c in cores if (c.tissue_mm2 or 0) > _MAX_CORE_WIDTH_MM * (c.length_mm or 0)
+    ]:
+        notes.append(
+            f"Core {', '.join(wide)} is wider than a needle core, so its lengths mean little: cores may touch, or "
+            "this may need --specimen resection."
+        )
+    return notes

@@ -1,0 +1,54 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from gleason import __version__
+from gleason.cli import grading, research
+from gleason.errors import GleasonError, UsageError
+
+app = typer.Typer(
+    help="Gleason grading of prostate H&E slides and tissue microarrays. For research, not for diagnosis.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _command in (
+    grading.demo,
+    grading.grade,
+    grading.view,
+    grading.export,
+    grading.info,
+    research.train,
+    research.evaluate,
+):
+    app.command()(_command)
+app.command("import")(research.import_)
+app.add_typer(research.study, name="study")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gleason {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    logging.getLogger("gleason").addHandler(logging.StreamHandler())
+
+
+def main() -> None:
+    try:
+        app()
+    except (GleasonError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Out = Annotated[Path, Option("--out", "-o", help="The folder to write to.")]
+Manifests = Annotated[list[Path], Argument(help="Tables with a row per image.")]
+Model = Annotated[Path | None, Option(metavar="BUNDLE", help="A model bundle, in place of the built-in one.")]
+Mpp = Annotated[float | None, Option(help="µm per pixel, in place of each file's own scale.")]
+Specimen = Annotated[Literal["biopsy", "resection", "tma-core", "tma"], Option(help="What the images show.")]
+Rule = Annotated[
+    Literal["isup", "max"], Option(help="The clinical rules, or the highest class of any pixel.")
+]
+Cleanup = Annotated[float, Option(help="With --rule max: first remove findings thinner than this many µm.")]
+Recipe = Annotated[str, Option(metavar="NAME|FILE", help="A named recipe, or a TOML or JSON file.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one field of the recipe.")
+]
+Smoke = Annotated[bool, Option("--smoke", help="Only check that all runs: a few steps from random weights.")]

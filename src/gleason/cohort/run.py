@@ -1,0 +1,121 @@
+"""Grading one image in memory, or a cohort into a folder."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from gleason.analysis import Grader, grade_entry
+from gleason.cohort.inputs import Input, find_inputs
+from gleason.cohort.jobs import Job, Options, check_model
+from gleason.cohort.summary import Row, earlier_rows, locked, summary_row, write_tables
+from gleason.cohort.workers import Finished, run_in_workers, run_on_cluster
+from gleason.datasets import Entry
+from gleason.datasets.tables import read_grids
+from gleason.errors import UsageError
+from gleason.files import StrPath, usable_cores
+from gleason.models import load_bundle, load_model
+from gleason.models.runtime import Device
+from gleason.results import ModelInfo, Result, Settings, load_review
+from gleason.scoring import Rule, Specimen
+from gleason.slides import check_mpp
+
+OnSlides = Callable[[float, int], None]
+"""Told how many slides are done, of those that need grading; a fraction while a lone one is under way."""
+
+
+def grade(
+    path: StrPath,
+    mpp: float | None = None,
+    *,
+    model: StrPath | None = None,
+    specimen: Specimen = "biopsy",
+    rule: Rule = "isup",
+    cleanup_um: float = 0,
+    device: Device = "cpu",
+) -> Result:
+    """Grade one slide or image, writing nothing. Raises GleasonError if it cannot be read or has no scale."""
+    if specimen == "tma":
+        raise UsageError("a whole microarray has a result per core: use grade_cohort")
+    grader = Grader(load_model(model, device), Settings.checked(specimen, rule, cleanup_um), usable_cores())
+    return grade_entry(Entry(Path(path), mpp=mpp), grader).results[0]
+
+
+def grade_cohort(
+    inputs: StrPath | Iterable[StrPath],
+    out: StrPath,
+    mpp: float | None = None,
+    *,
+    model: StrPath | None = None,
+    specimen: Specimen = "biopsy",
+    rule: Rule = "isup",
+    cleanup_um: float = 0,
+    device: Device = "cpu",
+    tma_map: StrPath | None = None,
+    asap: bool = False,
+    cores: int | None = None,
+    timeout: float = 3600,
+    cluster: str | None = None,
+    on_progress: OnSlides = lambda done, total: None,
+) -> dict[str, Result]:
+    """Grade files, folders and manifests into `out`, skipping what is already there and unchanged.
+
+    Returns this run's results, without their maps, by their folder in `out`. A bad slide gets a failed result.
+    """
+    check_mpp(mpp)
+    settings = Settings.checked(specimen, rule, cleanup_um)
+    if tma_map is not None:
+        if specimen != "tma":
+            raise UsageError("a map (--map) goes with --specimen tma")
+        read_grids(Path(tma_map))  # a missing map is a wrong call, not a fault of each slide
+    bundle = load_bundle(model)
+    card = bundle.card
+    info = ModelInfo(
+        name=card.name, checksum=bundle.checksum, class_set=card.class_set, thresholds=card.thresholds
+    )
+    folder = Path(out).absolute()
+    options = Options(
+        folder, Path.cwd(), None if model is None else Path(model).absolute(), info, settings, device, asap
+    )
+    found = find_inputs([inputs] if isinstance(inputs, str | PathLike) else inputs, folder)
+    jobs = [Job(_with_defaults(slide, mpp, tma_map), options) for slide in found]
+
+    with locked(folder):
+        results = {job.folder: job.finished() for job in jobs}
+        pending = [job for job in jobs if not results[job.folder]]
+        if pending and not cluster:
+            check_model(options)
+        try:
+            on_progress(0, len(pending))
+            with closing(_run(pending, cores or usable_cores(), timeout, cluster, on_progress)) as finished:
+                for done, (job, outcome) in enumerate(finished, 1):
+                    results[job.folder] = outcome
+                    on_progress(done, len(pending))
+        finally:  # after Ctrl-C too, the tables list exactly what is finished
+            by_folder = {
+                job.folder_of(result): result for job in jobs for result in results[job.folder] or []
+            }
+            rows: list[Row] = [
+                summary_row(result, name, load_review(folder, name)) for name, result in by_folder.items()
+            ]
+            write_tables(folder, earlier_rows(folder, set(results)) + rows)
+    return by_folder
+
+
+def _with_defaults(slide: Input, mpp: float | None, tma_map: StrPath | None) -> Input:
+    """A manifest's own values come before the run's."""
+    entry = slide.entry
+    fallback = None if tma_map is None else Path(tma_map)
+    return replace(slide, entry=replace(entry, mpp=entry.mpp or mpp, tma_map=entry.tma_map or fallback))
+
+
+def _run(
+    jobs: Sequence[Job], cores: int, timeout: float, cluster: str | None, on_progress: OnSlides
+) -> Finished:
+    if jobs and cluster:
+        yield from run_on_cluster(jobs, cluster)
+    elif len(jobs) > 1:
+        yield from run_in_workers(jobs, cores, timeout)
+    elif jobs:  # starting a worker would take longer than grading a biopsy
+        yield jobs[0], jobs[0].run(cores, lambda share: on_progress(share, 1))

@@ -1,0 +1,147 @@
+"""Setting what a model says of one image beside what its manifest says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gleason.analysis import Grader, survey_slide
+from gleason.datasets import Entry, read_truth
+from gleason.errors import NotGradableError, SlideError
+from gleason.evaluation.metrics import confusion_matrix
+from gleason.evaluation.sections import (
+    GROUP_NAMES,
+    Section,
+    detection_section,
+    ordinal_section,
+    patch_section,
+    pixel_section,
+)
+from gleason.geometry import CELL_MM2, MAP_MPP, Array
+from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass, count_values
+from gleason.pictures import fitted, tinted, to_jpeg
+from gleason.scoring import Score, grade_areas
+from gleason.slides import open_slide
+
+UNKNOWN_PATTERN = TissueClass("cancer", "Cancer of unknown pattern", CANCER, (90, 90, 90), ())
+
+_PICTURE_SIDE = 360
+_SUSPICION_MM2 = 0.03
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What was predicted for an entry. Whatever the predictor does not give is None."""
+
+    entry: Entry
+    probabilities: Array | None = None
+    """Of each class, averaged over the tissue."""
+    is_cancer: bool | None = None
+    suspicion: float | None = None
+    score: Score | None = None
+    grade_group: int | None = None
+    pixels: Array | None = None
+    """The confusion matrix against the entry's mask."""
+    pictures: tuple[bytes, ...] = ()
+    """JPEGs of the image, the truth and the prediction."""
+    failure: str = ""
+
+    @property
+    def patient(self) -> str:
+        return self.entry.patient or str(self.entry.image)
+
+    def agreement(self, classes: ClassSet) -> float:
+        """From 0 to 1, by the finest truth that there is; for finding the worst cases."""
+        if self.pixels is not None and self.pixels.any():
+            return float((self.pixels.trace() + self.pixels[-1, 1:].sum()) / self.pixels.sum())
+        if self.entry.label and self.probabilities is not None:
+            return float(self.probabilities[classes.allowed[label_value(self.entry.label, classes)]].sum())
+        if self.entry.score and self.grade_group is not None:
+            return 1 - abs(self.grade_group - self.entry.score.grade_group) / 5
+        return 1
+
+
+def label_value(label: int, classes: ClassSet) -> int:
+    """A whole-image label in the terms of `classes`: an image of pattern 4 alone is 4+4, and so Grade Group 4."""
+    if classes.name == "grade-groups" and label in PATTERNS:
+        return GROUP_VALUES[Score(label, label).grade_group - 1]
+    return label
+
+
+def observe(entry: Entry, grader: Grader) -> Observation:
+    try:
+        return _observe(entry, grader)
+    except (SlideError, NotGradableError) as error:
+        return Observation(entry, failure=str(error))
+
+
+def _observe(entry: Entry, grader: Grader) -> Observation:
+    classes = grader.model.classes
+    with open_slide(entry.image, entry.mpp) as slide:
+        grader.check_scale(slide)
+        survey = survey_slide(slide)
+        if entry.label and not survey.tissue.any():  # someone saw tissue here, however little
+            survey = replace(survey, tissue=np.ones_like(survey.tissue))
+        survey, probabilities = grader.examine(slide, survey)
+        if not survey.tissue.any():
+            raise NotGradableError("no tissue could be examined")
+        truth = np.full(survey.tissue.shape, -1)
+        if entry.has_pixel_truth:
+            truth = classes.index[read_truth(entry, slide, MAP_MPP, classes)[survey.box.within()]]
+        mpp = max(max(survey.box.width, survey.box.height) * MAP_MPP / _PICTURE_SIDE, min(slide.scale))
+        image = fitted(slide.read(survey.box.scaled(MAP_MPP / mpp), mpp), _PICTURE_SIDE)
+
+    found = grader.classify(probabilities, survey.tissue)
+    counts = count_values(found)
+    areas = {member.value: counts[member.value] for member in classes.cancers}
+    grade = grade_areas(areas, classes, grader.settings.specimen, grader.settings.rule)
+    odds = probabilities[survey.tissue] / 255
+    known = survey.tissue & (truth >= 0)
+    size = len(classes)
+    shown = np.where(known, np.append(classes.values, CANCER)[truth], 0).astype(np.uint8)
+    legend = (*classes.classes, UNKNOWN_PATTERN)
+    return Observation(
+        entry,
+        probabilities=odds.mean(axis=0) / odds.mean(axis=0).sum(),
+        is_cancer=any(areas.values()),
+        suspicion=1 - float(np.sort(odds[:, 0])[: round(_SUSPICION_MM2 / CELL_MM2)].mean()),
+        score=grade.score,
+        grade_group=grade.grade_group,
+        pixels=confusion_matrix(truth[known], classes.index[found[known]], (size + 1, size))
+        if entry.has_mask
+        else None,
+        pictures=tuple(map(to_jpeg, (image, tinted(image, shown, legend), tinted(image, found, legend)))),
+    )
+
+
+def summarise(observations: Sequence[Observation], classes: ClassSet, resamples: int) -> dict[str, Section]:
+    """Every section that these observations have both truth and predictions for."""
+    sections = {}
+
+    def patients(chosen: Sequence[Observation]) -> list[str]:
+        return [each.patient for each in chosen]
+
+    if chosen := [each for each in observations if each.pixels is not None]:
+        sections["pixels"] = pixel_section(
+            np.array([each.pixels for each in chosen]), patients(chosen), classes, resamples
+        )
+    if chosen := [each for each in observations if each.entry.label and each.probabilities is not None]:
+        truth = classes.index[[label_value(each.entry.label or BENIGN, classes) for each in chosen]]
+        probabilities = np.array([each.probabilities for each in chosen])
+        sections["patches"] = patch_section(truth, probabilities, patients(chosen), classes, resamples)
+
+    groups = {each.entry: each.entry.score.grade_group for each in observations if each.entry.score}
+    if chosen := [each for each in observations if each.entry in groups and each.is_cancer is not None]:
+        suspicion = [each.suspicion for each in chosen]
+        sections["detection"] = detection_section(
+            np.array([groups[each.entry] > 0 for each in chosen]),
+            np.array([each.is_cancer for each in chosen]),
+            None if None in suspicion else np.array(suspicion),
+            patients(chosen),
+            resamples,
+        )
+    # A model that gives no group for cancer would be judged on its benign calls alone.
+    if chosen and all(each.grade_group is not None for each in chosen):
+        pairs = np.array([(groups[each.entry], each.grade_group) for each in chosen])
+        sections["grade_groups"] = ordinal_section(*pairs.T, patients(chosen), GROUP_NAMES, resamples)
+    return sections

@@ -1,0 +1,82 @@
+"""The report on one slide or core, and the page that shows a microarray's named grid."""
+
+import math
+from collections.abc import Sequence
+
+import shapely
+
+from gleason.geometry import MAP_MPP, Box
+from gleason.report.pages import render
+from gleason.results import ArrayPicture, Findings, Result, Review
+from gleason.results.maps import CLOSE_UP_UM
+from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
+
+STATUS_TITLES = {"no_tissue": "No tissue", "not_gradable": "Not gradable", "failed": "Failed"}
+
+_PAGE_PIXELS = (950, 600)  # the most room that an overview gets
+
+
+def headline(findings: Findings, status: str = "graded") -> tuple[str, str]:
+    """The grade in words, and its Grade Group."""
+    group = f"Grade Group {findings.grade_group}" if findings.grade_group else ""
+    if status != "graded":
+        return STATUS_TITLES[status], ""
+    if findings.score == "benign":
+        return "No cancer found", ""
+    if findings.score:
+        return f"Gleason {findings.score} = {sum(map(int, findings.score.split('+')))}", group
+    return group or ("Cancer" if findings.tumour_mm2 else "No tissue left"), ""
+
+
+def slide_report(result: Result, review: Review | None = None) -> str:
+    """One self-contained page. Drawings are in cells of the maps' lattice."""
+    drawing = {}
+    if result.maps and result.slide:
+        left_out = left_out_outlines(result.maps, result.left_out_mm2)
+        drawing = _frame(result.maps.box) | {
+            "foci": [(focus, _svg_path(shape)) for focus, shape in focus_outlines(result)],
+            "left_out": [_svg_path(shape) for shape in left_out.values()],
+            "close_up_side": CLOSE_UP_UM / MAP_MPP,
+            "close_up_bar": 100 / MAP_MPP,
+        }
+    members = {member.name: member for member in result.classes.classes}
+    return render(
+        "slide.html",
+        title=result.title,
+        result=result,
+        review=review,
+        drawing=drawing,
+        members=members,
+        headline=headline,
+    )
+
+
+def array_report(results: Sequence[Result], picture: ArrayPicture) -> str:
+    title = results[0].model_copy(update={"core": ""}).title
+    return render(
+        "array.html",
+        title=title,
+        results=results,
+        picture=picture,
+        drawing=_frame(picture.box),
+        headline=headline,
+    )
+
+
+def _frame(box: Box) -> dict[str, object]:
+    """The size of a screen pixel in cells, for lettering, and a scale bar of a round length."""
+    longest_um = box.width * MAP_MPP / 4
+    decade = 10 ** math.floor(math.log10(longest_um))
+    bar_um = max(step * decade for step in (1, 2, 5) if step * decade <= longest_um)
+    return {
+        "box": box,
+        "pixel": max(box.width / _PAGE_PIXELS[0], box.height / _PAGE_PIXELS[1]),
+        "bar": bar_um / MAP_MPP,
+        "bar_label": f"{bar_um / 1000:g} mm" if bar_um >= 1000 else f"{bar_um:g} µm",
+    }
+
+
+def _svg_path(shape: shapely.Geometry) -> str:
+    return "".join(
+        "M" + " ".join(f"{value:g}" for value in ring.ravel().tolist()) + "Z" for ring in display_rings(shape)
+    )

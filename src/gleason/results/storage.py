@@ -1,0 +1,91 @@
+"""A result's folder on disk, and the reviews kept apart from it."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from gleason.errors import GleasonError, explain
+from gleason.files import StrPath, write_atomically
+from gleason.models import Record
+from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.results.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
+from gleason.results.maps import Maps
+from gleason.results.result import Result
+from gleason.results.review import Review
+
+RESULT = "result.json"
+REPORT = "report.html"
+MAPS = "maps.npz"
+THUMBNAIL = "thumbnail.jpg"
+GEOJSON, OME_TIFF, ASAP = "patterns.geojson", "patterns.ome.tif", "patterns.asap.xml"
+MAP_FILES = (MAPS, THUMBNAIL, GEOJSON, OME_TIFF)
+REVIEWS = "reviews"
+
+_THUMBNAIL_SIDE = 240
+
+R = TypeVar("R", bound=Record)
+
+
+def save_result(result: Result, folder: Path, report: str, *, asap: bool = False) -> None:
+    """`result.json` goes first and comes back last, so it only ever stands beside files that match it."""
+    files: dict[str, str | bytes] = {REPORT: report}
+    if (maps := result.maps) and (slide := result.slide):
+        mask = maps.classes if result.core else whole_slide_mask(maps.classes, maps.box, slide)
+        thumbnail = fitted(from_jpeg(maps.overview, _THUMBNAIL_SIDE), _THUMBNAIL_SIDE)
+        files |= {
+            MAPS: maps.to_bytes(),
+            THUMBNAIL: to_jpeg(tinted(thumbnail, maps.classes, result.classes.cancers)),
+            GEOJSON: to_geojson(result, slide),
+            OME_TIFF: to_ome_tiff(
+                mask, maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
+            ),
+        }
+        if asap:
+            files[ASAP] = to_asap(result, slide)
+    clear_result(folder)
+    for name, content in (*files.items(), (RESULT, result.model_dump_json(indent=1))):
+        write_atomically(folder / name, content)
+
+
+def clear_result(folder: Path) -> None:
+    """Remove our own files, and leave anything else that the user keeps there."""
+    for name in (RESULT, REPORT, *MAP_FILES, ASAP):
+        (folder / name).unlink(missing_ok=True)
+
+
+def load_result(folder: StrPath, *, with_maps: bool = True) -> Result:
+    result = _load(Result, Path(folder, RESULT))
+    if not with_maps or result.status != "graded":
+        return result
+    try:
+        return result.model_copy(update={"maps": Maps.load(Path(folder, MAPS))})
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise GleasonError(f"{Path(folder, MAPS)} is missing or damaged; grade the slide again") from error
+
+
+def review_path(out: Path, folder: str) -> Path:
+    return out / REVIEWS / f"{folder}.json"
+
+
+def load_review(out: StrPath, folder: str) -> Review | None:
+    """The review of the result in `folder`, as the summary names it, if there is one."""
+    path = review_path(Path(out), folder)
+    return _load(Review, path) if path.exists() else None
+
+
+def _load(kind: type[R], path: Path) -> R:
+    try:
+        content = path.read_bytes()
+        return kind.model_validate_json(content)
+    except OSError as error:
+        raise GleasonError(f"{path} cannot be read: {error.strerror}") from error
+    except ValidationError as error:
+        if any(fault["loc"] == ("format_version",) for fault in error.errors()):
+            version = json.loads(content)["format_version"]
+            raise GleasonError(
+                f"{path} has format version {version}: it needs a later release of gleason"
+            ) from error
+        raise GleasonError(f"{path} is damaged: {explain(error)}") from error

@@ -1,0 +1,7 @@
+"""Each paper's experiments as one call. Needs the `train` extra."""
+
+from gleason.studies.classification import study_classification
+from gleason.studies.runner import Listener
+from gleason.studies.segmentation import study_segmentation
+
+__all__ = ["Listener", "study_classification", "study_segmentation"]

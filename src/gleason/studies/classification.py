@@ -1,0 +1,182 @@
+"""The classification paper's experiment: cross-validation of pretrained networks on overlapping patches."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from gleason.datasets import assign_folds, read_manifests
+from gleason.datasets.patches import Patch
+from gleason.errors import UsageError
+from gleason.evaluation.metrics import RESAMPLES, Ranking
+from gleason.evaluation.raters import add_raters, rater_agreement
+from gleason.evaluation.sections import patch_section
+from gleason.evaluation.tables import add_confusion, title_of
+from gleason.files import StrPath
+from gleason.labels import ClassSet
+from gleason.report.document import Document
+from gleason.studies.figures import curve_charts, line_chart
+from gleason.studies.runner import (
+    SMOKE_CHANGES,
+    Listener,
+    Outcome,
+    Trial,
+    new_report,
+    run_trials,
+    spread,
+    write_study,
+)
+from gleason.training.learner import Learner
+from gleason.training.loop import Run
+from gleason.training.networks.classifier import PAPER_BACKBONES
+from gleason.training.recipe import Recipe, load_recipe
+from gleason.training.sampling import Plan, data_id, list_patches, load_examples, plan_from_patches
+
+BACKBONES = tuple(PAPER_BACKBONES)
+FOLDS = 5
+
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
+_SMOKE_PATCHES = 6
+
+
+def study_classification(
+    manifests: Iterable[StrPath],
+    out: StrPath,
+    recipe: Recipe | StrPath = "classification-paper",
+    *,
+    backbones: Sequence[str] = BACKBONES,
+    folds: Sequence[int] = range(1, FOLDS + 1),
+    fold_by: Sequence[str] = ("patient",),
+    smoke: bool = False,
+    listener: Listener | None = None,
+) -> None:
+    """Cross-validate each backbone, and write `results.csv` and `report.html`. The same call resumes a study."""
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    if recipe.task != "classification":
+        raise UsageError(f"the recipe {recipe.name} is not for classification")
+    if (
+        not (backbones and folds and fold_by)
+        or set(folds) - set(range(1, FOLDS + 1))
+        or set(fold_by) - {"patient", "patch"}
+    ):
+        raise UsageError(
+            f"a study needs backbones, and folds from 1 to {FOLDS}, drawn by patient or by patch"
+        )
+    if smoke:
+        recipe = recipe.changed(**SMOKE_CHANGES, patches_per_image=2)
+    entries = read_manifests(manifests)
+    patches = list_patches(load_examples(entries, recipe), recipe)
+
+    trials = []
+    for way in fold_by:
+        for fold in folds:
+            train, validation, test = _divide(patches, way, fold, recipe)
+            if smoke:
+                train, test = (part[:: len(part) // _SMOKE_PATCHES + 1] for part in (train, test))
+            plan = plan_from_patches(train, validation, recipe)
+            trained = 0 if recipe.frozen else len(plan.epoch(0)) * recipe.epochs
+            tested = len(test) + (
+                len({*plan.pool}) if recipe.frozen else len(plan.validation) * recipe.epochs
+            )
+            perform = partial(_perform, plan, test, 0 if smoke else RESAMPLES)
+            for backbone in backbones:
+                columns: dict[str, str | int] = {"backbone": backbone, "fold": fold, "fold_by": way}
+                trials.append(Trial(columns, recipe.changed(backbone=backbone), perform, trained, tested))
+    trials.sort(key=lambda trial: backbones.index(trial.recipe.backbone))
+    outcomes = run_trials(trials, Path(out), data_id(entries), listener or Listener())
+
+    document = new_report("Classification study", smoke)
+    counts = np.bincount([patch.label or 0 for patch in patches], minlength=len(recipe.labels))
+    document.text(
+        f"Recipe {recipe.name}. Figures are on each fold's test patches, as mean ± standard deviation over folds. "
+        "Images without a patient stay together with the rest of their site."
+    )
+    if "patch" in fold_by:
+        document.warning(
+            "Folds by patch put overlapping neighbours in training and test. They only show that leak."
+        )
+    document.table(
+        "Table 1. Patches", ("", *map(title_of, recipe.labels.names)), [("Patches", *counts.tolist())]
+    )
+    _add_results(document, outcomes, recipe.labels)
+    add_raters(document, rater_agreement(entries, recipe.labels))
+    write_study(Path(out), outcomes, document, smoke)
+
+
+def _divide(
+    patches: Sequence[Patch], way: str, fold: int, recipe: Recipe
+) -> tuple[list[Patch], list[Patch], list[Patch]]:
+    """Training, validation and test patches. Validation takes its share of what the test fold leaves."""
+    units: list[Hashable] = [p.example.entry.source if way == "patient" else n for n, p in enumerate(patches)]
+    strata: dict[Hashable, str] = defaultdict(str)
+    for unit, patch in zip(units, patches, strict=True):
+        strata[unit] = max(strata[unit], str(patch.label))
+    if len(strata) < FOLDS:
+        raise UsageError(
+            f"{FOLDS} folds by {way} need {FOLDS} of them with usable patches, and there are {len(strata)}; "
+            "fill in the manifest's patient column"
+        )
+    fold_of = assign_folds(strata, FOLDS, recipe.seed)
+    rest = {unit: stratum for unit, stratum in strata.items() if fold_of[unit] != fold}
+    inner = assign_folds(rest, max(2, round(1 / recipe.validation_share)), recipe.seed + 1)
+    parts: tuple[list[Patch], list[Patch], list[Patch]] = ([], [], [])
+    for unit, patch in zip(units, patches, strict=True):
+        parts[2 if unit not in rest else inner[unit] == 1].append(patch)
+    return parts
+
+
+def _perform(plan: Plan, test: Sequence[Patch], resamples: int, learner: Learner, run: Run) -> Outcome:
+    curves, classes = learner.fit(plan, run), learner.recipe.labels
+    truth, probabilities = np.array([patch.label for patch in test]), learner.probabilities(test)
+    section = patch_section(
+        truth, probabilities, [patch.example.entry.source for patch in test], classes, resamples
+    )
+    roc = {}
+    for index, name in enumerate(classes.names):
+        negatives, positives = Ranking(probabilities[:, index], truth == index).curve()
+        if negatives[-1] and positives[-1]:
+            roc[name] = np.interp(
+                _FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]
+            ).tolist()
+    return Outcome(curves=curves, sections={"patches": section}, roc=roc)
+
+
+def _add_results(document: Document, outcomes: dict[Trial, Outcome], classes: ClassSet) -> None:
+    groups: dict[str, dict[str | int, Outcome]] = defaultdict(dict)
+    for trial, outcome in outcomes.items():
+        groups[f"{trial.columns['backbone']}, by {trial.columns['fold_by']}"][trial.columns["fold"]] = outcome
+    metrics = {"accuracy": "Accuracy"} | {
+        f"tpr_{name}": f"Recall of {name.replace('_', ' ')}" for name in classes.names
+    }
+    metrics |= {name: title_of(name) for name in ("auc", "kappa", "accuracy_3_vs_4_5")}
+    document.table(
+        "Table 3. Classification of test patches. The paper's accuracy of a class is its recall",
+        ("Model", *metrics.values()),
+        (
+            (name, *(spread(run.figure("patches", metric) for run in runs.values()) for metric in metrics))
+            for name, runs in groups.items()
+        ),
+    )
+    document.heading("Training curves")
+    listed = {name: list(runs.values()) for name, runs in groups.items()}
+    document.pictures("Figure 3. Accuracy, as the mean over folds", curve_charts(listed, "accuracy"))
+    document.pictures("Figure 4. Loss, as the mean over folds", curve_charts(listed, "loss"))
+    for name, runs in groups.items():
+        document.heading(name)
+        by_class = {
+            title_of(each): [run.roc[each] for run in runs.values() if each in run.roc]
+            for each in classes.names
+        }
+        lines = {
+            title: ([0, *_FALSE_POSITIVE_RATES], [0, *np.mean(rates, axis=0)])
+            for title, rates in by_class.items()
+            if rates
+        }
+        if lines:
+            chart = line_chart(lines, "False positive rate", "True positive rate")
+            document.pictures("Each class against the rest, as the mean over folds", {"ROC curves": chart})
+        for fold, run in runs.items():
+            section = run.sections["patches"]
+            add_confusion(document, f"Fold {fold}, accuracy {section.metrics['accuracy']}", section)

@@ -1,0 +1,226 @@
+"""The segmentation paper's experiments: backbones, decoders and losses, over several seeds."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from gleason.analysis import Grader
+from gleason.datasets import Entry, read_manifests, split_entries
+from gleason.datasets.patches import Example
+from gleason.errors import SlideError, UsageError
+from gleason.evaluation.observations import UNKNOWN_PATTERN, observe, summarise
+from gleason.files import StrPath
+from gleason.report.document import Document
+from gleason.results import Settings
+from gleason.scoring import Rule
+from gleason.studies.figures import curve_charts
+from gleason.studies.runner import (
+    SMOKE_CHANGES,
+    Listener,
+    Outcome,
+    Trial,
+    new_report,
+    run_trials,
+    spread,
+    write_study,
+)
+from gleason.training.learner import Learner
+from gleason.training.loop import Run
+from gleason.training.recipe import Decoder, Loss, Recipe, load_recipe
+from gleason.training.sampling import data_id, list_patches, load_examples, make_plan
+
+BACKBONES = ("drn", "mobilenet", "vgg16", "resnet50")
+DECODERS: tuple[str, ...] = get_args(Decoder)
+LOSSES: tuple[str, ...] = get_args(Loss)
+ABLATIONS: dict[str, dict[str, object]] = {
+    "no-dilation": {"dilated": False},
+    "no-decomposition": {"decomposition": "none"},
+}
+
+_PICTURES = 4
+_SMOKE = SMOKE_CHANGES | {"patch": 96, "mpp": 4.0}
+
+
+class Setup(NamedTuple):
+    backbone: str
+    decoder: str
+    loss: str
+    ablation: str = ""
+
+
+def study_segmentation(
+    manifests: Iterable[StrPath],
+    out: StrPath,
+    recipe: Recipe | StrPath = "segmentation-paper",
+    *,
+    backbones: Sequence[str] = BACKBONES,
+    decoders: Sequence[str] = DECODERS,
+    losses: Sequence[str] = LOSSES,
+    ablations: Sequence[str] = tuple(ABLATIONS),
+    seeds: int = 3,
+    one_at_a_time: bool = False,
+    rule: Rule = "max",
+    smoke: bool = False,
+    listener: Listener | None = None,
+) -> None:
+    """Train and test the grid, and write `results.csv` and `report.html`. The same call resumes a study."""
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    if recipe.task != "segmentation":
+        raise UsageError(f"the recipe {recipe.name} is not for segmentation")
+    if unknown := set(ablations) - set(ABLATIONS):
+        raise UsageError(f"{', '.join(unknown)} is not one of the ablations {', '.join(ABLATIONS)}")
+    recipe = recipe.changed(margin=0, test_share=recipe.test_share or 0.2, **(_SMOKE if smoke else {}))
+    base, setups = _grid(recipe, backbones, decoders, losses, ablations, one_at_a_time)
+    recipes = {
+        (setup, seed): recipe.changed(
+            backbone=setup.backbone,
+            decoder=setup.decoder,
+            loss=setup.loss,
+            seed=seed,
+            **ABLATIONS.get(setup.ablation, {}),
+        )
+        for seed in range(recipe.seed, recipe.seed + (1 if smoke else seeds))
+        for setup in setups
+    }
+
+    entries = read_manifests(manifests)
+    split = split_entries(entries, recipe.validation_share, recipe.test_share, recipe.seed, recipe.split_by)
+    train, validation, test = (
+        load_examples(part, recipe) for part in (split.train, split.validation, split.test)
+    )
+    tested = [entry for entry in split.test if entry.has_pixel_truth or entry.score][: 2 if smoke else None]
+    perform = partial(_perform, train, validation, tested, Settings(rule=rule))
+    trained_patches = len(make_plan(train, validation, recipe).epoch(0)) * recipe.epochs
+    tested_patches = (
+        len(list_patches(test, recipe.changed(patches_per_image=None)))
+        + recipe.epochs * recipe.validation_patches
+    )
+    trials = {
+        Trial({**setup._asdict(), "seed": seed}, changed, perform, trained_patches, tested_patches): setup
+        for (setup, seed), changed in recipes.items()
+    }
+    outcomes = run_trials(
+        list(trials), Path(out), f"{data_id(entries)} {recipe.seed} {rule}", listener or Listener()
+    )
+
+    document = new_report("Segmentation study", smoke)
+    document.text(
+        f"Recipe {recipe.name}, split by {recipe.split_by}: {len(train)} images for training, {len(validation)} for "
+        f"validation and {len(tested)} for testing. Figures are on the test images, as mean ± standard deviation over "
+        f"{len(recipes) // len(setups)} seeds on one split. Slides are graded by the {rule} rule."
+    )
+    runs = {setup: [outcomes[trial] for trial in trials if trials[trial] == setup] for setup in setups}
+    _add_tables(document, runs, base)
+    _add_figures(document, runs, base, recipe)
+    write_study(Path(out), outcomes, document, smoke)
+
+
+def _grid(
+    recipe: Recipe,
+    backbones: Sequence[str],
+    decoders: Sequence[str],
+    losses: Sequence[str],
+    ablations: Sequence[str],
+    one_at_a_time: bool,
+) -> tuple[Setup, list[Setup]]:
+    """The setup that the others vary from, and all of them. As in the paper, backbones and decoders vary apart."""
+    if not (backbones and decoders and losses):
+        raise UsageError("a study needs at least one backbone, one decoder and one loss")
+    choices = ((recipe.backbone, backbones), (recipe.decoder, decoders), (recipe.loss, losses))
+    base = Setup(*(own if own in listed else listed[0] for own, listed in choices))
+    networks = [base._replace(backbone=name) for name in backbones] + [
+        base._replace(decoder=name) for name in decoders
+    ]
+    crossed = itertools.product([base] if one_at_a_time else networks, losses)
+    setups = [base, *(network._replace(loss=loss) for network, loss in crossed), *networks]
+    if (base.backbone, base.decoder) == ("drn", "paper"):
+        setups += [base._replace(ablation=name) for name in ablations]
+    return base, list(dict.fromkeys(setups))
+
+
+def _perform(
+    train: Sequence[Example],
+    validation: Sequence[Example],
+    test: Sequence[Entry],
+    settings: Settings,
+    learner: Learner,
+    run: Run,
+) -> Outcome:
+    curves = learner.fit(make_plan(train, validation, learner.recipe), run)
+    grader = Grader(learner.model(), settings)
+    observations = [observe(entry, grader) for entry in test]
+    if all(each.failure for each in observations):
+        raise SlideError(f"no test image could be graded: {observations[0].failure}")
+    # Chosen by their truth alone, so that every run shows the same images: those with most kinds of cancer.
+    shown = sorted(
+        (each for each in observations if each.pixels is not None),
+        key=lambda each: 0 if each.pixels is None else -each.pixels[1:].any(axis=1).sum(),
+    )
+    pictures = {each.entry.image.name: each.pictures for each in shown[:_PICTURES]}
+    sections = summarise(observations, learner.recipe.labels, resamples=0)
+    if "pixels" in sections:  # the few whole-image labels would only lend their names to its metrics
+        sections.pop("patches", None)
+    return Outcome(curves=curves, sections=sections, pictures=pictures)
+
+
+def _add_tables(document: Document, runs: dict[Setup, list[Outcome]], base: Setup) -> None:
+    def cell(metric: str, section: str = "pixels", **changes: str) -> str:
+        return spread(run.figure(section, metric) for run in runs.get(base._replace(**changes), []))
+
+    backbones, decoders, losses, ablations = (
+        list(dict.fromkeys(column)) for column in zip(*runs, strict=True)
+    )
+    document.heading("Extracting Gleason tissue")
+    document.table(
+        "Table 1. Mean Dice by backbone and loss",
+        ("Backbone", *losses),
+        ((name, *(cell("mean_dice", backbone=name, loss=loss) for loss in losses)) for name in backbones),
+    )
+    document.table(
+        f"Table 2. Mean IoU by loss, with the {base.backbone} backbone",
+        ("Measure", *losses),
+        [("Mean IoU", *(cell("mean_iou", loss=loss) for loss in losses))],
+    )
+    document.table(
+        f"Table 3. Mean IoU by loss and decoder, with the {base.backbone} backbone",
+        ("Loss", *decoders),
+        ((loss, *(cell("mean_iou", loss=loss, decoder=name) for name in decoders)) for loss in losses),
+    )
+    if len(ablations) > 1:
+        metrics = ("mean_dice", "mean_iou", "dice_cancer")
+        document.table(
+            "With parts of the network taken out",
+            ("Network", "Mean Dice", "Mean IoU", "Cancer Dice"),
+            (
+                (name or "complete", *(cell(metric, ablation=name) for metric in metrics))
+                for name in ablations
+            ),
+        )
+    document.heading("Grading slides")
+    document.table(
+        f"Table 4. Grading by decoder, with the {base.loss} loss. A dash marks what the test slides do not define",
+        ("Grade Group", "Measure", *decoders),
+        (
+            (
+                group,
+                kind.upper(),
+                *(cell(f"{kind}_group_{group}", "grade_groups", decoder=name) for name in decoders),
+            )
+            for group in range(1, 6)
+            for kind in ("tpr", "ppv", "f1")
+        ),
+    )
+
+
+def _add_figures(document: Document, runs: dict[Setup, list[Outcome]], base: Setup, recipe: Recipe) -> None:
+    document.heading("Figure 3. Images, their truth and the extracted tissue")
+    document.legend((*recipe.labels.classes, UNKNOWN_PATTERN))
+    for name, pictures in runs[base][0].pictures.items():
+        document.pictures(name, dict(zip(("Image", "Truth", "Prediction"), pictures, strict=True)))
+    document.heading("Training curves")
+    by_loss = {setup.loss: each for setup, each in runs.items() if setup._replace(loss=base.loss) == base}
+    document.pictures(
+        f"The {base.backbone} backbone and {base.decoder} decoder, by loss", curve_charts(by_loss, "accuracy")
+    )

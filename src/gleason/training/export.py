@@ -1,0 +1,132 @@
+"""From a torch network to an int8 ONNX graph."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gleason.geometry import Array
+from gleason.models.runtime import import_runtime
+from gleason.training.networks import Network
+from gleason.training.networks.common import resize
+
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
+
+
+class Graph(nn.Module):
+    """What a bundle runs: RGB bytes in; the core's probabilities and pooled features out, channels last."""
+
+    def __init__(self, network: Network, temperature: float = 1.0) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        tiling = self.network.tiling
+        logits, features, _ = self.network(pixels)
+        if tiling.is_fixed:
+            cells = tiling.core // tiling.stride
+            logits, features = resize(logits, (cells, cells)), features.mean(dim=(2, 3), keepdim=True)
+        else:
+            logits = resize(logits, (pixels.shape[1] // tiling.stride, pixels.shape[2] // tiling.stride))
+            logits = _trimmed(logits, tiling.margin // tiling.stride)
+            pooled = functional.avg_pool2d(features, tiling.grain // self.network.feature_stride)
+            features = _trimmed(pooled, tiling.margin // tiling.grain)
+        return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), features.permute(
+            0, 2, 3, 1
+        )
+
+
+def _trimmed(maps: Tensor, margin: int) -> Tensor:
+    return maps[..., margin:-margin, margin:-margin]
+
+
+def export_float(graph: Graph) -> onnx.ModelProto:
+    tiling = graph.network.tiling
+    side = tiling.tile if tiling.is_fixed else 2 * tiling.margin + 4 * tiling.grain
+    axes: dict[int, object] = {0: torch.export.Dim("batch")}
+    if not tiling.is_fixed:
+        fewest = 2 * tiling.margin // tiling.grain + 2
+        axes |= {
+            axis: tiling.grain * torch.export.Dim(name, min=fewest)
+            for axis, name in ((1, "rows"), (2, "columns"))
+        }
+    with _quietly():
+        program = torch.onnx.export(
+            graph.cpu().eval(),
+            (torch.zeros((2, side, side, 3), dtype=torch.uint8),),
+            input_names=["pixels"],
+            output_names=["probabilities", "features"],
+            dynamic_shapes=[axes],
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes the source file of every operation: private paths, and of no use to a reader.
+    for part in (model, model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
+        del part.metadata_props[:]
+    return model
+
+
+def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
+    """Weights and activations in int8, with ranges measured on batches of real tissue."""
+    import_runtime()
+    from onnxruntime import quantization
+
+    class Batches(quantization.CalibrationDataReader):
+        batches = iter(calibration)
+
+        def get_next(self) -> dict[str, Array] | None:
+            return next(({"pixels": batch} for batch in self.batches), None)
+
+    with tempfile.TemporaryDirectory() as folder, _quietly():
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            target,
+            Batches(),
+            op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
+            per_channel=True,
+            # 7-bit weights: x86 processors without VNNI sum pairs of products in 16 bits, and 8 would overflow.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+        return target.read_bytes()
+
+
+def with_narrow_weights(model: onnx.ModelProto, dtype: type[np.int8] | type[np.float16]) -> bytes:
+    """A graph that computes in floating point, but stores its weights as `dtype` with a scale per channel."""
+    model = onnx.load_from_string(model.SerializeToString())
+    names = {node.input[1] for node in model.graph.node if node.op_type in _WEIGHTED}
+    for stored in [each for each in model.graph.initializer if each.name in names]:
+        name, weights = stored.name, onnx.numpy_helper.to_array(stored)
+        scale = (np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True) / 127).clip(min=1e-12)
+        narrow = (weights / scale).round() if dtype is np.int8 else weights / scale
+        stored.CopyFrom(onnx.numpy_helper.from_array(narrow.astype(dtype), f"{name}.narrow"))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(scale, f"{name}.scale"))
+        # Cast and Mul, unlike DequantizeLinear, are folded away once when the graph is loaded.
+        model.graph.node.insert(0, onnx.helper.make_node("Mul", [f"{name}.float", f"{name}.scale"], [name]))
+        cast = onnx.helper.make_node("Cast", [f"{name}.narrow"], [f"{name}.float"], to=onnx.TensorProto.FLOAT)
+        model.graph.node.insert(0, cast)
+    return model.SerializeToString()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser warn at length about their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
