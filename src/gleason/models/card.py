@@ -66,9 +66,8 @@ class Card(Record):
     class_set: ClassSetName
     classes: list[str]
     tiling: Tiling
-    colour: Literal["8-bit RGB as scanned; the graph normalises it"] = (
-        "8-bit RGB as scanned; the graph normalises it"
-    )
+    colour: Literal["rgbx8"] = "rgbx8"
+    """8-bit RGB as scanned, with a fourth channel that is ignored. The graph normalises it."""
     thresholds: Thresholds
     temperature: float = Field(gt=0)
     """The graph divides its logits by this."""

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import cv2
+
 from gleason.errors import BundleError, UsageError
 from gleason.files import StrPath
 from gleason.geometry import Array
@@ -38,6 +40,11 @@ def import_runtime() -> Any:
     return onnxruntime
 
 
+def with_fourth_channel(pixels: Array) -> Array:
+    """What a graph takes: RGB and a channel that it ignores."""
+    return cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA).reshape(*pixels.shape[:3], 4)
+
+
 def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
     """Each call runs on its caller's thread alone: blocks in parallel scale better than threads in a block."""
     runtime = import_runtime()
@@ -56,7 +63,7 @@ def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
         raise UsageError(
             "ONNX Runtime found no usable GPU; check the CUDA driver and libraries, or use --device cpu"
         )
-    return lambda pixels: session.run(["probabilities"], {"pixels": pixels})[0]
+    return lambda pixels: session.run(["probabilities"], {"pixels": with_fourth_channel(pixels)})[0]
 
 
 def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:

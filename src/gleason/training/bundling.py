@@ -39,7 +39,7 @@ _RESAMPLES = 1000
 def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> Bundle:
     recipe, network = learner.recipe, learner.network
     temperature = fit_temperature(*learner.logits(plan.validation))
-    reference = Graph(network, temperature)
+    reference = Graph(network, temperature).cpu().eval()
     exported = export_float(reference)
     graph, metrics = _int8_graph(exported, reference, learner, plan)
     model = Model(graph_predictor(graph), network.tiling, recipe.labels, Thresholds())

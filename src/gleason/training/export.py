@@ -1,5 +1,6 @@
 """From a torch network to an int8 ONNX graph."""
 
+import copy
 import logging
 import tempfile
 import warnings
@@ -14,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gleason.geometry import Array
-from gleason.models.runtime import import_runtime
+from gleason.models.runtime import import_runtime, with_fourth_channel
 from gleason.training.networks import Network
-from gleason.training.networks.common import resize
+from gleason.training.networks.common import Normalise, resize
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
@@ -49,6 +50,23 @@ def _trimmed(maps: Tensor, margin: int) -> Tensor:
     return maps[..., margin:-margin, margin:-margin]
 
 
+def _with_fast_stem(graph: Graph) -> Graph:
+    """A copy for pixels with a fourth, ignored channel, with their normalisation folded into the first layer.
+
+    ONNX Runtime's fast int8 convolution needs channels in fours, and arithmetic per channel on pixels is slow.
+    """
+    graph = copy.deepcopy(graph).cpu().eval()
+    normalise = next(module for module in graph.modules() if isinstance(module, Normalise))
+    stem = next(module for module in graph.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3)
+    centre = normalise.mean.mean().round()
+    weight = stem.weight.detach() / normalise.std[:, None, None]
+    bias = (weight * (centre - normalise.mean)[:, None, None]).sum(dim=(1, 2, 3))
+    stem.bias = nn.Parameter(bias if stem.bias is None else bias + stem.bias.detach())
+    stem.weight, stem.in_channels = nn.Parameter(functional.pad(weight, (0, 0, 0, 0, 0, 1)).contiguous()), 4
+    normalise.mean, normalise.std = centre, torch.tensor(1.0)
+    return graph
+
+
 def export_float(graph: Graph) -> onnx.ModelProto:
     tiling = graph.network.tiling
     side = tiling.tile if tiling.is_fixed else 2 * tiling.margin + 4 * tiling.grain
@@ -61,8 +79,8 @@ def export_float(graph: Graph) -> onnx.ModelProto:
         }
     with _quietly():
         program = torch.onnx.export(
-            graph.cpu().eval(),
-            (torch.zeros((2, side, side, 3), dtype=torch.uint8),),
+            _with_fast_stem(graph),
+            (torch.zeros((2, side, side, 4), dtype=torch.uint8),),
             input_names=["pixels"],
             output_names=["probabilities", "features"],
             dynamic_shapes=[axes],
@@ -85,7 +103,7 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
         batches = iter(calibration)
 
         def get_next(self) -> dict[str, Array] | None:
-            return next(({"pixels": batch} for batch in self.batches), None)
+            return next(({"pixels": with_fourth_channel(batch)} for batch in self.batches), None)
 
     with tempfile.TemporaryDirectory() as folder, _quietly():
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
