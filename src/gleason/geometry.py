@@ -143,10 +143,37 @@ def components(mask: Array) -> tuple[Array, Array]:
     return numbers, stats[:, cv2.CC_STAT_AREA]
 
 
+def regions_with(mask: Array, seeds: Array, min_seeds: float) -> Array:
+    """The regions of `mask` that hold at least `min_seeds` true pixels of `seeds`."""
+    kept = np.zeros(mask.shape, bool)
+    for part in occupied_boxes(mask):
+        window = part.within()
+        cells = np.ascontiguousarray(mask[window])
+        count, numbers = cv2.connectedComponents(cells.view(np.uint8))
+        is_kept = np.bincount(numbers[cells & seeds[window]], minlength=count) >= min_seeds
+        kept[window][cells] = is_kept[numbers[cells]]
+    return kept
+
+
 def without_specks(mask: Array, min_pixels: float) -> Array:
     """`mask` less its regions of under `min_pixels`."""
-    numbers, sizes = components(mask)
-    return mask & (sizes >= min_pixels)[numbers]
+    return regions_with(mask, mask, min_pixels)
+
+
+def runs(flags: Array, max_gap: int = 0) -> list[tuple[int, int]]:
+    """Start and stop of each run of true values, bridging gaps of up to `max_gap`."""
+    indices = np.flatnonzero(flags)
+    parts = np.split(indices, np.flatnonzero(np.diff(indices) > max_gap + 1) + 1)
+    return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
+
+
+def occupied_boxes(mask: Array, max_gap: int = 16) -> list[Box]:
+    """Disjoint boxes round the true pixels, split where empty rows or columns part them. Work can skip the rest."""
+    return [
+        Box.between(left, top, right, bottom)
+        for top, bottom in runs(mask.any(axis=1), max_gap)
+        for left, right in runs(mask[top:bottom].any(axis=0), max_gap)
+    ]
 
 
 def morph(mask: Array, operation: int, radius: int) -> Array:

@@ -129,6 +129,12 @@ class Thresholds:
     pattern_share: float = 0.05
     """Any class but the commonest needs this share of the tumour, in regions of `pattern_mm2` or more."""
 
+    def __post_init__(self) -> None:
+        if not (
+            0 < self.cancer_probability < 1 and min(self.focus_mm2, self.pattern_mm2, self.pattern_share) >= 0
+        ):
+            raise ValueError("the probability must lie between 0 and 1, and no threshold may be negative")
+
 
 def css_colour(colour: Colour) -> str:
     return "#{:02x}{:02x}{:02x}".format(*colour)

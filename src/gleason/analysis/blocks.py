@@ -6,7 +6,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from gleason.geometry import Array, Box, Raster
+from gleason.geometry import Array, Box, Raster, occupied_boxes, runs
 
 
 def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) -> list[Box]:
@@ -14,36 +14,26 @@ def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) ->
 
     `margin` is the context, in grains, that each box will cost on every side.
     """
-    rows, columns = np.nonzero(tissue.values)
-    if not len(rows):
-        return []
-    xs = ((columns + tissue.box.x + 0.5) * (tissue.mpp / grain_um)).astype(np.int32)
-    ys = ((rows + tissue.box.y + 0.5) * (tissue.mpp / grain_um)).astype(np.int32)
-    left, top = int(xs.min()), int(ys.min())
-    occupied = np.zeros((ys.max() - top + 1, xs.max() - left + 1), np.uint8)
-    occupied[ys - top, xs - left] = 1
+    box = tissue.box
+    xs = ((np.arange(box.x, box.right) + 0.5) * tissue.mpp / grain_um).astype(int)
+    ys = ((np.arange(box.y, box.bottom) + 0.5) * tissue.mpp / grain_um).astype(int)
+    left, top = int(xs[0]), int(ys[0])
+    occupied = np.zeros((ys[-1] - top + 1, xs[-1] - left + 1), np.uint8)
+    (columns, column_starts), (rows, row_starts) = (np.unique(each, return_index=True) for each in (xs, ys))
+    by_row = np.array([band.any(axis=0) for band in np.split(tissue.values, row_starts[1:])])
+    occupied[np.ix_(rows - top, columns - left)] = np.logical_or.reduceat(by_row, column_starts, axis=1)
     if largest == 1:
         return [Box(left + column, top + row, 1, 1) for row, column in np.argwhere(occupied).tolist()]
 
     reach = math.ceil(margin)
     blocks: list[Box] = []
-    for group in _separate_groups(occupied, reach):
+    for group in occupied_boxes(occupied, 2 * reach):
         cells = occupied[group.within()]
         across = _cover_in_bands(cells, largest, reach)
         down = [Box(box.y, box.x, box.height, box.width) for box in _cover_in_bands(cells.T, largest, reach)]
         cheaper = min(across, down, key=lambda boxes: sum(box.grown(reach).area for box in boxes))
         blocks += [box.moved(left + group.x, top + group.y) for box in cheaper]
     return blocks
-
-
-def _separate_groups(occupied: Array, reach: int) -> list[Box]:
-    """Parts that glass divides from top to bottom, or from side to side, are planned apart."""
-    if (columns := _runs(occupied.any(axis=0), 2 * reach)) and len(columns) > 1:
-        return [Box(start, 0, stop - start, len(occupied)) for start, stop in columns]
-    return [
-        Box(0, start, occupied.shape[1], stop - start)
-        for start, stop in _runs(occupied.any(axis=1), 2 * reach)
-    ]
 
 
 def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
@@ -62,7 +52,7 @@ def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
     boxes, top = [], 0
     while top < len(cells):
         band = cells[top : top + height[top]]
-        for start, stop in _runs(band.any(axis=0), 2 * reach):
+        for start, stop in runs(band.any(axis=0), 2 * reach):
             edges = (
                 np.linspace(start, stop, math.ceil((stop - start) / largest) + 1).round().astype(int).tolist()
             )
@@ -70,10 +60,3 @@ def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
                 boxes.append(Box.around(band[:, left:right]).moved(left, top))
         top += len(band)
     return [box for box in boxes if box.area]
-
-
-def _runs(flags: Array, max_gap: int) -> list[tuple[int, int]]:
-    """Start and stop of each run of true values, bridging gaps of up to `max_gap`."""
-    indices = np.flatnonzero(flags)
-    parts = np.split(indices, np.flatnonzero(np.diff(indices) > max_gap + 1) + 1)
-    return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]

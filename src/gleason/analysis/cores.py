@@ -16,7 +16,7 @@ _COARSE = 4  # cores are found on every fourth cell
 _CELLS_PER_MM = 1000 / MAP_MPP
 _MIN_CORE_MM2 = 0.1
 _MAX_BREAK_MM = 1.5
-_MIN_ALIGNMENT = 0.75  # cosine between a fragment's direction and the way across the break
+_MIN_ALIGNMENT = 0.65  # cosine between a fragment's direction and the way across the break
 _REPEAT_OVERLAP = 0.8
 
 
@@ -70,6 +70,9 @@ def find_cores(tissue: Array) -> Cores:
         np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]])
         for index in order
     ]
+    axes = [
+        axis if max(axis[-1] - axis[0], key=abs) > 0 else axis[::-1] for axis in axes
+    ]  # rightwards or down
     return Cores(numbers, axes, _repeats([points[index] for index in order]))
 
 
@@ -129,12 +132,14 @@ def _steps_from(cells: Array, start: Array) -> Array:
     return steps[padded.ravel()]
 
 
-def _slice_centres(points: Array, position: Array, spacing: float) -> Array:
-    count = max(2, round(np.ptp(position) / spacing))
-    slices = ((position - position.min()) / (np.ptp(position) + 1e-3) * count).astype(int)
-    sizes = np.bincount(slices)
-    sums = np.column_stack([np.bincount(slices, points[:, 0]), np.bincount(slices, points[:, 1])])
-    return sums[sizes > 0] / sizes[sizes > 0, None]
+def _slice_centres(points: Array, position: Array, thickness: float) -> Array:
+    """Slices overlap, to follow a bend closely. Thinner ones would send the axis into the corners of a tip."""
+    order = np.argsort(position)
+    position, sums = position[order], np.vstack([(0, 0), points[order].cumsum(axis=0)])
+    thickness = min(thickness, np.ptp(position) / 2)
+    starts = np.linspace(position[0], position[-1] - thickness, round(2.5 * np.ptp(position) / thickness) - 1)
+    first, last = np.searchsorted(position, starts), np.searchsorted(position, starts + thickness, "right")
+    return ((sums[last] - sums[first]) / (last - first).clip(min=1)[:, None])[last > first]
 
 
 def _to_the_tips(axis: Array, points: Array) -> Array:

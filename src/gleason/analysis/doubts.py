@@ -1,7 +1,5 @@
 """Reasons, in plain words, for a person to look at a result before trusting it."""
 
-from dataclasses import replace
-
 from gleason.geometry import Array
 from gleason.labels import Thresholds, count_values
 from gleason.models import Model
@@ -59,5 +57,6 @@ def threshold_doubts(
 
 
 def _scaled(thresholds: Thresholds, factor: float) -> Thresholds:
-    names = ("focus_mm2", "pattern_mm2", "pattern_share")
-    return replace(thresholds, **{name: getattr(thresholds, name) * factor for name in names})
+    odds = factor * thresholds.cancer_probability / (1 - thresholds.cancer_probability)
+    sizes = (thresholds.focus_mm2, thresholds.pattern_mm2, thresholds.pattern_share)
+    return Thresholds(odds / (1 + odds), *(size * factor for size in sizes))

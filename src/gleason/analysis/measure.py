@@ -1,17 +1,18 @@
 """From a map of classes to what goes into a pathology report: grades, areas and lengths."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 
 from gleason.analysis.cores import positions_along
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, occupied_boxes
 from gleason.labels import BENIGN, ClassSet
 from gleason.results import Core, Focus, Measurements, Settings, SlideInfo
 from gleason.scoring import grade_areas
 
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _BIN_CELLS = 2  # wide enough that cells on a slant leave no bin empty
 
 
@@ -25,35 +26,45 @@ def measure(
     settings: Settings,
 ) -> Measurements:
     """Measure the classes `found` in `box`, as a whole and in each of `cores`, whose cells `numbers` marks."""
-    cells = np.flatnonzero(found)
-    values, core_of = found.ravel()[cells], numbers.ravel()[cells]
+    examined = found > 0
+    if not examined.any():
+        return Measurements(tissue_mm2=0)
+    pairs = numbers[examined].astype(np.int32) * 256 + found[examined]
+    counts = np.bincount(
+        pairs, minlength=256 * (max((core.number for core in cores), default=0) + 1)
+    ).reshape(-1, 256)
+    # A region reaches as far along an axis as its rim does, and the rim has far fewer cells.
+    rim = (
+        np.flatnonzero(examined & (cv2.morphologyEx(found, cv2.MORPH_GRADIENT, _CROSS, borderValue=(0,)) > 0))
+        if cores
+        else np.arange(0)
+    )
+    core_of = numbers.ravel()[rim]
     measured = []
     for core in cores:
-        if (inside := core_of == core.number).any():
-            fields = _areas(values[inside], classes, settings)[0]
+        if counts[core.number].any():
+            fields = _areas(counts[core.number], classes, settings)[0]
             if core.axis:
+                cells = rim[core_of == core.number]
                 axis = np.array([slide.to_cells(*point) for point in core.axis]) - (box.x, box.y)
-                points = np.column_stack(np.divmod(cells[inside], box.width)[::-1]) + 0.5
-                fields |= _lengths(axis, points, values[inside] > BENIGN)
+                points = np.column_stack(np.divmod(cells, box.width)[::-1]) + 0.5
+                fields |= _lengths(axis, points, found.ravel()[cells] > BENIGN)
             measured.append(Core(number=core.number, axis=core.axis, repeats=core.repeats, **fields))
-    if not len(cells):
-        return Measurements(tissue_mm2=0)
-    fields, note = _areas(values, classes, settings)
+    fields, note = _areas(counts.sum(axis=0), classes, settings)
     if with_axis := [core for core in measured if core.axis]:
         for name in ("length_mm", "tumour_length_mm", "tumour_span_mm"):
             fields[name] = round(sum(getattr(core, name) for core in with_axis), 2)
     return Measurements(cores=measured, grade_note=note, **fields)
 
 
-def _areas(values: Array, classes: ClassSet, settings: Settings) -> tuple[dict[str, Any], str]:
-    counts = np.bincount(values, minlength=256).tolist()
-    areas = {member.value: counts[member.value] for member in classes.cancers}
+def _areas(counts: Array, classes: ClassSet, settings: Settings) -> tuple[dict[str, Any], str]:
+    areas = {member.value: int(counts[member.value]) for member in classes.cancers}
     tumour = sum(areas.values())
     grade = grade_areas(areas, classes, settings.specimen, settings.rule)
     fields = {
         "score": str(grade.score) if grade.score else None,
         "grade_group": grade.grade_group,
-        "tissue_mm2": round(len(values) * CELL_MM2, 6),
+        "tissue_mm2": round(int(counts.sum()) * CELL_MM2, 6),
         "tumour_mm2": round(tumour * CELL_MM2, 6),
         "percent": {
             member.name: round(100 * areas[member.value] / (tumour or 1), 2) for member in classes.cancers
@@ -80,15 +91,7 @@ def find_foci(
     numbers = np.zeros(found.shape, np.uint32)
     foci: list[Focus] = []
     for member in reversed(classes.cancers):
-        extent = Box.around(found == member.value)
-        if not extent.area:
-            continue
-        _, labels, stats, _ = cv2.connectedComponentsWithStats(
-            (found[extent.within()] == member.value).view(np.uint8)
-        )
-        for label in np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable") + 1:
-            local = Box(*stats[label, :4].tolist())
-            cells, window = labels[local.within()] == label, local.moved(extent.x, extent.y)
+        for window, cells in sorted(_regions(found == member.value), key=lambda region: -region[1].sum()):
             numbers[window.within()][cells] = len(foci) + 1
             depth = cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
             row, column = divmod(int(depth.argmax()), window.width)
@@ -98,8 +101,8 @@ def find_foci(
                     number=len(foci) + 1,
                     name=member.name,
                     core=int(cores[window.within()][row, column]),
-                    area_mm2=round(stats[label, cv2.CC_STAT_AREA] * CELL_MM2, 6),
-                    probability=round(1 - probabilities[window.within()][cells, 0].mean() / 255, 3),
+                    area_mm2=round(cells.sum() * CELL_MM2, 6),
+                    probability=round(1 - probabilities[window.within()][..., 0][cells].mean() / 255, 3),
                     centre=slide.to_pixels(placed.x + column + 0.5, placed.y + row + 0.5),
                     bounds=(
                         *slide.to_pixels(placed.x, placed.y),
@@ -108,3 +111,11 @@ def find_foci(
                 )
             )
     return numbers, foci
+
+
+def _regions(mask: Array) -> Iterator[tuple[Box, Array]]:
+    for part in occupied_boxes(mask):
+        count, labels, stats, _ = cv2.connectedComponentsWithStats(mask[part.within()].astype(np.uint8))
+        for label in range(1, count):
+            local = Box(*stats[label, :4].tolist())
+            yield local.moved(part.x, part.y), labels[local.within()] == label

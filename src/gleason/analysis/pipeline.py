@@ -76,6 +76,9 @@ class Grader:
         found = self.classify(probabilities, survey.tissue)
         core_numbers, cores = self._cores(survey, info)
         measured = measure(found, core_numbers, cores, survey.box, info, classes, self.settings)
+        hidden = left_out.get("ink", 0) + left_out.get("blur", 0)
+        if not measured.tumour_mm2 and hidden > (measured.tissue_mm2 or 0):  # too little seen to say benign
+            return self._nothing_examined(slide, left_out)
         focus_numbers, foci = find_foci(found, probabilities, core_numbers, survey.box, info, classes)
         reasons = [
             *quality_doubts(left_out, measured.tissue_mm2 or 0, max(slide.scale) / self.model.tiling.mpp),
@@ -94,11 +97,11 @@ class Grader:
         return result.model_copy(update={"notes": _core_notes(measured.needle_cores)})
 
     def _nothing_examined(self, slide: Slide, left_out: dict[str, float]) -> Result:
-        if "unreadable" in left_out:
+        if list(left_out) == ["unreadable"]:
             raise SlideError("the file is damaged: no tissue could be read from it")
         fields = {"slide": describe(slide), "left_out_mm2": left_out}
         if left_out:
-            note = f"all of the tissue was left out as {' or '.join(left_out)}"
+            note = f"most or all of the tissue was left out as {' or '.join(left_out)}; clean the slide or scan it again"
             return self.blank(str(slide.path), "not_gradable", note, **fields)
         return self.blank(str(slide.path), "no_tissue", "no H&E tissue was found", tissue_mm2=0, **fields)
 

@@ -33,7 +33,7 @@ def grade_entry(entry: Entry, grader: Grader, on_progress: OnProgress | None = N
         try:
             if grader.settings.specimen != "tma":
                 grader.check_scale(slide)
-            survey = survey_slide(slide)
+            survey = survey_slide(slide, grader.threads)
         except NotGradableError as error:
             return Graded([grader.blank(str(entry.image), "not_gradable", str(error), slide=describe(slide))])
         if grader.settings.specimen == "tma" and survey.tissue.any():

@@ -32,9 +32,7 @@ class Survey:
         """The part in `box`, with only those cells of it that `keep` marks."""
         window = box.within(self.box)
         keep = np.True_ if keep is None else keep
-        return Survey(
-            box, self.overview[window].copy(), self.tissue[window] & keep, self.left_out[window] * keep
-        )
+        return Survey(box, self.overview[window], self.tissue[window] & keep, self.left_out[window] * keep)
 
     def without(self, cells: Array, cause: str) -> "Survey":
         left_out = np.where(cells, np.uint8(LEFT_OUT[cause]), self.left_out)
@@ -47,10 +45,10 @@ class Survey:
         return cells
 
 
-def survey_slide(slide: Slide) -> Survey:
+def survey_slide(slide: Slide, threads: int = 1) -> Survey:
     """Find tissue and ink, and crop to them."""
     box = slide.box(MAP_MPP)
-    overview = slide.read(box, MAP_MPP)
+    overview = slide.read(box, MAP_MPP, threads)
     found = find_tissue(overview)
     survey = Survey(box, overview, found.stained, np.zeros(found.stained.shape, np.uint8))
     if found.ink.any():
@@ -88,4 +86,7 @@ def without_blur(slide: Slide, survey: Survey, threads: int) -> Survey:
         return survey
     blurred = soft_cells.resampled(survey.box, MAP_MPP, nearest=True).values & survey.tissue
     smallest = min(_MIN_BLUR_MM2 / CELL_MM2, np.count_nonzero(survey.tissue) * 0.9)
-    return survey.without(without_specks(blurred, smallest), "blur")
+    # Sharp detail nearby hides the rim of a blurred area from the measure.
+    return survey.without(
+        morph(without_specks(blurred, smallest), cv2.MORPH_DILATE, 6) & survey.tissue, "blur"
+    )

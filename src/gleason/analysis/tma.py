@@ -13,6 +13,7 @@ from gleason.geometry import MAP_MPP, Array, Box, components, morph
 _COARSE = 4  # cores are found on every fourth cell
 _CORE_RADIUS_UM = (120, 2000)
 _MIN_COVER = 0.12  # of a whole core: less is debris, unless it lies at a position
+_WHOLE = 0.8
 _LINE_GAP = 0.36  # in pitches: a larger step starts a new row or column
 _REACH = 1.5  # in radii: tissue further from every centre belongs to no core
 
@@ -32,23 +33,26 @@ def find_positions(survey: Survey) -> tuple[list[Position], int, int]:
     occupied = (survey.tissue | (survey.left_out > 0))[_COARSE // 2 :: _COARSE, _COARSE // 2 :: _COARSE]
     radius = _core_radius(occupied)
     centres, cover = _find_centres(occupied, radius)
-    axes, pitch = _grid_axes(centres, radius)
+    # Only whole cores lay out the grid: the middle of a fragment is not the middle of its core.
+    fullness = cover / np.percentile(cover, 75)
+    axes, pitch = _grid_axes(centres[fullness > _WHOLE], centres, radius)
     along = centres @ np.linalg.inv(axes)
-    # Only sound cores lay out the grid: a fragment may have drifted, or be no core at all.
-    sound = cover >= min(0.4, np.median(cover))
-    xs, ys = (_lines(along[:, axis], sound, pitch) for axis in (0, 1))
+    xs, ys = (_lines(along[:, axis], fullness, pitch) for axis in (0, 1))
     grid = np.stack(np.meshgrid(xs, ys), axis=-1) @ axes
     taken: set[tuple[int, int]] = set()
     for index in np.argsort(-cover):
-        row, column = int(np.abs(ys - along[index, 1]).argmin()), int(np.abs(xs - along[index, 0]).argmin())
-        if (row, column) in taken and cover[index] > 0.6:
+        at = int(np.abs(ys - along[index, 1]).argmin()), int(np.abs(xs - along[index, 0]).argmin())
+        if at in taken and fullness[index] > _WHOLE:
             raise SlideError(
-                f"two cores fall on position {position_name(row, column)}, so the tissue does not form a grid; "
+                f"two cores fall on position {position_name(*at)}, so the tissue does not form a grid; "
                 "grade images of single cores with --specimen tma-core"
             )
-        if (row, column) not in taken and np.abs(along[index] - (xs[column], ys[row])).max() < pitch / 2:
-            taken.add((row, column))
-            grid[row, column] = centres[index]
+        drift = centres[index] - grid[at]
+        if at not in taken and np.abs(drift).max() < pitch / 2:
+            taken.add(at)
+            # A fragment draws its position towards itself only as far as there is room.
+            room = np.inf if fullness[index] > _WHOLE else max(0, pitch / 2 - radius)
+            grid[at] += drift.clip(-room, room)
     cells = (grid + 0.5) * _COARSE + (survey.box.x, survey.box.y)
     positions = [
         Position(position_name(*at), *cells[at].tolist(), radius * _COARSE)
@@ -116,18 +120,17 @@ def _find_centres(occupied: Array, radius: float) -> tuple[Array, Array]:
             cv2.circle(remaining, (x, y), round(1.15 * radius), (0,), -1)
 
 
-def _grid_axes(centres: Array, radius: float) -> tuple[Array, float]:
+def _grid_axes(whole: Array, centres: Array, radius: float) -> tuple[Array, float]:
     """Unit vectors along a row and down a column, which a stretched section need not keep square, and the pitch."""
-    steps = (centres[:, None] - centres).astype(np.float32)
-    distances = np.linalg.norm(steps, axis=2) + np.diag(np.full(len(centres), np.inf))
     if len(centres) < 2:
         return np.eye(2), 2 * radius
-    pitch = float(np.percentile(distances.min(axis=1), 40))
-    near = steps[distances < 1.2 * pitch]
+    pitch = float(np.percentile(np.sort(np.linalg.norm(centres[:, None] - centres, axis=2))[:, 1], 40))
+    steps = (whole[:, None] - whole)[~np.eye(len(whole), dtype=bool)]
+    near = steps[np.linalg.norm(steps, axis=1) < 1.2 * pitch]
     angle = np.angle(np.exp(4j * np.arctan2(near[:, 1], near[:, 0])).sum()) / 4
     axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     for reach in (2.5, 6):  # longer steps along a line give its direction more exactly
-        along = steps.reshape(-1, 2) @ np.linalg.inv(axes)
+        along = steps @ np.linalg.inv(axes)
         for axis in (0, 1):
             in_line = (
                 (np.abs(along[:, 1 - axis]) < 0.4 * pitch)
@@ -135,19 +138,19 @@ def _grid_axes(centres: Array, radius: float) -> tuple[Array, float]:
                 & (along[:, axis] < reach * pitch)
             )
             if in_line.any():
-                direction = steps.reshape(-1, 2)[in_line].sum(axis=0)
+                direction = steps[in_line].sum(axis=0)
                 axes[axis] = direction / np.linalg.norm(direction)
     return axes, pitch
 
 
-def _lines(offsets: Array, sound: Array, pitch: float) -> Array:
-    """Where the rows, or the columns, lie. Fragments add a line only where sound cores leave room for one."""
+def _lines(offsets: Array, fullness: Array, pitch: float) -> Array:
+    """Where the rows, or the columns, lie. Fragments add a line only where whole cores leave room for one."""
 
-    def clusters(values: Array) -> list[Array]:
-        ordered = np.sort(values)
-        return np.split(ordered, np.flatnonzero(np.diff(ordered) > _LINE_GAP * pitch) + 1)
+    def clusters(chosen: Array) -> list[Array]:
+        ordered = np.flatnonzero(chosen)[np.argsort(offsets[chosen])]
+        return np.split(ordered, np.flatnonzero(np.diff(offsets[ordered]) > _LINE_GAP * pitch) + 1)
 
-    lines = np.array([np.median(cluster) for cluster in clusters(offsets[sound])])
-    stray = offsets[np.abs(offsets[:, None] - lines).min(axis=1) > 0.75 * pitch]
-    extra = [np.median(cluster) for cluster in clusters(stray) if len(cluster) > 1]
+    lines = np.array([np.median(offsets[cluster]) for cluster in clusters(fullness > _WHOLE)])
+    stray = np.abs(offsets[:, None] - lines).min(axis=1) > 0.7 * pitch
+    extra = [np.median(offsets[cluster]) for cluster in clusters(stray) if fullness[cluster].sum() > 0.35]
     return np.sort([*lines, *extra])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gleason.results import Result
 
 _ROWS_SHOWN = 25
+_NAME_WIDTH = 27
 
 
 def demo(out: options.Out = Path("demo")) -> None:
@@ -78,7 +79,9 @@ def _print_results(results: dict[str, "Result"], out: Path) -> None:
         shown = sorted(shown, key=lambda result: result.status != "failed")[:_ROWS_SHOWN]
     rows = (
         (
-            result.title,
+            result.title
+            if len(result.title) <= _NAME_WIDTH
+            else f"{result.title[:12]}…{result.title[13 - _NAME_WIDTH :]}",
             result.score or result.status,
             result.grade_group,
             *(None if area is None else f"{area:.2f}" for area in (result.tissue_mm2, result.tumour_mm2)),

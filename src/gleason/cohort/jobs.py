@@ -74,12 +74,9 @@ class Job:
         except (GleasonError, OSError):
             return None
         for result, folder in zip(results, folders, strict=True):
-            needed = {REPORT, *(MAP_FILES if result.status == "graded" else ())}
-            if (
-                result.fingerprint != self.fingerprint
-                or result.status == "failed"
-                or needed - set(os.listdir(folder))
-            ):  # noqa: PTH208
+            needed = (REPORT, *(MAP_FILES if result.status == "graded" else ()))
+            is_current = result.fingerprint == self.fingerprint and result.status != "failed"
+            if not (is_current and all((folder / name).exists() for name in needed)):
                 return None
         return [result.model_copy(update={"image": self._name}) for result in results]
 

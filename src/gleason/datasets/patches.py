@@ -15,6 +15,9 @@ from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet, count_values
 from gleason.slides import find_tissue, open_slide
 
+DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
+"""The optical density of each 8-bit value."""
+
 _CENTRES_KEPT = 4000  # per image and class
 _BENIGN_SHARE = 0.42
 
@@ -29,20 +32,24 @@ class Example:
     _packed: bytes
     box: Box
     mpp: float
+    density: Array
+    """The mean optical density of its tissue in red, green and blue: how its lab stains."""
 
     @classmethod
     def load(cls, entry: Entry, mpp: float, classes: ClassSet) -> "Example":
         try:
             with open_slide(entry.image, entry.mpp) as slide:
                 overview, box = slide.box(MAP_MPP), slide.box(mpp)
-                tissue = Raster(find_tissue(slide.read(overview, MAP_MPP)).stained, overview, MAP_MPP)
+                pixels = slide.read(overview, MAP_MPP)
+                tissue = Raster(find_tissue(pixels).stained, overview, MAP_MPP)
                 truth = read_truth(entry, slide, mpp, classes)
         except GleasonError as error:
             raise SlideError(f"{entry.image}: {error}") from error
         truth[~tissue.resampled(box, mpp, nearest=True).values] = GLASS
         labelled = Box.around((truth != GLASS) & (truth != UNLABELLED))
+        density = DENSITY[pixels[tissue.values]].mean(axis=0) if labelled.area else np.ones(3)
         size = (slide.width * slide.scale.x, slide.height * slide.scale.y)
-        return cls(entry, *size, zlib.compress(truth[labelled.within()].tobytes(), 1), labelled, mpp)
+        return cls(entry, *size, zlib.compress(truth[labelled.within()].tobytes(), 1), labelled, mpp, density)
 
     def truth(self) -> Raster:
         values = np.frombuffer(zlib.decompress(self._packed), np.uint8)
@@ -59,6 +66,7 @@ class Patch:
     """The class index, where the patch has one class as a whole."""
     variant: int = 0
     """Seeds the augmentation; 0 is the patch as it is."""
+    stained_like: Example | None = None
 
 
 def window_starts(length: int, side: int, step: int) -> list[int]:

@@ -1,6 +1,8 @@
 """Tables of predictions: ours written, and anyone's read."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,36 +39,30 @@ def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observa
     columns = {name for record in read_table(path, ["image"]).values() for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
-    by_name: dict[str, list[Entry]] = {}
+    by_name: dict[str, set[Path]] = defaultdict(set)
     for entry in entries:
-        by_name.setdefault(entry.image.name, []).append(entry)
-        by_name.setdefault(entry.image.stem, []).append(entry)
-    seen: set[Entry] = set()
+        by_name[entry.image.name].add(entry.image)
+        by_name[entry.image.stem].add(entry.image)
+    found: dict[Path, Observation] = {}
 
-    def parse(record: Record) -> Observation | None:
+    def parse(record: Record) -> None:
         named = locate(record.get("image", ""), Path())
-        matches = list(dict.fromkeys(by_name.get(named.name, [])))
-        if len(matches) > 1:
+        images = list(by_name[named.name])
+        if len(images) > 1:
             folders = named.parts[:-1]
-            same = [entry for entry in matches if entry.image.resolve() == named.resolve()]
-            matches = same or [
-                entry for entry in matches if entry.image.parts[-len(folders) - 1 : -1] == folders
-            ]
-            if len(matches) != 1:
+            images = [image for image in images if image.absolute().parts[-len(folders) - 1 : -1] == folders]
+            if len(images) != 1:
                 raise ValueError(f"{named} could be several of the manifest's images; give its path")
-        if not matches:
-            return None
-        if matches[0] in seen:
-            raise ValueError(f"{named} is predicted twice")
-        seen.add(matches[0])
-        return _observation(matches[0], record, classes)
+        for image in images:
+            if image in found:
+                raise ValueError(f"{named} is predicted twice")
+            found[image] = _observation(Entry(image), record, classes)
 
-    found = {each.entry: each for each in parse_rows(path, ["image"], parse) if each}
+    parse_rows(path, ["image"], parse)
     if not found:
         raise TableError(f"no image in {path} is in the manifest")
-    return [
-        found.get(entry) or Observation(entry, failure="it has no prediction") for entry in entries
-    ], classes
+    absent = Observation(Entry(Path()), failure="it has no prediction")
+    return [replace(found.get(entry.image, absent), entry=entry) for entry in entries], classes
 
 
 def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation:

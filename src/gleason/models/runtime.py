@@ -42,7 +42,9 @@ def import_runtime() -> Any:
 
 def with_fourth_channel(pixels: Array) -> Array:
     """What a graph takes: RGB and a channel that it ignores."""
-    return cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA).reshape(*pixels.shape[:3], 4)
+    return cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA).reshape(
+        *pixels.shape[:3], 4
+    )
 
 
 def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:

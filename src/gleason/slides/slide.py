@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Self
@@ -81,7 +82,7 @@ class Slide:
         adequate = [level for level in self.source.levels if min(self._step(level, mpp)) * _ENLARGEMENT >= 1]
         return max(adequate, key=lambda level: (level.index, level.reduction), default=self.source.levels[0])
 
-    def read(self, box: Box, mpp: float) -> Array:
+    def read(self, box: Box, mpp: float, threads: int = 1) -> Array:
         """RGB pixels of `box`, which is given in pixels of `mpp` µm."""
         level = self.level_for(mpp)
         side = max(1, int(_PIECE / max(self._step(level, mpp))))
@@ -89,8 +90,12 @@ class Slide:
         if pieces == [box]:
             return self._read_piece(level, box, mpp)
         pixels = np.full((box.height, box.width, 3), 255, np.uint8)
-        for piece in pieces:
+
+        def fill(piece: Box) -> None:
             pixels[piece.within(box)] = self._read_piece(level, piece, mpp)
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, pieces) if threads > 1 else map(fill, pieces))
         return pixels
 
     def read_mirrored(self, box: Box, mpp: float) -> Array:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from gleason.errors import NotGradableError
-from gleason.geometry import CELL_MM2, Array, morph, without_specks
+from gleason.geometry import CELL_MM2, Array, Box, morph, without_specks
 
 # Both stains absorb green most, so tissue is more magenta than glass however pale it is. A fixed margin,
 # unlike Otsu's threshold, finds pale tissue beside dark and does not halve an image that has no glass.
@@ -14,6 +14,8 @@ _MIN_MAGENTA = 5
 _MAX_GLASS_TINT = 10
 _MIN_FRAGMENT_MM2 = 0.004
 _MAX_LUMEN_MM2 = 0.02
+_SAMPLED_CELLS = 1_000_000
+_PIECE, _CONTEXT = 640, 40
 _UNSCANNED = 8  # no channel above this: the scanner filled the area with black
 
 
@@ -28,39 +30,60 @@ class Tissue:
 
 def find_tissue(overview: Array) -> Tissue:
     """Find the tissue in RGB pixels of `MAP_MPP` µm. Raises NotGradableError if they are not H&E."""
-    red, green, blue = cv2.split(overview)
-    brightest, darkest = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
-    scanned = brightest > _UNSCANNED
-    if np.count_nonzero(darkest > 50) <= 0.05 * np.count_nonzero(scanned):
+    whole = Box(0, 0, overview.shape[1], overview.shape[0])
+    step = 1 + int((whole.area / _SAMPLED_CELLS) ** 0.5)
+    sample = _Colours(np.ascontiguousarray(overview[::step, ::step]))
+    if np.count_nonzero(sample.darkest > 50) <= 0.05 * np.count_nonzero(sample.scanned):
         raise NotGradableError("the image is dark: it looks like fluorescence or a mask, not brightfield H&E")
+    glass = (sample.darkest > 170) & (sample.darkest < 253) & (sample.chroma < 1.5 * _MAX_GLASS_TINT)
+    tint = min(np.median(sample.magenta[glass]), _MAX_GLASS_TINT) if glass.mean() > 0.1 else 0
 
-    chroma = cv2.subtract(brightest, darkest)
-    magenta = cv2.subtract(cv2.addWeighted(red, 0.5, blue, 0.5, 0), green)
-    glass = ((darkest > 170) & (darkest < 253) & (chroma < 1.5 * _MAX_GLASS_TINT))[::2, ::2]
-    tint = min(np.median(magenta[::2, ::2][glass]), _MAX_GLASS_TINT) if glass.mean() > 0.1 else 0
+    # Piece by piece, so that memory stays small and bare glass costs little.
+    tissue = Tissue(np.zeros(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool))
+    for piece in whole.split(_PIECE):
+        context = piece.grown(_CONTEXT) & whole
+        if found := _find_in(_Colours(overview[context.within()]), tint + _MIN_MAGENTA, whole.area / 4):
+            tissue.stained[piece.within()] = found.stained[piece.within(context)]
+            tissue.ink[piece.within()] = found.ink[piece.within(context)]
+    _require_h_and_e(sample, tissue.stained[::step, ::step], tissue.ink[::step, ::step])
+    return tissue
 
-    min_cells = min(_MIN_FRAGMENT_MM2 / CELL_MM2, scanned.size / 4)
+
+class _Colours:
+    def __init__(self, pixels: Array) -> None:
+        self.red, self.green, blue = cv2.split(pixels)
+        self.brightest = cv2.max(cv2.max(self.red, self.green), blue)
+        self.darkest = cv2.min(cv2.min(self.red, self.green), blue)
+        self.chroma = cv2.subtract(self.brightest, self.darkest)
+        self.magenta = cv2.subtract(cv2.addWeighted(self.red, 0.5, blue, 0.5, 0), self.green)
+        self.scanned = self.brightest > _UNSCANNED
+
+
+def _find_in(colours: _Colours, min_magenta: float, max_cells: float) -> Tissue | None:
+    """`max_cells` caps the sizes that count as a speck or a lumen, for images smaller than one."""
+    min_cells = min(_MIN_FRAGMENT_MM2 / CELL_MM2, max_cells)
     # Blue and green pens absorb red more than green, which neither stain does.
-    pen = ((cv2.subtract(green, red) > 4) & (chroma > 40)) | ((brightest < 70) & (chroma < 16) & scanned)
-    ink = morph(without_specks(morph(pen, cv2.MORPH_OPEN, 1), min_cells), cv2.MORPH_DILATE, 2)
-    coloured = cv2.medianBlur(magenta, 3) > tint + _MIN_MAGENTA
+    ink = (cv2.subtract(colours.green, colours.red) > 4) & (colours.chroma > 40)
+    ink |= (colours.brightest < 70) & (colours.chroma < 16) & colours.scanned
+    if ink.any():
+        ink = morph(without_specks(morph(ink, cv2.MORPH_OPEN, 1), min_cells), cv2.MORPH_DILATE, 2)
+    coloured = cv2.medianBlur(colours.magenta, 3) > int(min_magenta)
+    if not (coloured.any() or ink.any()):
+        return None
     stained = without_specks(morph(coloured, cv2.MORPH_CLOSE, 1) & ~ink, min_cells)
-    glass_cells = without_specks(~stained, min(_MAX_LUMEN_MM2 / CELL_MM2, scanned.size / 4))
-    stained = ~glass_cells & ~ink
-
-    dark = (darkest < 0.8 * np.percentile(darkest[::2, ::2], 95)) & ~morph(~scanned, cv2.MORPH_DILATE, 2)
-    _require_h_and_e(overview, stained, morph(dark & ~stained & ~ink, cv2.MORPH_OPEN, 1), chroma, min_cells)
-    return Tissue(stained, ink)
+    glass = without_specks(~stained, min(_MAX_LUMEN_MM2 / CELL_MM2, max_cells))
+    return Tissue(~glass & ~ink, ink)
 
 
-def _require_h_and_e(overview: Array, stained: Array, other: Array, chroma: Array, min_cells: float) -> None:
-    """`other` is whatever is darker than glass but neither stained nor inked."""
-    stained_cells = np.count_nonzero(stained)
-    if chroma.max() <= 2 and np.count_nonzero(other) > min_cells:
+def _require_h_and_e(colours: _Colours, stained: Array, ink: Array) -> None:
+    dark = colours.darkest < 0.8 * np.percentile(colours.darkest, 95)
+    unexplained = dark & ~stained & ~ink & ~morph(~colours.scanned, cv2.MORPH_DILATE, 2)
+    unexplained = morph(unexplained, cv2.MORPH_OPEN, 1)
+    stained_cells, speck = np.count_nonzero(stained), min(_MIN_FRAGMENT_MM2 / CELL_MM2, stained.size / 4)
+    if colours.chroma.max() <= 2 and np.count_nonzero(unexplained) > speck:
         raise NotGradableError("the image is greyscale, not H&E in colour")
-    if np.count_nonzero(other & (chroma > 20)) > max(stained_cells, 5 * min_cells):
+    if np.count_nonzero(unexplained & (colours.chroma > 20)) > max(stained_cells, 5 * speck):
         raise NotGradableError("most of what the image shows does not have the colours of H&E")
-    green = overview[..., 1]
-    flat = (green[:, 1:] == green[:, :-1]) & stained[:, 1:]
+    flat = (colours.green[:, 1:] == colours.green[:, :-1]) & stained[:, 1:]
     if stained_cells and np.count_nonzero(flat) > 0.8 * stained_cells:
         raise NotGradableError("the image is made of flat colours: it looks like a mask, not tissue")

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from gleason.datasets.patches import DENSITY
 from gleason.geometry import Array
 from gleason.labels import GLASS
 
@@ -14,7 +15,6 @@ from gleason.labels import GLASS
 _H_AND_E = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 _STAINS = np.vstack([_H_AND_E, np.cross(*_H_AND_E) / np.linalg.norm(np.cross(*_H_AND_E))])
 _UNMIX = np.linalg.inv(_STAINS)
-_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,12 @@ def any_pose(random: Generator) -> Pose:
     return Pose(degrees, zoom=math.exp(random.uniform(-0.2, 0.2)), mirrored=random.random() < 0.5)
 
 
+def swap_stain(pixels: Array, own: Array, other: Array) -> Array:
+    """From the colours of an image with mean densities `own` to those of one with `other`."""
+    gains = (other.clip(min=0.03) / own.clip(min=0.03)).clip(0.25, 4)
+    return cv2.LUT(pixels, (255 * np.exp(-DENSITY[:, None, None] * gains)).astype(np.uint8))
+
+
 def restain(pixels: Array, random: Generator) -> Array:
     """Vary the amount and hue of each stain so widely that a lab's colours say nothing about the class."""
     amounts = np.exp(random.normal(0, (0.3, 0.4, 0.5)).clip(-0.8, 0.7))
@@ -52,7 +58,7 @@ def restain(pixels: Array, random: Generator) -> Array:
     saturation = 0 if random.random() < 0.05 else random.uniform(0.5, 1.3)
     mixing = mixing @ (saturation * np.eye(3) + (1 - saturation) / 3)
     # Bending the densities about that of typical tissue changes contrast; the offset tints the glass.
-    bent = 0.5 * (_DENSITY / 0.5) ** np.float32(math.exp(random.uniform(-0.35, 0.35)))
+    bent = 0.5 * (DENSITY / 0.5) ** np.float32(math.exp(random.uniform(-0.35, 0.35)))
     offset = random.uniform(-0.08, 0.1) + random.normal(0, 0.015, 3)
     density = cv2.transform(cv2.LUT(pixels, bent), -np.column_stack([mixing.T, offset]))
     return cv2.convertScaleAbs(cv2.exp(density), alpha=255)

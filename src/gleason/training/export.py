@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from gleason.training.networks import Network
 from gleason.training.networks.common import Normalise, resize
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
+_BETWEEN = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 
 
 class Graph(nn.Module):
@@ -57,7 +58,9 @@ def _with_fast_stem(graph: Graph) -> Graph:
     """
     graph = copy.deepcopy(graph).cpu().eval()
     normalise = next(module for module in graph.modules() if isinstance(module, Normalise))
-    stem = next(module for module in graph.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3)
+    stem = next(
+        module for module in graph.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3
+    )
     centre = normalise.mean.mean().round()
     weight = stem.weight.detach() / normalise.std[:, None, None]
     bias = (weight * (centre - normalise.mean)[:, None, None]).sum(dim=(1, 2, 3))
@@ -105,6 +108,10 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
         def get_next(self) -> dict[str, Array] | None:
             return next(({"pixels": with_fourth_channel(batch)} for batch in self.batches), None)
 
+    model = copy.deepcopy(model)
+    for stored in _weights(model, ["Conv"]):  # onto the quantiser's own grid, which it then only reads off
+        steps, scale = _in_steps(stored, 64)
+        stored.CopyFrom(onnx.numpy_helper.from_array(_rounded(steps) * scale, stored.name))
     with tempfile.TemporaryDirectory() as folder, _quietly():
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)
@@ -124,19 +131,41 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
 
 def with_narrow_weights(model: onnx.ModelProto, dtype: type[np.int8] | type[np.float16]) -> bytes:
     """A graph that computes in floating point, but stores its weights as `dtype` with a scale per channel."""
-    model = onnx.load_from_string(model.SerializeToString())
-    names = {node.input[1] for node in model.graph.node if node.op_type in _WEIGHTED}
-    for stored in [each for each in model.graph.initializer if each.name in names]:
-        name, weights = stored.name, onnx.numpy_helper.to_array(stored)
-        scale = (np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True) / 127).clip(min=1e-12)
-        narrow = (weights / scale).round() if dtype is np.int8 else weights / scale
+    model = copy.deepcopy(model)
+    for stored in _weights(model):
+        name = stored.name
+        steps, scale = _in_steps(stored, 127)
+        narrow = _rounded(steps) if dtype is np.int8 else steps
         stored.CopyFrom(onnx.numpy_helper.from_array(narrow.astype(dtype), f"{name}.narrow"))
         model.graph.initializer.append(onnx.numpy_helper.from_array(scale, f"{name}.scale"))
         # Cast and Mul, unlike DequantizeLinear, are folded away once when the graph is loaded.
-        model.graph.node.insert(0, onnx.helper.make_node("Mul", [f"{name}.float", f"{name}.scale"], [name]))
-        cast = onnx.helper.make_node("Cast", [f"{name}.narrow"], [f"{name}.float"], to=onnx.TensorProto.FLOAT)
+        cast = onnx.helper.make_node("Cast", [f"{name}.narrow"], [f"{name}.cast"], to=onnx.TensorProto.FLOAT)
+        model.graph.node.insert(0, onnx.helper.make_node("Mul", [f"{name}.cast", f"{name}.scale"], [name]))
         model.graph.node.insert(0, cast)
     return model.SerializeToString()
+
+
+def _weights(model: onnx.ModelProto, operations: Sequence[str] = _WEIGHTED) -> list[onnx.TensorProto]:
+    names = {node.input[1] for node in model.graph.node if node.op_type in operations}
+    return [stored for stored in model.graph.initializer if stored.name in names]
+
+
+def _in_steps(stored: onnx.TensorProto, largest: int) -> tuple[Array, Array]:
+    """Weights divided by a scale per output channel that makes each one's extreme `largest`, and that scale."""
+    weights = onnx.numpy_helper.to_array(stored)
+    extremes = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True)
+    scale = (extremes / largest).clip(min=1e-12)
+    return weights / scale, scale
+
+
+def _rounded(steps: Array) -> Array:
+    """Round so that each kernel keeps its sum: neighbouring inputs are alike, so its errors then cancel."""
+    taps = math.prod(steps.shape[2:])
+    kernels = steps.reshape(-1, taps if taps > 1 else steps.shape[1])
+    floors = np.floor(kernels)
+    fractions = kernels - floors
+    ranks = np.argsort(np.argsort(-fractions, axis=1), axis=1)
+    return (floors + (ranks < fractions.sum(axis=1, keepdims=True).round())).reshape(steps.shape)
 
 
 @contextmanager

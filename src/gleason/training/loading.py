@@ -18,7 +18,7 @@ from gleason.files import usable_cores
 from gleason.geometry import Array, Box, Raster
 from gleason.labels import UNLABELLED
 from gleason.slides import Slide, TileCache, open_slide
-from gleason.training.augmentation import Pose, any_pose, cut_edges, paper_pose, rescan, restain
+from gleason.training.augmentation import Pose, any_pose, cut_edges, paper_pose, rescan, restain, swap_stain
 from gleason.training.recipe import Recipe
 
 LABEL_STRIDE = 4
@@ -68,6 +68,8 @@ class PatchReader(Dataset[Sample]):
         if style == "strong":
             if patch.label is None:
                 cut_edges(pixels, truth, random)
+            if patch.stained_like:
+                pixels = swap_stain(pixels, patch.example.density, patch.stained_like.density)
             pixels = rescan(restain(pixels, random), random)
         return pixels, self.recipe.labels.allowed[truth]
 

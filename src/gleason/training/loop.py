@@ -124,7 +124,8 @@ class _Trainer:
             self.sums["loading_seconds"] += time.perf_counter() - asked
             with self.machine.no_sync(self.prepared) if remaining else nullcontext():
                 output = self.prepared(inputs)
-                loss = compute_loss(self.recipe.loss, output.logits, allowed) + output.auxiliary_loss
+                loss = compute_loss(self.recipe.loss, output.logits, allowed, self.recipe.label_noise)
+                loss = loss + output.auxiliary_loss
                 self.machine.backward(loss / micro_batches)
             if not loss.isfinite():
                 raise GleasonError(f"training diverged at step {self.step}; lower the learning_rate")

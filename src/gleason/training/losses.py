@@ -71,7 +71,19 @@ def labelled_pixels(logits: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
     return resize(logits.float(), allowed.shape[1:3]).permute(0, 2, 3, 1)[labelled], allowed[labelled]
 
 
-def compute_loss(name: Loss, logits: Tensor, allowed: Tensor) -> Tensor:
+def forgiving(logits: Tensor, allowed: Tensor, share: float) -> Tensor:
+    """Also allow benign for those cancer pixels, up to `share` of them, that the network finds most benign.
+
+    A coarse outline takes in stroma. Made to call that cancer, a network can only learn which lab stained it.
+    """
+    benign = logits.detach().softmax(1)[:, 0] * ~allowed[:, 0]
+    doubted = benign.topk(int(share * (~allowed[:, 0]).sum())).indices
+    allowed = allowed.clone()
+    allowed[doubted[benign[doubted] > 0.5], 0] = True
+    return allowed
+
+
+def compute_loss(name: Loss, logits: Tensor, allowed: Tensor, label_noise: float = 0) -> Tensor:
     """The loss over labelled pixels; zero, with zero gradients, if there are none."""
     logits, allowed = labelled_pixels(logits, allowed)
-    return LOSSES[name](logits, allowed) if len(logits) else logits.sum()
+    return LOSSES[name](logits, forgiving(logits, allowed, label_noise)) if len(logits) else logits.sum()

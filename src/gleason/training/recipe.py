@@ -59,9 +59,13 @@ class Recipe(Architecture):
     sampling: Literal["balanced", "tiled"] = "balanced"
     patches_per_image: int | None = Field(None, ge=1)
     augmentation: Literal["none", "rotate-shift", "strong"] = "strong"
+    stain_swap: float = Field(0, ge=0, le=1)
+    """The share of strongly augmented patches that first take on the colours of another image."""
     frozen: bool = False
 
     loss: Loss = "hybrid"
+    label_noise: float = Field(0, ge=0, lt=1)
+    """The most, of the pixels labelled cancer, that the network may call benign at no cost."""
     optimiser: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: float = Field(gt=0)
     schedule: Literal["constant", "cosine"] = "cosine"

@@ -77,7 +77,7 @@ def make_plan(train: Sequence[Example], validation: Sequence[Example], recipe: R
 
     def epoch(number: int) -> list[Patch]:
         random = np.random.default_rng([recipe.seed, number])
-        return _varied(sampler.draw(count, random), random)
+        return _varied(sampler.draw(count, random), recipe, random)
 
     held_out = BalancedSampler(validation, recipe.patch_um)
     return Plan(epoch, held_out.draw(recipe.validation_patches, np.random.default_rng(0)))
@@ -96,11 +96,19 @@ def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recip
         random = np.random.default_rng([recipe.seed, number])
         patches = [pool[index] for index in np.resize(random.permutation(len(pool)), count)]
         as_listed = recipe.frozen or (recipe.task == "classification" and recipe.augmentation != "strong")
-        return patches if as_listed else _varied(patches, random)
+        return patches if as_listed else _varied(patches, recipe, random)
 
     kept = np.random.default_rng(0).permutation(len(validation))[: recipe.validation_patches]
     return Plan(epoch, [validation[index] for index in sorted(kept)], pool)
 
 
-def _varied(patches: Sequence[Patch], random: np.random.Generator) -> list[Patch]:
-    return [replace(patch, variant=int(random.integers(1, 1 << 62))) for patch in patches]
+def _varied(patches: Sequence[Patch], recipe: Recipe, random: np.random.Generator) -> list[Patch]:
+    """The patches are in random order, so the one before is a donor of colours that ignores the class."""
+    variants = [int(random.integers(1, 1 << 62)) for _ in patches]
+    swaps = random.random(len(patches)) < recipe.stain_swap
+    return [
+        replace(
+            patch, variant=variants[index], stained_like=patches[index - 1].example if swaps[index] else None
+        )
+        for index, patch in enumerate(patches)
+    ]

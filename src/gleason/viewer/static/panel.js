@@ -71,13 +71,13 @@ function drawReview(review, current, measured) {
 }
 
 function drawCores({ result, corrections }, measured, actions) {
-  const length = (mm, percent) => (mm ? `${number(mm, 1)} (${number(percent, 0, "%")})` : "–");
+  const length = (mm, percent) => (mm ? [number(mm, 1), element("small", {}, number(percent, 0, "%"))] : "–");
   const rows = result.measured.cores.map((original) => {
     const isExcluded = corrections.excluded_cores.includes(original.number);
     const core = measured.cores.find((each) => each.number === original.number) ?? original;
     const onchange = ({ target }) => actions.excludeCore(core.number, !target.checked);
     return row({ className: isExcluded ? "excluded" : "" }, [
-      core.number ? link(core.repeats ? `${core.number} (= ${core.repeats}?)` : `Core ${core.number}`, () => actions.goToCore(core.number)) : "Loose",
+      core.number ? link([`Core ${core.number}`, core.repeats && element("small", {}, `repeats ${core.repeats}?`)], () => actions.goToCore(core.number)) : "Loose",
       core.score ?? (core.tumour_mm2 ? "cancer" : "–"),
       number(core.length_mm, 1),
       length(core.tumour_length_mm, core.involved_percent),
@@ -85,7 +85,7 @@ function drawCores({ result, corrections }, measured, actions) {
       element("input", { type: "checkbox", checked: !isExcluded, ariaLabel: `Count core ${core.number}`, onchange }),
     ]);
   });
-  const header = ["", "Score", "Length, mm", "Tumour, summed", "End to end", "Use"];
+  const header = ["", "Score", "Length mm", "Tumour summed", "End to end", "Use"];
   fill("cores", rows.length > 0 && [element("h2", {}, "Cores"), element("div", { className: "scroll" }, table(header, rows))]);
 }
 

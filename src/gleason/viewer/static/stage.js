@@ -2,6 +2,8 @@
 
 import { byId, element, fill, swatch } from "./dom.js";
 
+const GLANDS_VISIBLE_ZOOM = 5.5; // from here the overlay thins, so that the tissue can be read through it
+
 const point = ([x, y]) => L.latLng(y, x);
 const outline = (rings) => rings.map((ring) => ring.map(point));
 
@@ -46,6 +48,7 @@ export class Stage {
     const zooming = { minZoom: 0, maxZoom, zoomSnap: 0, wheelPxPerZoomLevel: 45 };
     this.#map = L.map("stage", { crs, ...zooming, maxBounds: bounds.pad(1), attributionControl: false });
     this.fit(false);
+    this.#map.on("zoomend", () => this.#restyle());
     new ScaleBar({ imperial: false, maxWidth: 140 }).addTo(this.#map);
     L.tileLayer(`/tiles/{z}/{x}/{y}/${folder}`, { tileSize: tile, bounds, maxZoom, maxNativeZoom: finest_zoom }).addTo(this.#map);
     if (result.status === "graded") this.#uncertainty = L.imageOverlay(`/uncertainty/${folder}`, bounds);
@@ -91,6 +94,7 @@ export class Stage {
   #restyle() {
     if (!this.#map) return;
     const isOn = byId("overlay").checked;
+    const fade = this.#map.getZoom() > GLANDS_VISIBLE_ZOOM ? 0.4 : 1;
     const display = (layer, isShown) => (isShown ? layer?.addTo(this.#map) : layer?.remove());
     for (const [focus, shape] of this.#shapes) {
       const name = this.#classOf(focus);
@@ -99,7 +103,7 @@ export class Stage {
         color: this.#result.classes.find((each) => each.name === name)?.colour ?? "#555",
         weight: focus === this.#selected ? 4 : 1.5,
         dashArray: isCancer ? null : "5 5",
-        fillOpacity: isCancer ? Number(byId("opacity").value) : 0,
+        fillOpacity: isCancer ? fade * byId("opacity").value : 0,
       });
       display(shape, isOn && !this.#hidden.has(name));
     }

@@ -1,0 +1,75 @@
+"""Drawn inputs with known answers."""
+
+import csv
+import sys
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from gleason.analysis import Grader, grade_entry
+from gleason.datasets import Entry
+from gleason.labels import CLASS_SETS, Thresholds
+from gleason.models import Model, Tiling
+from gleason.results import Settings
+from gleason.synthetic import draw_tissue
+
+GLEASON = [sys.executable, "-m", "gleason"]
+PAINTED_MPP = 2
+_GREEN = {1: 150, 3: 120, 4: 90, 5: 60}
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, compress_level=1, quality=95)
+    return path
+
+
+def paint(mask):
+    """Grainy pink whose shade tells each 8 µm cell's class, at `PAINTED_MPP`."""
+    colours = np.full((256, 3), 255, np.uint8)
+    for value, green in _GREEN.items():
+        colours[value] = (220, green, 200)
+    grain = np.random.default_rng(0).integers(0, 6, (*mask.shape, 1), np.uint8) * (mask > 0)[..., None]
+    return (colours[mask] - grain).repeat(4, axis=0).repeat(4, axis=1)
+
+
+def _read_shades(pixels):
+    green = np.stack(
+        [cv2.resize(each[..., 1], None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for each in pixels]
+    )
+    return np.eye(4, dtype=np.float32)[np.abs(green[..., None] + 2.5 - list(_GREEN.values())).argmin(axis=3)]
+
+
+ORACLE = Model(
+    _read_shades,
+    Tiling(mpp=PAINTED_MPP, tile=512, margin=0, stride=4, grain=16),
+    CLASS_SETS["patterns"],
+    Thresholds(0.7, 0.02, 0.01, 0.01),
+)
+"""Never wrong about a painted image, so that what follows the network can be checked exactly."""
+
+
+def grade_painted(folder, mask, tma_map=None, **settings):
+    entry = Entry(save(folder / "painted.bmp", paint(mask)), mpp=PAINTED_MPP, tma_map=tma_map)
+    return grade_entry(entry, Grader(ORACLE, Settings(**settings))).results
+
+
+def write_dataset(folder, patients=10):
+    """A small synthetic image per patient, each with a mask, and the manifest that lists them."""
+    lines = ["image,mask,score,patient,site,mpp"]
+    for patient in range(patients):
+        pattern = (3, 4, 5, 3, 1)[patient % 5]
+        mask = np.ones((40, 40), np.uint8)
+        np.rot90(mask, patient)[:24] = pattern
+        save(folder / f"{patient}.png", draw_tissue(mask, seed=patient))
+        save(folder / f"{patient}-mask.png", mask)
+        score = "benign" if pattern == 1 else f"{pattern}+{pattern}"
+        lines.append(f"{patient}.png,{patient}-mask.png,{score},p{patient},lab-{patient % 2},1")
+    (folder / "manifest.csv").write_text("\n".join(lines))
+    return folder / "manifest.csv"

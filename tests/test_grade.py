@@ -1,0 +1,240 @@
+"""Grading one slide with the bundled model."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from helpers import rows_of, save
+
+import gleason
+from gleason.analysis import Grader, survey_slide
+from gleason.geometry import Box, Raster
+from gleason.models import load_model
+from gleason.models.bundle import BUNDLED
+from gleason.synthetic import write_pyramid
+
+CORE_MM2 = 72 * 256 * 64e-6
+
+
+@pytest.fixture(scope="module")
+def reference(core_slide):
+    return gleason.grade(core_slide)
+
+
+def test_the_demo_grades_a_synthetic_biopsy_and_says_so(cli, tmp_path):
+    finished = cli("demo", "-o", tmp_path)
+    (row,) = rows_of(tmp_path / "summary.csv")
+    assert (finished.status, row["status"], row["cores"]) == (0, "graded", "2")
+    assert "synthetic" in finished.text
+    assert float(row["tumour_mm2"]) > 1
+    assert "Not for diagnosis" in (tmp_path / row["folder"] / "report.html").read_text()
+
+
+def test_the_command_stores_what_the_api_returns(cli, core_slide, reference, tmp_path):
+    assert cli("grade", core_slide, "-o", tmp_path).status == 0
+    (row,) = rows_of(tmp_path / "summary.csv")
+    stored = gleason.load_result(tmp_path / row["folder"])
+    assert (row["image"], row["score"], stored.foci) == (str(core_slide), reference.score, reference.foci)
+    assert float(row["tissue_mm2"]) == pytest.approx(CORE_MM2, rel=0.03)
+    assert sum(float(row[f"pattern_{n}_percent"]) for n in (3, 4, 5)) == pytest.approx(100, abs=0.1)
+    tissue = reference.maps.classes > 0
+    assert np.array_equal(stored.maps.classes, reference.maps.classes)
+    assert np.array_equal(stored.maps.probabilities[tissue], reference.maps.probabilities[tissue])
+    fields = json.loads((tmp_path / row["folder"] / "result.json").read_text())
+    assert (fields["format_version"], fields["product_version"]) == (1, gleason.__version__)
+    assert (fields["model"]["checksum"], fields["settings"]["rule"]) == (load_model().checksum, "isup")
+
+
+def test_the_max_rule_gives_a_group_and_no_score(core_slide):
+    result = gleason.grade(core_slide, rule="max")
+    assert result.score is None
+    assert result.grade_group >= 4
+    assert "max rule" in result.message
+
+
+@pytest.mark.parametrize("scale", [(0.25, 0.25), (0.263, 0.263), (0.5, 0.5), (0.97, 0.97), (0.5, 0.7)])
+def test_the_same_tissue_at_another_scale_gets_the_same_result(core_pixels, reference, tmp_path, scale):
+    pixels = cv2.resize(core_pixels, None, fx=1 / scale[0], fy=1 / scale[1], interpolation=cv2.INTER_CUBIC)
+    resolution = {"resolution": (1e4 / scale[0], 1e4 / scale[1]), "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(tmp_path / "s.tif", pixels, tile=(256, 256), compression="jpeg", **resolution)
+    result = gleason.grade(tmp_path / "s.tif")
+    assert result.score == reference.score
+    assert (result.tissue_mm2, result.tumour_mm2) == pytest.approx(
+        (reference.tissue_mm2, reference.tumour_mm2), rel=0.03
+    )
+
+
+@pytest.mark.parametrize("name", ["panda/images/287288c13cab.tiff", "tolkach/regions/01.jpg"])
+def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared, name):
+    model = load_model()
+    with gleason.open_slide(shared / "data" / name, 1) as slide:
+        survey = survey_slide(slide)
+        # The plain path: the whole image through the network at once.
+        box = survey.box.scaled(1 / 4).scaled(32)
+        answer = model.predict(slide.read_mirrored(box.grown(model.tiling.margin), 1)[None])[0]
+        expected = Raster(answer.argmax(axis=2), box.scaled(1 / 8), 8).crop(survey.box).values[survey.tissue]
+        found = []
+        for core in (model.tiling.core, 608):
+            tiling = model.tiling.model_copy(update={"tile": core + 2 * model.tiling.margin})
+            grader = Grader(type(model)(**vars(model) | {"tiling": tiling}), gleason.Settings())
+            found.append(grader.examine(slide, survey)[1][survey.tissue].argmax(axis=1))
+    assert max((one != other).mean() for one, other in ((found[0], found[1]), (found[0], expected))) <= 0.01
+
+
+@pytest.mark.parametrize("glass", [(255, 255, 255), (238, 236, 240), (200, 200, 200), (226, 219, 226)])
+@pytest.mark.parametrize("noise", [0, 12])
+def test_glass_is_never_benign(tmp_path, glass, noise):
+    pixels = (np.random.default_rng(0).normal(0, noise, (900, 900, 3)) + glass).clip(0, 255).astype(np.uint8)
+    result = gleason.grade(save(tmp_path / "glass.png", pixels), mpp=1)
+    assert (result.status, result.score, result.grade_group) == ("no_tissue", None, None)
+
+
+def test_pale_tissue_beside_dark_and_black_unscanned_areas(core_pixels, tmp_path):
+    pale = (255 - 0.25 * (255 - core_pixels)).astype(np.uint8)
+    pixels = np.vstack([core_pixels, pale, np.zeros_like(pale)])
+    result = gleason.grade(save(tmp_path / "s.png", pixels), mpp=1)
+    assert result.tissue_mm2 == pytest.approx(2 * CORE_MM2, rel=0.04)
+    assert not result.left_out_mm2
+
+
+def test_tissue_from_edge_to_edge_is_all_found(core_pixels, tmp_path):
+    result = gleason.grade(save(tmp_path / "s.png", core_pixels[200:696, 700:1700]), mpp=1)
+    assert result.tissue_mm2 == pytest.approx(0.496, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda pixels: cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), "greyscale"),
+        (lambda pixels: (255 - pixels) * np.uint8([0, 1, 0]), "fluorescence"),
+        (lambda pixels: (pixels[..., 1] < 200).astype(np.uint8) * 3, "mask"),
+        (
+            lambda pixels: np.where(cv2.blur(pixels, (99, 99))[..., 1:2] < 200, np.uint8([200, 0, 200]), 255),
+            "mask",
+        ),
+        (lambda pixels: pixels[..., [0, 2, 1]], "colours of H&E"),
+    ],
+)
+def test_what_is_not_h_and_e_is_not_graded(core_pixels, tmp_path, change, cause):
+    result = gleason.grade(save(tmp_path / "s.png", np.ascontiguousarray(change(core_pixels))), mpp=1)
+    assert (result.status, result.score) == ("not_gradable", None)
+    assert cause in result.message
+
+
+@pytest.mark.parametrize("pen", [(20, 40, 130), (30, 130, 90), (25, 25, 28)])
+def test_ink_is_left_out_and_much_of_it_asks_for_review(core_pixels, tmp_path, pen):
+    pixels = core_pixels.copy()
+    pixels[160:736, 900:1300] = pen
+    result = gleason.grade(save(tmp_path / "s.png", pixels), mpp=1)
+    assert result.left_out_mm2["ink"] == pytest.approx(0.23, rel=0.3)
+    assert result.tissue_mm2 == pytest.approx(CORE_MM2 - 0.24, rel=0.04)
+    assert "left out as ink" in result.review_reasons[0]
+
+
+def test_blur_is_left_out_and_a_wholly_blurred_slide_gets_no_grade(core_pixels, tmp_path):
+    blurred, pixels = cv2.GaussianBlur(core_pixels, (0, 0), 4), core_pixels.copy()
+    pixels[:, 1152:] = blurred[:, 1152:]
+    result = gleason.grade(save(tmp_path / "half.png", pixels), mpp=1)
+    assert result.left_out_mm2["blur"] == pytest.approx(CORE_MM2 / 2, rel=0.2)
+    assert "left out as blur" in result.review_reasons[0]
+    assert gleason.grade(save(tmp_path / "all.png", blurred), mpp=1).status == "not_gradable"
+
+
+@pytest.mark.parametrize("damage", ["all", "end"])
+def test_one_corrupt_tile_costs_only_its_own_area(core_pixels, tmp_path, damage):
+    write_pyramid(tmp_path / "s.tif", core_pixels, 1)
+    with tifffile.TiffFile(tmp_path / "s.tif") as tiff:
+        start, size = tiff.pages[0].dataoffsets[2], tiff.pages[0].databytecounts[2]
+    with (tmp_path / "s.tif").open("r+b") as file:
+        file.seek(start if damage == "all" else start + size // 2)
+        file.write(bytes(size if damage == "all" else size // 2))
+    result = gleason.grade(tmp_path / "s.tif")
+    assert result.left_out_mm2["unreadable"] == pytest.approx(0.512 * 0.352, rel=0.1)
+    assert result.tissue_mm2 + result.left_out_mm2["unreadable"] == pytest.approx(CORE_MM2, rel=0.03)
+    assert "damaged" in result.review_reasons[0]
+
+
+def test_every_real_file_is_graded_or_refused_with_its_cause(shared, tmp_path):
+    results = gleason.grade_cohort(shared / "formats", tmp_path).values()
+    expected = {
+        "camelyon_challenge": ("not_gradable", "needs 1 µm/px"),
+        "cmu1-jpeg": ("failed", "YBR_FULL"),
+        "openslide-boxes": ("no_tissue", ""),
+        "TRITC": ("not_gradable", "fluorescence"),
+        "slide_with_ink": ("failed", "--mpp"),
+        "train_images": ("graded", ""),
+        "ffcbb416": ("not_gradable", "mask"),
+        "tcga": ("failed", "--mpp"),
+        "Region.jpeg": ("failed", "0.00499"),
+        "Region.webp": ("failed", "0.00499"),
+        "test-mask": ("not_gradable", ""),
+    }
+    for name, (status, cause) in expected.items():
+        (result,) = [each for each in results if name in each.image]
+        assert (result.status, cause in result.message) == (status, True), name
+    assert not any("unexpected" in result.message for result in results)
+
+
+def test_the_real_biopsy_has_its_known_area(shared):
+    result = gleason.grade(next((shared / "formats/panda/train_images").iterdir()))
+    assert 0.7 <= result.tissue_mm2 <= 1.0
+    assert len(result.needle_cores) == 1
+
+
+def test_real_ink_is_found(shared):
+    result = gleason.grade(shared / "formats/overviews/slide_with_ink.jpeg", mpp=2)
+    ink = Raster(result.maps.left_out == 1, result.maps.box, 8)
+    assert ink.crop(Box(950, 205, 20, 12)).values.all()
+    assert result.left_out_mm2["ink"] < 0.3
+
+
+@pytest.mark.parametrize("name", ["svs/cmu-1-small-region.svs", "tiff/CMU-1-Small-Region.webp.tiff"])
+def test_skin_gets_no_confident_grade(shared, name):
+    assert "unlike" in gleason.grade(shared / "formats" / name, mpp=0.499).message
+
+
+def test_info_describes_slides_and_bundles(cli, core_slide, core_pixels, tmp_path):
+    assert "1 x 1 µm/px, from the TIFF resolution tags" in cli("info", core_slide).text
+    assert "unknown" in cli("info", save(tmp_path / "s.jpg", core_pixels)).text
+    assert "benign, 3, 4, 5" in cli("info", BUNDLED).text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--mpp", "0"], "implausible"),
+        (["--mpp", "nan"], "implausible"),
+        (["--model", "nowhere"], "not a model bundle"),
+        (["--cleanup-um", "20"], "--rule max"),
+        (["--specimen", "smear"], "smear"),
+        (["--device", "cuda"], "onnxruntime-gpu"),
+        (["nowhere.svs"], "no file or folder"),
+    ],
+)
+def test_a_wrong_call_exits_with_2(cli, core_slide, tmp_path, options, cause):
+    finished = cli("grade", core_slide, "-o", tmp_path, *options)
+    assert finished.status == 2
+    assert cause in finished.text
+
+
+def test_a_damaged_bundle_is_refused(cli, core_slide, tmp_path):
+    graph = shutil.copytree(BUNDLED, tmp_path / "bundle") / "model.int8.onnx"
+    graph.write_bytes(graph.read_bytes()[:-1] + b"?")
+    finished = cli("grade", core_slide, "-o", tmp_path / "out", "--model", graph.parent)
+    assert finished.status == 2
+    assert "damaged" in finished.text
+
+
+def test_help_loads_no_numerical_library_and_grading_no_torch(core_slide):
+    script = f"""
+import sys, gleason.cli
+assert not {{"numpy", "pydantic"}} & set(sys.modules)
+gleason.grade({str(core_slide)!r})
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,159 @@
+"""One suite for every backbone, decoder and loss."""
+
+import math
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from gleason import GleasonError
+from gleason.labels import CLASS_SETS
+from gleason.models.runtime import graph_predictor
+from gleason.studies.classification import BACKBONES as CLASSIFIERS
+from gleason.studies.segmentation import BACKBONES, DECODERS, LOSSES
+from gleason.training import load_recipe, losses
+from gleason.training.export import Graph, export_float, with_narrow_weights
+from gleason.training.networks import build_network
+from gleason.training.networks.encoders import dilation_rates
+
+ALLOWED = torch.from_numpy(CLASS_SETS["patterns"].allowed)
+slow = pytest.mark.slow
+
+
+def network(recipe="segmentation-small", **changes):
+    torch.manual_seed(0)
+    return build_network(load_recipe(recipe, {"pretrained": False} | changes))
+
+
+def pixels(height, width):
+    return torch.randint(
+        256, (2, height, width, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_any_backbone_decoder_and_loss_train_together_at_odd_sizes(backbone, decoder):
+    model = network(backbone=backbone, decoder=decoder)
+    truth = torch.tensor([1, 2, 3, 4, 5, 255])[torch.arange(2 * 18 * 13).reshape(2, 18, 13) % 6]
+    output = model(pixels(71, 50))
+    assert output.logits.shape[:2] == (2, 4)
+    each = torch.stack([losses.compute_loss(loss, output.logits, ALLOWED[truth]) for loss in LOSSES])
+    (each.sum() + output.auxiliary_loss).backward()
+    assert (each > 0).all()
+    assert all(
+        parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters()
+    )
+
+
+def assert_exports_faithfully(model, *sizes):
+    graph = Graph(model.eval(), temperature=0.5)
+    predict = graph_predictor(with_narrow_weights(export_float(graph), np.float16))
+    for size in sizes:
+        with torch.no_grad():
+            expected = graph(pixels(*size))[0].numpy()
+        assert predict(pixels(*size).numpy()) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "decoder"),
+    [("drn", decoder) for decoder in DECODERS]
+    + [pytest.param(name, "paper", marks=slow) for name in BACKBONES[1:]],
+)
+def test_the_exported_graph_equals_the_network(backbone, decoder):
+    assert_exports_faithfully(network(backbone=backbone, decoder=decoder, patch=70), (70, 70))
+
+
+def test_the_compact_graph_takes_blocks_of_any_size():
+    assert_exports_faithfully(network("compact"), (160, 160), (192, 352))
+
+
+def test_the_full_size_network_is_the_papers():
+    model = network("segmentation-paper")
+    assert sum(parameter.numel() for parameter in model.parameters()) == pytest.approx(31e6, rel=0.03)
+    first, second = model.encoder.body.layer2[:2]
+    assert (first.conv1.stride, first.conv2.stride) == ((2, 2), (1, 1))
+    assert (first.conv2.dilation, second.conv2.dilation) == ((2, 2), (3, 3))
+    assert model.eval()(pixels(350, 350)).logits.shape == (2, 6, 88, 88)
+
+
+def test_dilation_rates_round_halves_up():
+    assert [dilation_rates(r, n) for r, n in ((2, 3), (3, 3), (1, 2), (5, 4))] == [
+        [1, 2, 3],
+        [2, 3, 4],
+        [1, 1],
+        [3, 4, 5, 6],
+    ]
+
+
+def test_dilation_widens_the_receptive_field():
+    def field(dilated):
+        encoder = network(dilated=dilated).encoder.eval()
+        for parameter in encoder.parameters():
+            torch.nn.init.constant_(parameter, 0.05)
+        images = torch.ones((1, 3, 32, 768), requires_grad=True)
+        encoder(images)[-1][0, 0, 0, 24].backward()
+        reached = images.grad.abs().sum(dim=(0, 1, 2)).nonzero()
+        return reached.max() - reached.min()
+
+    assert field(True) > 1.7 * field(False)
+
+
+def test_losses_equal_the_values_worked_out_from_the_equations():
+    logits, truth = (
+        torch.tensor([[0.8, 0.2], [0.4, 0.6], [0.5, 0.5]]).log(),
+        torch.eye(2, dtype=torch.bool)[[0, 1, 0]],
+    )
+    entropy = -(math.log(0.8) + math.log(0.6) + math.log(0.5)) / 3
+    dice = 1 - (2 * 1.3 / (2 + 1.05) + 2 * 0.6 / (1 + 0.65)) / 2
+    indices = (1.3 / (1.3 + 0.7 * 0.4 + 0.3 * 0.7), 0.6 / (0.6 + 0.7 * 0.7 + 0.3 * 0.4))
+    tversky = sum((1 - index) ** (1 / 0.75) for index in indices) / 2
+    printed_dice = 1 - (1.6 / 1.68 + 1.2 / 1.52 + 1.0 / 1.5) / 3
+    printed_tversky = sum((1 - p) ** (1 / 0.75) for p in (0.8, 0.6, 0.5)) / 3  # the betas cancel
+    assert {name: loss(logits, truth).item() for name, loss in losses.LOSSES.items()} == pytest.approx(
+        {
+            "cross-entropy": entropy,
+            "dice": dice,
+            "focal-tversky": tversky,
+            "hybrid": 0.2 * entropy + 0.2 * dice + 0.6 * tversky,
+            "hybrid-printed": 0.2 * entropy + 0.2 * printed_dice + 0.6 * printed_tversky,
+        },
+        abs=1e-5,
+    )
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_unlabelled_pixels_teach_nothing_and_unknown_patterns_only_that_it_is_cancer(loss):
+    def gradient(*values):
+        logits = torch.zeros((1, 4, 1, len(values)), requires_grad=True)
+        losses.compute_loss(loss, logits, ALLOWED[torch.tensor([[values]])]).backward()
+        return logits.grad[0, :, 0].T
+
+    assert not gradient(255, 0).any()
+    assert not gradient(3, 255)[1].any()
+    benign, *patterns = gradient(2)[0].tolist()
+    assert benign > 0 > patterns[0]
+    assert patterns == pytest.approx([patterns[0]] * 3)
+
+
+def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):
+    with pytest.raises(GleasonError, match=r"cannot load the pretrained weights.*pretrained=false"):
+        network(pretrained=True, weights=str(tmp_path / "weights.pth"))
+    source = timm.create_model("resnet18")
+    torch.save(source.state_dict(), tmp_path / "weights.pth")
+    loaded = network(pretrained=True, weights=str(tmp_path / "weights.pth"))
+    assert torch.equal(loaded.encoder.body.layer3[1].conv2.weight, source.layer3[1].conv2.weight)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("backbone", "size"),
+    zip(
+        CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, 224, 224, 224, 224, 224, 224), strict=True
+    ),
+)
+def test_each_of_the_15_classifiers_exports_at_the_papers_input_size(backbone, size):
+    model = network("classification-paper", backbone=backbone)
+    assert (model.tiling.tile, model.tiling.mpp * size) == (size, pytest.approx(187.5))
+    assert_exports_faithfully(model, (size, size))

@@ -1,0 +1,168 @@
+import struct
+
+import cv2
+import numpy as np
+import openslide
+import pytest
+import tifffile
+from helpers import save
+from PIL import Image, ImageCms
+
+from gleason import GleasonError, open_slide
+from gleason.geometry import Box
+from gleason.synthetic import write_pyramid
+
+
+@pytest.fixture(scope="module")
+def pixels(core_pixels):
+    return np.ascontiguousarray(core_pixels[100:600, 400:1100])
+
+
+def whole(path, mpp=1, given=1):
+    with open_slide(path, given) as slide:
+        return slide.read(slide.box(mpp), mpp).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({}, 0),
+        ({"rowsperstrip": 37, "compression": "lzw"}, 0),
+        ({"tile": (128, 256), "compression": "zlib", "bigtiff": True}, 0),
+        ({"tile": (256, 256), "compression": "webp"}, 0),
+        ({"tile": (256, 256), "compression": "jpeg2000"}, 0),
+        ({"tile": (256, 256), "ome": True}, 0),
+        ({"tile": (256, 256), "compression": "jpeg"}, 6),
+        ({"rowsperstrip": 64, "compression": "jpeg"}, 6),
+        ({"tile": (256, 256), "compression": "jpeg", "compressionargs": {"outcolorspace": "rgb"}}, 3),
+    ],
+)
+def test_tiff_layouts_give_the_right_colours(tmp_path, pixels, options, tolerance):
+    tifffile.imwrite(tmp_path / "s.tif", pixels, photometric="rgb", **options)
+    assert np.abs(whole(tmp_path / "s.tif") - pixels).mean() <= tolerance
+
+
+def test_other_sample_layouts_give_the_same_pixels(tmp_path, pixels):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    tifffile.imwrite(
+        tmp_path / "planes.tif", pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    )
+    tifffile.imwrite(
+        tmp_path / "16.tif", pixels.astype(np.uint16) * 257, photometric="rgb", iccprofile=profile
+    )
+    cv2.imwrite(tmp_path / "16.png", pixels[..., ::-1].astype(np.uint16) * 257)
+    Image.fromarray(pixels).convert("RGBA").save(tmp_path / "alpha.png", icc_profile=profile)
+    for path in tmp_path.iterdir():
+        assert np.array_equal(whole(path), pixels), path.name
+
+
+def test_a_palette_image_shows_its_colours(tmp_path, pixels):
+    indexed = Image.fromarray(pixels).quantize(64)
+    indexed.save(tmp_path / "s.png")
+    assert np.array_equal(whole(tmp_path / "s.png"), indexed.convert("RGB"))
+
+
+def test_transparent_and_sparse_areas_are_glass(tmp_path, pixels):
+    assert whole(save(tmp_path / "clear.png", np.zeros((64, 64, 4), np.uint8))).min() == 255
+    tiles = iter([pixels[:128, :128].copy(), None])
+    tifffile.imwrite(tmp_path / "sparse.tif", tiles, shape=(128, 256, 3), dtype="uint8", tile=(128, 128))
+    read = whole(tmp_path / "sparse.tif")
+    assert np.array_equal(read[:, :128], pixels[:128, :128])
+    assert read[:, 128:].min() == 255
+
+
+@pytest.mark.parametrize(
+    "name", ["svs/cmu-1-small-region.svs", "svs/tcga*.svs", "tiff/*jpeg.tiff", "panda/train_images/*"]
+)
+def test_the_direct_path_equals_openslide(shared, name):
+    path = next((shared / "formats").glob(name))
+    with open_slide(path, 0.5) as slide, openslide.OpenSlide(path) as reference:
+        x, y = slide.width // 2 - 300, slide.height // 2 - 300
+        expected = reference.read_region((x, y), 0, (700, 600)).convert("RGB")
+        assert np.array_equal(slide.read(Box(x, y, 700, 600), 0.5), expected)
+
+
+@pytest.mark.parametrize("stored", [0.263, 0.5, 0.97, 1.37])
+def test_neighbouring_reads_join_without_a_seam(tmp_path, pixels, stored):
+    write_pyramid(tmp_path / "s.tif", pixels, stored)
+    with open_slide(tmp_path / "s.tif") as slide:
+        box = slide.box(1)
+        joined = np.zeros((box.height, box.width, 3), int)
+        for piece in box.split(61):
+            joined[piece.within()] = slide.read(piece, 1)
+        assert np.abs(joined - slide.read(box, 1)).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("stored", "level", "reduction"), [(0.25, 1, 1), (0.263, 1, 1), (0.5, 0, 2), (0.97, 0, 1)]
+)
+def test_the_cheapest_adequate_level_is_read(tmp_path, pixels, stored, level, reduction):
+    write_pyramid(tmp_path / "s.tif", pixels[:499, :697], stored)
+    with open_slide(tmp_path / "s.tif") as slide:
+        assert (slide.level_for(1).index, slide.level_for(1).reduction) == (level, reduction)
+
+
+@pytest.mark.parametrize(
+    ("options", "scale"),
+    [
+        ({"description": "Aperio Image\n|AppMag = 20|MPP = 0.234", "metadata": None}, (0.234, 0.234)),
+        ({"resolution": (20_000, 40_000), "resolutionunit": "CENTIMETER"}, (0.5, 0.25)),
+        ({"resolution": (50_800, 50_800), "resolutionunit": "INCH"}, (0.5, 0.5)),
+        ({"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}, (0.5, 0.5)),
+        (
+            {
+                "ome": True,
+                "metadata": {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.25},
+            },
+            (0.25, 0.25),
+        ),
+    ],
+)
+def test_the_measured_scale_is_found(tmp_path, pixels, options, scale):
+    tifffile.imwrite(tmp_path / "s.tif", pixels, **options)
+    with open_slide(tmp_path / "s.tif") as slide:
+        assert slide.scale == pytest.approx(scale)
+
+
+def test_a_missing_or_implausible_scale_is_never_guessed(tmp_path, pixels):
+    with pytest.raises(GleasonError, match=r"does not state its scale.*--mpp.*mpp column"):
+        open_slide(save(tmp_path / "s.jpg", pixels))
+    for dpi, claimed in ((72, "353"), (96, "265"), (600, "42.3")):
+        tifffile.imwrite(tmp_path / "s.tif", pixels, resolution=(dpi, dpi), resolutionunit="INCH")
+        with pytest.raises(GleasonError, match=f"claims {claimed} µm/px.*--mpp"):
+            open_slide(tmp_path / "s.tif")
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "jpg"])
+@pytest.mark.parametrize("share", [0, 0.0001, 0.5])
+def test_a_truncated_file_is_an_error(tmp_path, pixels, suffix, share):
+    path = tmp_path / f"s.{suffix}"
+    write_pyramid(path, pixels, 1) if suffix == "tif" else save(path, pixels)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(GleasonError, match=r"empty|truncated|cannot be read|known format"):
+        whole(path)
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"ImageWidth": 2_000_000},
+        {"ImageWidth": 900_000, "ImageLength": 900_000},
+        {"TileWidth": 60_000, "TileLength": 60_000},
+    ],
+)
+def test_a_header_past_the_limits_is_refused(tmp_path, pixels, claims):
+    write_pyramid(tmp_path / "s.tif", pixels, 1)
+    with tifffile.TiffFile(tmp_path / "s.tif", mode="r+") as tiff:
+        for name, value in claims.items():
+            tiff.pages[0].tags[name].overwrite(value, dtype="I")
+    with pytest.raises(GleasonError, match="past the limit"):
+        open_slide(tmp_path / "s.tif")
+
+
+def test_a_plain_image_past_the_limit_is_refused(tmp_path, pixels):
+    content = bytearray(save(tmp_path / "s.bmp", pixels).read_bytes())
+    content[18:26] = struct.pack("<ii", 60_000, 60_000)
+    (tmp_path / "s.bmp").write_bytes(content)
+    with pytest.raises(GleasonError, match="past the limit"):
+        open_slide(tmp_path / "s.bmp", 0.25)

@@ -1,0 +1,138 @@
+import cv2
+import numpy as np
+import pytest
+from helpers import grade_painted, rows_of, save
+from PIL import Image
+
+import gleason
+from gleason.datasets.tma_map import read_tma_map
+
+RADIUS = 30
+
+
+def draw_array(seed, degrees, pitch, rows=5, columns=6, aisles=False):
+    """Returns the mask, and the value at each position: 0 where its core is missing."""
+    random = np.random.default_rng(seed)
+    mask, values = np.zeros((860, 860), np.uint8), {}
+    turn = cv2.getRotationMatrix2D((0, 0), degrees, 1)[:, :2]
+    for row, column in np.ndindex(rows, columns):
+        is_missing = row != column % rows and random.random() < 0.2
+        value = values[f"{'ABCDE'[row]}{column + 1}"] = 0 if is_missing else int(random.choice([1, 3, 4, 5]))
+        place = np.array([column - 3 + aisles * (column > 2), row - 2 + aisles * 0.7 * (row > 1)]) * pitch
+        x, y = (
+            (turn @ place + 430 + random.uniform(-1, 1, 2) * (pitch - 2 * RADIUS) / 4)
+            .round()
+            .astype(int)
+            .tolist()
+        )
+        if value:
+            cv2.circle(mask, (x, y), RADIUS, value, -1)
+            if (damage := random.random()) < 0.15:
+                cv2.line(mask, (x - 8, y - RADIUS + 3), (x + 8, y + RADIUS - 3), 0, 6)
+            elif damage < 0.25:
+                cv2.ellipse(mask, (x, y), (RADIUS, RADIUS), random.uniform(0, 360), 0, 150, 0, -1)
+    return mask, values
+
+
+@pytest.mark.parametrize(
+    ("seed", "degrees", "pitch", "aisles"),
+    [
+        (0, 0, 85, False),
+        (1, 9, 85, True),
+        (2, -10, 90, True),
+        (3, 4, 59, False),
+        (4, -6, 60, True),
+        (5, 2, 70, False),
+    ],
+)
+def test_names_are_exact_on_drawn_grids(tmp_path, seed, degrees, pitch, aisles):
+    mask, values = draw_array(seed, degrees, pitch, aisles=aisles)
+    results = grade_painted(tmp_path, mask, specimen="tma")
+    scores = {0: None, 1: "benign", 3: "3+3", 4: "4+4", 5: "5+5"}
+    assert {result.core: result.score for result in results} == {
+        name: scores[value] for name, value in values.items()
+    }
+    assert all(result.length_mm is None for result in results)
+
+
+@pytest.mark.parametrize("degrees", [0, -10, 6, 10])
+def test_the_real_array_has_94_cores(shared, tmp_path, degrees):
+    image = Image.open(shared / "formats/overviews/tma_spots.jpeg").crop((0, 1100, 1331, 2700))
+    image.rotate(degrees, Image.Resampling.BILINEAR, expand=True, fillcolor="white").save(
+        tmp_path / "array.bmp"
+    )
+    results = gleason.grade_cohort(tmp_path / "array.bmp", tmp_path / "out", 14, specimen="tma").values()
+    assert sum(result.status == "not_gradable" for result in results) == 94
+    empty = {result.core for result in results if result.status == "no_tissue"}
+    assert empty == {"B9", "H7", "I6", "I7", "I8", "I9", *(f"{row}1" for row in "EFGHIJKL")}
+
+
+def test_an_array_of_real_tissue_is_graded_core_by_core_and_by_patient(cli, shared, tmp_path):
+    cores, pixels = (
+        sorted((shared / "data/zurich/cores").iterdir()),
+        np.full((1800, 2700, 3), (230, 225, 233), np.uint8),
+    )
+    layout = {"A1": 0, "A2": 1, "A3": 0, "B1": 1, "B3": 1}
+    for name, which in layout.items():
+        top, left = 100 + 896 * "AB".index(name[0]), 100 + 896 * (int(name[1]) - 1)
+        pixels[top : top + 713, left : left + 713] = Image.open(cores[which]).resize(
+            (713, 713), Image.Resampling.BOX
+        )
+    (tmp_path / "map.csv").write_text("p1,p1,p2\np2,-,p3\n")
+    command = (
+        "grade",
+        save(tmp_path / "array.png", pixels),
+        "--mpp",
+        1,
+        "--specimen",
+        "tma",
+        "--map",
+        tmp_path / "map.csv",
+    )
+    assert cli(*command, "-o", tmp_path / "out").status == 0
+    rows = {row["core"]: row for row in rows_of(tmp_path / "out/summary.csv")}
+    assert rows.pop("B2")["status"] == "no_tissue"
+    alone = [gleason.grade(core, mpp=0.23, specimen="tma-core") for core in cores]
+    for name, row in rows.items():
+        assert float(row["tissue_mm2"]) == pytest.approx(alone[layout[name]].tissue_mm2, rel=0.05)
+        assert row["score"] != "benign"
+    assert [(row["patient"], row["cores"]) for row in rows_of(tmp_path / "out/cases.csv")] == [
+        ("p1", "2"),
+        ("p2", "2"),
+        ("p3", "1"),
+    ]
+    assert "B3" in (tmp_path / "out" / rows["A1"]["folder"]).with_name("report.html").read_text()
+
+    (tmp_path / "map.csv").write_text("p1,p1\np2,p3\n")
+    finished = cli(*command, "-o", tmp_path / "out")
+    assert finished.status == 1
+    assert "does not fit" in finished.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,c\nd,-,f",
+        "\ufeffa;b;c\r\n\r\nd;;f\r\n",
+        "a\tb\t\tc\nd\t\t\tf",
+        "Block 7,,,\n,1,2,3\nA,a,b,c\nB,d,,f",
+        "Block 7\nPatient;Position\na;A1\nb;a2\nc;A-3\nd;B01\nf;B3",
+    ],
+)
+def test_a_map_as_people_save_it(tmp_path, text):
+    (tmp_path / "map.csv").write_text(text, encoding="utf-8")
+    assert read_tma_map(tmp_path / "map.csv", 2, 3) == {"A1": "a", "A2": "b", "A3": "c", "B1": "d", "B3": "f"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\nc,d\ne,f", "3 rows and 2 columns"),
+        ("position,patient\nC1,a", "names C1"),
+        ("position,patient\nA1,a\nA1,b", "twice"),
+    ],
+)
+def test_a_map_that_does_not_fit_is_an_error(tmp_path, text, cause):
+    (tmp_path / "map.csv").write_text(text)
+    with pytest.raises(gleason.GleasonError, match=cause):
+        read_tma_map(tmp_path / "map.csv", 2, 3)

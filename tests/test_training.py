@@ -1,0 +1,277 @@
+"""Training and studies, from random weights on synthetic tissue."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from helpers import rows_of, write_dataset
+
+import gleason
+from gleason.datasets import read_manifest
+from gleason.datasets.patches import Patch
+from gleason.models import load_bundle
+from gleason.models.runtime import graph_predictor, load_model
+from gleason.studies import Listener, study_classification, study_segmentation
+from gleason.training import load_recipe, run_folder, train
+from gleason.training.learner import Learner
+from gleason.training.loading import PatchReader
+from gleason.training.networks import Classifier, build_network
+from gleason.training.sampling import load_examples
+
+TINY = {
+    "pretrained": False,
+    "drn_base": "test_resnet",
+    "width": 32,
+    "patch": 64,
+    "batch": 8,
+    "validation_patches": 16,
+}
+TINY_CLASSIFIER = {
+    "pretrained": False,
+    "backbone": "test_resnet",
+    "input_size": 64,
+    "patch": 300,
+    "step": 150,
+    "centre": 100,
+}
+
+
+class Stop(Exception):
+    pass
+
+
+def settings(changes):
+    return [part for key, value in changes.items() for part in ("--set", f"{key}={value}")]
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("dataset"), patients=15)
+
+
+def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path):
+    changes = TINY | {
+        "augmentation": "none",
+        "epochs": 2,
+        "steps_per_epoch": 120,
+        "learning_rate": 0.01,
+        "margin": 32,
+    }
+    changes |= {"test_share": 0.25, "validation_share": 0.3, "batch": 16}
+    assert cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes)).status == 0
+    run, bundle = run_folder(tmp_path / "bundle"), load_bundle(tmp_path / "bundle")
+    first, last = rows_of(run / "curves.csv")
+    assert float(last["train_loss"]) < float(first["train_loss"])
+    assert bundle.card.metrics["int8_agreement"] >= 0.98
+
+    held_out = gleason.evaluate(run / "test.csv", tmp_path / "test", model=bundle.folder)
+    assert held_out.sections["pixels"].metrics["mean_dice"].value > 0.8
+    assert held_out.patients_in_training == 0
+    assert (
+        gleason.evaluate(run / "validation.csv", tmp_path / "seen", model=bundle.folder).patients_in_training
+        > 0
+    )
+
+    weights = safetensors.torch.load(bundle.read("weights.fp16.safetensors"))
+    build_network(load_recipe(bundle.folder / "recipe.json")).load_state_dict(weights)
+    assert not any(
+        str(tmp_path).encode() in path.read_bytes() or b"site-packages" in path.read_bytes()
+        for path in bundle.folder.iterdir()
+    )
+
+
+def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tissue(shared):
+    with gleason.open_slide(shared / "data/tolkach/regions/01.jpg", 1) as slide:
+        pixels = slide.read(gleason.geometry.Box(0, 0, 1024, 896), 1)[None]
+    exact = graph_predictor(load_bundle().read("model.float.onnx"))(pixels)
+    assert np.mean(load_model().predict(pixels).argmax(axis=3) == exact.argmax(axis=3)) >= 0.97
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr("gleason.training.loop._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(
+        sys.modules["gleason.training.train"], "write_bundle", lambda *_: pytest.fail("exported")
+    )
+    recipe = load_recipe("compact", TINY | {"epochs": 2, "steps_per_epoch": 4, "micro_batch": 4})
+    starts = []
+
+    def run_until(name, last, recipe=recipe):
+        steps = []
+
+        def stop(done, total):
+            steps.append(done)
+            if done == last:
+                raise Stop
+
+        with pytest.raises(Stop):
+            train([manifest], tmp_path / name, recipe, stop)
+        starts.append(steps[0])
+        return torch.load(run_folder(tmp_path / name) / "checkpoint.pt")["network"]
+
+    straight, *_, resumed = run_until("a", 8), run_until("b", 2), run_until("b", 4), run_until("b", 8)
+    assert starts == [0, 0, 2, 4]
+    assert all(torch.equal(straight[name], resumed[name]) for name in straight)
+    with pytest.raises(gleason.GleasonError, match="another recipe"):
+        run_until("b", 8, recipe.changed(learning_rate=0.5))
+    (run_folder(tmp_path / "b") / "checkpoint.pt").write_bytes(b"PK\3\4 cut short")
+    with pytest.raises(gleason.GleasonError, match="damaged"):
+        run_until("b", 8)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_train_one_model(manifest, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    changes = TINY | {"epochs": 1, "steps_per_epoch": 3, "micro_batch": 2, "margin": 0}
+    command = [*launcher, "-m", "gleason", "train", manifest, "-o", tmp_path / "bundle", *settings(changes)]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    state = torch.load(run_folder(tmp_path / "bundle") / "checkpoint.pt")
+    # Each step's 8 patches are 2 micro-batches of 2 in each process.
+    assert state["network"]["encoder.body.bn1.num_batches_tracked"] == 6
+    assert load_bundle(tmp_path / "bundle").card.task == "segmentation"
+
+
+@pytest.mark.parametrize("augmentation", ["none", "rotate-shift", "strong"])
+def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
+    from helpers import paint, save
+
+    mask = np.ones((80, 80), np.uint8)
+    mask[:, 40:], mask[:36] = 5, 0
+    entry = gleason.datasets.Entry(
+        save(tmp_path / "s.png", paint(mask)), (save(tmp_path / "m.png", mask),), mpp=2
+    )
+    recipe = load_recipe("compact", {"augmentation": augmentation})
+    (example,) = load_examples([entry], recipe)
+    for variant in range(1, 9):
+        pixels, allowed = PatchReader(recipe, 160)[Patch(example, 320, 320, variant=variant)]
+        green = pixels[2::4, 2::4, 1].astype(float)
+        shades = [
+            green[cells] for cells in (allowed[..., 3], allowed[..., 0], ~allowed.any(axis=2)) if cells.any()
+        ]
+        assert all(
+            np.percentile(dark, 85) < np.percentile(light, 15)
+            for dark, light in zip(shades, shades[1:], strict=False)
+        )
+
+
+def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(
+    manifest, core_slide, tmp_path
+):
+    changes = TINY_CLASSIFIER | {
+        "epochs": 2,
+        "steps_per_epoch": 40,
+        "batch": 16,
+        "learning_rate": 0.02,
+        "validation_patches": 16,
+    }
+    bundle = train([manifest], tmp_path / "bundle", load_recipe("classification-paper", changes))
+    result = gleason.grade(core_slide, model=bundle.folder)
+    assert (result.status, result.score, result.grade_group) == ("graded", None, None)
+    assert "4 or 5" in result.message
+    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1) == pytest.approx(255, abs=2)
+
+
+def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_patients_apart(
+    manifest, tmp_path, monkeypatch
+):
+    encoded, tested, encode, ask = [], [], Classifier.encode, Learner.probabilities
+    monkeypatch.setattr(
+        Classifier, "encode", lambda self, pixels: encoded.extend(pixels) or encode(self, pixels)
+    )
+    monkeypatch.setattr(
+        Learner, "probabilities", lambda self, patches: tested.append(patches) or ask(self, patches)
+    )
+    recipe = load_recipe("classification-frozen", TINY_CLASSIFIER | {"epochs": 1, "patches_per_image": 20})
+    study_classification(
+        [manifest], tmp_path, recipe, backbones=["test_resnet"], fold_by=["patient", "patch"]
+    )
+
+    real = [pixels.numpy().tobytes() for pixels in encoded if pixels.any()]
+    assert len(real) == len(set(real))
+    patients = [{patch.example.entry.patient for patch in patches} for patches in tested]
+    assert sum(map(len, patients[:5])) == 15 < sum(map(len, patients[5:]))
+    assert not any(patch.variant for patches in tested for patch in patches)
+    rows = rows_of(tmp_path / "results.csv")
+    assert list(rows[0])[:3] == ["backbone", "fold", "fold_by"]
+    assert [row["fold"] for row in rows] == list("1234512345")
+    assert all(
+        part in (tmp_path / "report.html").read_text()
+        for part in ("Table 3", "Fold 5", "ROC", "Figure 4", "leak")
+    )
+
+
+def test_a_segmentation_study_resumes_and_reports_its_spread(manifest, tmp_path):
+    recipe = load_recipe("segmentation-small", TINY | {"epochs": 1, "steps_per_epoch": 2})
+    grid = {
+        "backbones": ["drn"],
+        "decoders": ["paper", "fcn8"],
+        "losses": ["dice"],
+        "ablations": [],
+        "seeds": 2,
+    }
+    estimates = []
+
+    def stop(run, done, total):
+        if run == "drn paper dice 1":
+            raise Stop
+
+    with pytest.raises(Stop):
+        study_segmentation([manifest], tmp_path, recipe, **grid, listener=Listener(stepped=stop))
+    study_segmentation(
+        [manifest], tmp_path, recipe, **grid, listener=Listener(lambda *said: estimates.append(said))
+    )
+    ((runs, finished, seconds),) = estimates
+    assert (runs, finished, seconds > 0) == (4, 2, True)
+    rows = rows_of(tmp_path / "results.csv")
+    assert [list(row.values())[:3] for row in rows] == [["drn", "paper", "dice"], ["drn", "fcn8", "dice"]] * 2
+    assert all(
+        part in (tmp_path / "report.html").read_text() for part in ("Table 1", "Table 4", "Figure 3", " ± ")
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [("epoch=3", "epoch"), ("epochs=many", "integer"), ("epochs", "KEY=VALUE")]
+)
+def test_a_wrong_recipe_is_a_wrong_call(cli, manifest, tmp_path, change, cause):
+    finished = cli("train", manifest, "-o", tmp_path / "bundle", "--set", change)
+    assert finished.status == 2
+    assert cause in finished.text
+
+
+@pytest.mark.slow
+def test_the_papers_recipe_trains_a_few_steps_and_its_bundle_grades(manifest, core_slide, tmp_path):
+    changes = {
+        "pretrained": False,
+        "epochs": 2,
+        "steps_per_epoch": 1,
+        "batch": 4,
+        "micro_batch": 2,
+        "validation_patches": 4,
+    }
+    bundle = train([manifest], tmp_path / "bundle", load_recipe("segmentation-paper", changes))
+    result = gleason.grade(core_slide, model=bundle.folder, rule="max", cleanup_um=16)
+    assert (result.status, result.model.class_set) == ("graded", "grade-groups")
+    assert result.grade_group in range(6)
+    assert len(read_manifest(run_folder(bundle.folder) / "test.csv")) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "runs"), [("segmentation", 42), ("classification", 75)])
+def test_a_smoke_study_takes_the_whole_grid_through(cli, manifest, tmp_path, kind, runs):
+    finished = cli("study", kind, manifest, "-o", tmp_path, "--smoke")
+    assert (finished.status, len(rows_of(tmp_path / "results.csv"))) == (0, runs)
+    assert "random weights" in finished.text
+    assert "random weights" in (tmp_path / "report.html").read_text()
