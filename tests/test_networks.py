@@ -149,9 +149,7 @@ def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):
 @slow
 @pytest.mark.parametrize(
     ("backbone", "size"),
-    zip(
-        CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, 224, 224, 224, 224, 224, 224), strict=True
-    ),
+    list(zip(CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, *[224] * 6), strict=True)),
 )
 def test_each_of_the_15_classifiers_exports_at_the_papers_input_size(backbone, size):
     model = network("classification-paper", backbone=backbone)

@@ -4,12 +4,13 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import rows_of, write_dataset
+from helpers import paint, rows_of, save, write_dataset
 
 import gleason
 from gleason.datasets import read_manifest
@@ -94,9 +95,7 @@ def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tis
 
 def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):
     monkeypatch.setattr("gleason.training.loop._CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(
-        sys.modules["gleason.training.train"], "write_bundle", lambda *_: pytest.fail("exported")
-    )
+    monkeypatch.setattr("gleason.training.run.write_bundle", lambda *_: pytest.fail("exported"))
     recipe = load_recipe("compact", TINY | {"epochs": 2, "steps_per_epoch": 4, "micro_batch": 4})
     starts = []
 
@@ -146,8 +145,6 @@ def test_two_processes_train_one_model(manifest, tmp_path):
 
 @pytest.mark.parametrize("augmentation", ["none", "rotate-shift", "strong"])
 def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
-    from helpers import paint, save
-
     mask = np.ones((80, 80), np.uint8)
     mask[:, 40:], mask[:36] = 5, 0
     entry = gleason.datasets.Entry(
@@ -161,10 +158,7 @@ def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
         shades = [
             green[cells] for cells in (allowed[..., 3], allowed[..., 0], ~allowed.any(axis=2)) if cells.any()
         ]
-        assert all(
-            np.percentile(dark, 85) < np.percentile(light, 15)
-            for dark, light in zip(shades, shades[1:], strict=False)
-        )
+        assert all(np.percentile(dark, 85) < np.percentile(light, 15) for dark, light in pairwise(shades))
 
 
 def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(
@@ -181,7 +175,7 @@ def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_n
     result = gleason.grade(core_slide, model=bundle.folder)
     assert (result.status, result.score, result.grade_group) == ("graded", None, None)
     assert "4 or 5" in result.message
-    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1) == pytest.approx(255, abs=2)
+    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1, dtype=float) == pytest.approx(255, abs=2)
 
 
 def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_patients_apart(

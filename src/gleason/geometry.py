@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
@@ -160,7 +160,7 @@ def without_specks(mask: Array, min_pixels: float) -> Array:
     return regions_with(mask, mask, min_pixels)
 
 
-def runs(flags: Array, max_gap: int = 0) -> list[tuple[int, int]]:
+def runs(flags: ArrayLike, max_gap: int = 0) -> list[tuple[int, int]]:
     """Start and stop of each run of true values, bridging gaps of up to `max_gap`."""
     indices = np.flatnonzero(flags)
     parts = np.split(indices, np.flatnonzero(np.diff(indices) > max_gap + 1) + 1)

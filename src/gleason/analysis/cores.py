@@ -64,7 +64,10 @@ def find_cores(tissue: Array) -> Cores:
     for number, index in enumerate(order, 1):
         number_of[[fragment.label for fragment, _ in chains[index]]] = number
     numbers = (
-        number_of[labels].repeat(_COARSE, 0).repeat(_COARSE, 1)[: len(tissue), : tissue.shape[1]] * tissue
+        number_of.take(labels.astype(np.int32))
+        .repeat(_COARSE, 0)
+        .repeat(_COARSE, 1)[: len(tissue), : tissue.shape[1]]
+        * tissue
     )
     axes = [
         np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]])

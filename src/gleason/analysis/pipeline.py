@@ -86,7 +86,7 @@ class Grader:
         ]
         pictures = (to_jpeg(survey.overview), _close_ups(slide, foci))
         maps = Maps(survey.box, found, probabilities, core_numbers, focus_numbers, survey.left_out, *pictures)
-        fields = {
+        fields: dict[str, Any] = {
             "review_reasons": reasons,
             "left_out_mm2": left_out,
             "foci": foci,
@@ -99,7 +99,7 @@ class Grader:
     def _nothing_examined(self, slide: Slide, left_out: dict[str, float]) -> Result:
         if list(left_out) == ["unreadable"]:
             raise SlideError("the file is damaged: no tissue could be read from it")
-        fields = {"slide": describe(slide), "left_out_mm2": left_out}
+        fields: dict[str, Any] = {"slide": describe(slide), "left_out_mm2": left_out}
         if left_out:
             note = f"most or all of the tissue was left out as {' or '.join(left_out)}; clean the slide or scan it again"
             return self.blank(str(slide.path), "not_gradable", note, **fields)

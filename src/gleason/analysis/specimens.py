@@ -49,7 +49,7 @@ def _grade_array(
     results, assigned = [], 0
     for position in positions:
         part = core_survey(survey, position, positions)
-        assigned += np.count_nonzero(part.tissue)
+        assigned += int(part.tissue.sum())
         patient = patients.get(position.name, "")
         result = _grade_core(slide, part, grader)
         place = {

@@ -28,10 +28,9 @@ class Survey:
     """What the network is to examine."""
     left_out: Array
 
-    def within(self, box: Box, keep: Array | None = None) -> "Survey":
+    def within(self, box: Box, keep: Array | np.bool = np.True_) -> "Survey":
         """The part in `box`, with only those cells of it that `keep` marks."""
         window = box.within(self.box)
-        keep = np.True_ if keep is None else keep
         return Survey(box, self.overview[window], self.tissue[window] & keep, self.left_out[window] * keep)
 
     def without(self, cells: Array, cause: str) -> "Survey":

@@ -55,7 +55,7 @@ def find_positions(survey: Survey) -> tuple[list[Position], int, int]:
             grid[at] += drift.clip(-room, room)
     cells = (grid + 0.5) * _COARSE + (survey.box.x, survey.box.y)
     positions = [
-        Position(position_name(*at), *cells[at].tolist(), radius * _COARSE)
+        Position(position_name(*at), float(cells[at][0]), float(cells[at][1]), radius * _COARSE)
         for at in np.ndindex(len(ys), len(xs))
     ]
     return positions, len(ys), len(xs)
@@ -105,7 +105,7 @@ def _find_centres(occupied: Array, radius: float) -> tuple[Array, Array]:
     disc = (offsets <= 1) * (1 - 0.2 * offsets**2)  # domed, so that a small piece has one best place
     remaining = occupied.astype(np.float32)
     centres: list[tuple[int, int]] = []
-    covers = []
+    covers: list[float] = []
     while True:
         cover = cv2.filter2D(remaining, -1, disc / disc.sum(), borderType=cv2.BORDER_CONSTANT)
         peaks = np.argwhere(

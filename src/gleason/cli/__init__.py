@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gleason import __version__
 from gleason.cli import grading, research
 from gleason.errors import GleasonError, UsageError
+from gleason.version import __version__
 
 app = typer.Typer(
     help="Gleason grading of prostate H&E slides and tissue microarrays. For research, not for diagnosis.",

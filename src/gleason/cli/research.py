@@ -72,18 +72,18 @@ def evaluate(
     cleanup_um: options.Cleanup = 0,
 ) -> None:
     """Measure a model, or anyone's predictions, against the truth."""
-    from gleason import evaluation
     from gleason.cli.display import Bar, print_table, say
+    from gleason.evaluation import evaluate, evaluate_columns
     from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
     from gleason.results import Settings
 
     if sum(choice is not None for choice in (model, predictions, columns)) > 1:
         raise UsageError("choose one of --model, --predictions and --columns")
     if columns:
-        found = evaluation.evaluate_columns(manifest, out, *columns)
+        found = evaluate_columns(manifest, out, *columns)
     else:
         with Bar() as bar:
-            found = evaluation.evaluate(
+            found = evaluate(
                 manifest,
                 out,
                 model=model,

@@ -28,7 +28,7 @@ def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
     for path in map(Path, paths):
         for entry in _entries(path, out):
             image = Path(os.path.realpath(entry.image))
-            files = (image,)
+            files: tuple[Path, ...] = (image,)
             if image.suffix.lower() == ".dcm":
                 files = series_in(image.parent).get(image, files)
             elif image.suffix.lower() == ".mrxs":

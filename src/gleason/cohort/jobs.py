@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from gleason import __version__
 from gleason.analysis import Graded, Grader, grade_entry
 from gleason.analysis.inference import OnProgress
 from gleason.cohort.inputs import Input
@@ -17,6 +16,7 @@ from gleason.models.runtime import Device
 from gleason.report.slide import array_report, slide_report
 from gleason.results import ModelInfo, Result, Settings, load_result, load_review
 from gleason.results.storage import MAP_FILES, REPORT, clear_result, save_result
+from gleason.version import __version__
 
 _POSITIONS = "positions.txt"  # written last in a microarray's folder, as `result.json` is in a slide's
 

@@ -143,5 +143,7 @@ def summarise(observations: Sequence[Observation], classes: ClassSet, resamples:
     # A model that gives no group for cancer would be judged on its benign calls alone.
     if chosen and all(each.grade_group is not None for each in chosen):
         pairs = np.array([(groups[each.entry], each.grade_group) for each in chosen])
-        sections["grade_groups"] = ordinal_section(*pairs.T, patients(chosen), GROUP_NAMES, resamples)
+        sections["grade_groups"] = ordinal_section(
+            pairs[:, 0], pairs[:, 1], patients(chosen), GROUP_NAMES, resamples
+        )
     return sections

@@ -74,9 +74,9 @@ def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation
     elif "label" in record and (allowed := classes.allowed[parse_label(record["label"])]).any():
         probabilities = allowed / allowed.sum()
     score = parse_score(record["score"]) if "score" in record else None
-    group = (
-        _whole_number(record["grade_group"], 6) if "grade_group" in record else score and score.grade_group
-    )
+    group = score.grade_group if score else None
+    if "grade_group" in record:
+        group = _whole_number(record["grade_group"], 6)
     if probabilities is None and group is None:
         return Observation(entry, failure="its row has no score, grade_group, label or probabilities")
     return Observation(

@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from gleason import __version__
 from gleason.labels import css_colour
 from gleason.results import NOTICE
+from gleason.version import __version__
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -59,7 +59,10 @@ class Maps:
 
             return cls(
                 box,
-                *map(spread, ("classes", "probabilities", "cores", "foci")),
+                spread("classes"),
+                spread("probabilities"),
+                spread("cores"),
+                spread("foci"),
                 spread("left_out", "passed_over"),
                 stored["overview"].tobytes(),
                 {int(name[6:]): stored[name].tobytes() for name in stored if name.startswith("focus_")},

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from gleason import __version__
 from gleason.errors import UsageError, explain
 from gleason.files import checksum
 from gleason.geometry import MAP_MPP
@@ -16,6 +15,7 @@ from gleason.labels import CLASS_SETS, ClassSet, ClassSetName, Thresholds
 from gleason.models import Model, Record
 from gleason.results.maps import Maps
 from gleason.scoring import Rule, Specimen
+from gleason.version import __version__
 
 NOTICE = "For research use only. Not for diagnosis."
 

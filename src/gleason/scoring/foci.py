@@ -61,7 +61,7 @@ def _believed_patterns(
     likeliest = [
         _likeliest(planes, cancers) * tumour[window] for planes, window in zip(odds, windows, strict=True)
     ]
-    sizes = {index: sum(np.count_nonzero(part == index) for part in likeliest) for index in cancers}
+    sizes = {index: sum(int(np.count_nonzero(part == index)) for part in likeliest) for index in cancers}
     needed, region = max(1, thresholds.pattern_share * sum(sizes.values())), thresholds.pattern_mm2 / CELL_MM2
 
     def is_solid(index: int) -> bool:

@@ -79,7 +79,7 @@ def _require_h_and_e(colours: _Colours, stained: Array, ink: Array) -> None:
     dark = colours.darkest < 0.8 * np.percentile(colours.darkest, 95)
     unexplained = dark & ~stained & ~ink & ~morph(~colours.scanned, cv2.MORPH_DILATE, 2)
     unexplained = morph(unexplained, cv2.MORPH_OPEN, 1)
-    stained_cells, speck = np.count_nonzero(stained), min(_MIN_FRAGMENT_MM2 / CELL_MM2, stained.size / 4)
+    stained_cells, speck = int(np.count_nonzero(stained)), min(_MIN_FRAGMENT_MM2 / CELL_MM2, stained.size / 4)
     if colours.chroma.max() <= 2 and np.count_nonzero(unexplained) > speck:
         raise NotGradableError("the image is greyscale, not H&E in colour")
     if np.count_nonzero(unexplained & (colours.chroma > 20)) > max(stained_cells, 5 * speck):

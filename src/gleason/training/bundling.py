@@ -11,7 +11,6 @@ import safetensors.torch
 import torch
 from pydantic import JsonValue
 
-from gleason import __version__
 from gleason.analysis import Grader
 from gleason.datasets import Entry, Split
 from gleason.datasets.patches import Patch
@@ -30,6 +29,7 @@ from gleason.training.learner import Learner
 from gleason.training.loading import PatchReader
 from gleason.training.recipe import Architecture, Recipe
 from gleason.training.sampling import Plan
+from gleason.version import __version__
 
 MIN_AGREEMENT = 0.98
 _SAMPLE_PIXELS = 8_000_000
@@ -79,7 +79,7 @@ def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> Bu
     )
     for name, content in (
         *files.items(),
-        (CARD, card.model_dump_json(indent=2)),
+        (CARD, card.model_dump_json(indent=2).encode()),
     ):  # the card last: it vouches
         write_atomically(folder / name, content)
     return Bundle(folder, card)

@@ -73,7 +73,7 @@ def _groups(probabilities: Array, tissue: Array, model: Model) -> Array:
         thresholds = replace(model.thresholds, pattern_mm2=area, pattern_share=share)
         counts = count_values(believed_classes(probabilities, tissue, model.classes, thresholds))
         groups.append(grade_areas(dict(enumerate(counts)), model.classes).grade_group)
-    return np.reshape(groups, (len(_PATTERN_AREAS), -1))
+    return np.array(groups).reshape(len(_PATTERN_AREAS), -1)
 
 
 def _best(costs: Array) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -92,7 +93,14 @@ def export_float(graph: Graph) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     # The exporter notes the source file of every operation: private paths, and of no use to a reader.
-    for part in (model, model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
+    parts: list[Any] = [
+        model,
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.initializer,
+    ]
+    for part in (*parts, *model.graph.input, *model.graph.output):
         del part.metadata_props[:]
     return model
 

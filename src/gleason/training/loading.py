@@ -114,5 +114,10 @@ def load_batches(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     workers = _loading_processes() if isinstance(samples, PatchReader) else 0
     return iter(
-        DataLoader(samples, batch_sampler=batches, num_workers=workers, pin_memory=torch.cuda.is_available())
+        DataLoader(
+            samples,
+            batch_sampler=[list(batch) for batch in batches],
+            num_workers=workers,
+            pin_memory=torch.cuda.is_available(),
+        )
     )

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
@@ -43,11 +44,14 @@ class Run:
 
 def accelerator() -> Accelerator:
     """Mixed precision on a GPU, and on processors that compute in bfloat16 themselves."""
-    if torch.cuda.is_available():
-        return Accelerator(mixed_precision="bf16" if torch.cuda.is_bf16_supported() else "fp16")
-    capabilities = torch.cpu.get_capabilities()
-    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
-    return Accelerator(mixed_precision="bf16" if native else "no", cpu=True)
+    if on_gpu := torch.cuda.is_available():
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    else:
+        capabilities = torch.cpu.get_capabilities()
+        precision = "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "no"
+    # The other processes wait while the first encodes features or writes the bundle.
+    patience = InitProcessGroupKwargs(backend=None, timeout=timedelta(days=1))
+    return Accelerator(mixed_precision=precision, cpu=not on_gpu, kwargs_handlers=[patience])
 
 
 def fit(network: nn.Module, samples: Dataset[Sample], plan: Plan, recipe: Recipe, run: Run) -> Curves:
@@ -64,7 +68,7 @@ def fit(network: nn.Module, samples: Dataset[Sample], plan: Plan, recipe: Recipe
             run.on_step(trainer.step, total)
         logits, allowed = predict_patches(network, samples, plan.validation, recipe)
         trainer.end_epoch(logits, allowed)
-    network.eval()
+    trainer.machine.unwrap_model(trainer.prepared, keep_fp32_wrapper=False).eval()  # back to full precision
     return trainer.curves
 
 

@@ -55,7 +55,7 @@ def describe_result(result: Result) -> dict[str, Any]:
                 _rings(shape) for shape in left_out_outlines(maps, result.left_out_mm2).values()
             ]
             described["axes"] = {
-                core.number: (core.axis * um).round().tolist() for core in result.needle_cores
+                core.number: (um * core.axis).round().tolist() for core in result.needle_cores
             }
         finest = min(MAX_ZOOM, int(np.ceil(np.log2(_ZOOM_0_MPP / min(slide.mpp)) - 0.1)))
         described["view"] = {

@@ -1,5 +1,6 @@
 """Parts that every network shares."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,6 +13,10 @@ from torch.nn import functional
 
 from gleason.errors import UsageError
 from gleason.training.recipe import Architecture
+
+
+# timm warns of the classifier weights that a backbone leaves unused, as it should.
+logging.getLogger("timm").setLevel(logging.ERROR)
 
 
 class Output(NamedTuple):

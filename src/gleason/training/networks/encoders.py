@@ -37,6 +37,10 @@ class Encoder(nn.Module):
             raise UsageError(
                 f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here"
             )
+        if hasattr(
+            self.body, "blocks"
+        ):  # timm's MobileNets would run, and never train, their unused last blocks
+            self.body.blocks = self.body.blocks[: self.body.feature_info.get("stage")[-1]]
         self.channels: list[int] = self.body.feature_info.channels()
         self.normalise = Normalise(self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"])
         if is_drn:

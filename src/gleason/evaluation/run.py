@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
-from gleason import __version__
 from gleason.analysis import Grader
 from gleason.datasets import Entry, read_manifest
 from gleason.errors import TableError
@@ -21,6 +20,7 @@ from gleason.models import Card, Record, load_bundle, load_model
 from gleason.models.card import patient_id
 from gleason.report.document import Document
 from gleason.results import Settings
+from gleason.version import __version__
 
 _WORST_SHOWN, _OTHERS_SHOWN = 6, 4
 
