@@ -11,6 +11,7 @@ from gleason.analysis import Grader, grade_entry
 from gleason.datasets import Entry
 from gleason.labels import CLASS_SETS, Thresholds
 from gleason.models import Model, Tiling
+from gleason.models.runtime import Prediction
 from gleason.results import Settings
 from gleason.synthetic import draw_tissue
 
@@ -43,7 +44,8 @@ def _read_shades(pixels):
     green = np.stack(
         [cv2.resize(each[..., 1], None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for each in pixels]
     )
-    return np.eye(4, dtype=np.float32)[np.abs(green[..., None] + 2.5 - list(_GREEN.values())).argmin(axis=3)]
+    nearest = np.abs(green[..., None] + 2.5 - list(_GREEN.values())).argmin(axis=3)
+    return Prediction(np.eye(4)[nearest], np.zeros_like(green)[:, ::4, ::4])
 
 
 ORACLE = Model(

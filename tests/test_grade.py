@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -76,12 +77,12 @@ def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared
         survey = survey_slide(slide)
         # The plain path: the whole image through the network at once.
         box = survey.box.scaled(1 / 4).scaled(32)
-        answer = model.predict(slide.read_mirrored(box.grown(model.tiling.margin), 1)[None])[0]
+        answer = model.predict(slide.read_mirrored(box.grown(model.tiling.margin), 1)[None]).probabilities[0]
         expected = Raster(answer.argmax(axis=2), box.scaled(1 / 8), 8).crop(survey.box).values[survey.tissue]
         found = []
         for core in (model.tiling.core, 608):
             tiling = model.tiling.model_copy(update={"tile": core + 2 * model.tiling.margin})
-            grader = Grader(type(model)(**vars(model) | {"tiling": tiling}), gleason.Settings())
+            grader = Grader(replace(model, tiling=tiling), gleason.Settings())
             found.append(grader.examine(slide, survey)[1][survey.tissue].argmax(axis=1))
     assert max((one != other).mean() for one, other in ((found[0], found[1]), (found[0], expected))) <= 0.01
 

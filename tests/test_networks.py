@@ -53,7 +53,7 @@ def assert_exports_faithfully(model, *sizes):
     for size in sizes:
         with torch.no_grad():
             expected = graph(pixels(*size))[0].numpy()
-        assert predict(pixels(*size).numpy()) == pytest.approx(expected, abs=0.02)
+        assert predict(pixels(*size).numpy()).probabilities == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,14 @@ def test_unlabelled_pixels_teach_nothing_and_unknown_patterns_only_that_it_is_ca
     benign, *patterns = gradient(2)[0].tolist()
     assert benign > 0 > patterns[0]
     assert patterns == pytest.approx([patterns[0]] * 3)
+
+
+def test_only_a_share_of_benign_looking_cancer_pixels_is_forgiven():
+    benign = torch.tensor([0.9, 0.8, 0.7, 0.2, 0.99])
+    logits = torch.column_stack([benign, *[(1 - benign) / 3] * 3]).log()
+    for share, forgiven in ((0, 0), (0.5, 2), (0.99, 3)):
+        allowed = losses.forgiving(logits, ALLOWED[[3, 3, 3, 3, 1]], share)
+        assert allowed[:4, 0].tolist() == [True] * forgiven + [False] * (4 - forgiven)
 
 
 def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):

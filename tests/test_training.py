@@ -89,8 +89,28 @@ def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli,
 def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tissue(shared):
     with gleason.open_slide(shared / "data/tolkach/regions/01.jpg", 1) as slide:
         pixels = slide.read(gleason.geometry.Box(0, 0, 1024, 896), 1)[None]
-    exact = graph_predictor(load_bundle().read("model.float.onnx"))(pixels)
-    assert np.mean(load_model().predict(pixels).argmax(axis=3) == exact.argmax(axis=3)) >= 0.97
+    exact = graph_predictor(load_bundle().read("model.float.onnx"))(pixels).probabilities
+    assert np.mean(load_model().predict(pixels).probabilities.argmax(axis=3) == exact.argmax(axis=3)) >= 0.97
+
+
+def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_after(cli, manifest, tmp_path):
+    changes = {
+        "epochs": 1,
+        "steps_per_epoch": 30,
+        "batch": 4,
+        "patch": 96,
+        "validation_patches": 8,
+        "learning_rate": 0.0005,
+    }
+    finished = cli("train", manifest, "--from", "default", "-o", tmp_path / "ours", *settings(changes))
+    card, original = load_bundle(tmp_path / "ours").card, load_bundle().card
+    before, after = (
+        card.metrics[key]["pixels"]["metrics"]["mean_dice"]["value"] for key in ("test_before", "test")
+    )
+    assert after > before
+    assert f"Mean Dice {before:.3f}" in finished.text
+    assert card.licence == original.licence
+    assert set(card.training_data.images) > set(original.training_data.images)
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):
@@ -175,7 +195,9 @@ def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_n
     result = gleason.grade(core_slide, model=bundle.folder)
     assert (result.status, result.score, result.grade_group) == ("graded", None, None)
     assert "4 or 5" in result.message
-    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1, dtype=float) == pytest.approx(255, abs=2)
+    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1, dtype=float) == pytest.approx(
+        255, abs=2
+    )
 
 
 def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_patients_apart(

@@ -26,6 +26,14 @@ def quality_doubts(left_out_mm2: dict[str, float], examined_mm2: float, coarsene
     return doubts
 
 
+def novelty_doubts(novelty: float, model: Model) -> list[str]:
+    if model.novelty_limit is None or novelty <= model.novelty_limit:
+        return []
+    return [
+        "The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."
+    ]
+
+
 def threshold_doubts(
     probabilities: Array, tissue: Array, found: Measurements, model: Model, settings: Settings
 ) -> list[str]:

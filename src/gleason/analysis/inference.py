@@ -19,20 +19,22 @@ _BATCH_PIXELS = 400_000
 
 def predict_tissue(
     slide: Slide, survey: Survey, model: Model, threads: int, on_progress: OnProgress | None = None
-) -> Array:
-    """Class probabilities, from 0 to 255, for the cells of `survey`. Only those on tissue mean anything."""
+) -> tuple[Array, float]:
+    """Class probabilities, from 0 to 255, for the tissue cells of `survey`, and the tissue's median novelty."""
     tiling = model.tiling
     grain_um, cells_per_grain = tiling.grain * tiling.mpp, tiling.grain // tiling.stride
     tissue = Raster(survey.tissue, survey.box, MAP_MPP)
     blocks = plan_blocks(tissue, grain_um, tiling.core // tiling.grain, tiling.margin / tiling.grain)
-    lattice = survey.box.scaled(MAP_MPP / grain_um).scaled(cells_per_grain)
+    grains = survey.box.scaled(MAP_MPP / grain_um)
+    novelty, lattice = np.zeros((grains.height, grains.width), np.float32), grains.scaled(cells_per_grain)
     probabilities = np.zeros((lattice.height, lattice.width, len(model.classes)), np.uint8)
 
     def run(batch: list[Box]) -> None:
         boxes = (block.scaled(tiling.grain).grown(tiling.margin) for block in batch)
         answers = model.predict(np.stack([slide.read_mirrored(box, tiling.mpp) for box in boxes]))
-        for block, answer in zip(batch, answers, strict=True):
-            probabilities[block.scaled(cells_per_grain).within(lattice)] = answer * 255 + 0.5
+        for block, odds, unlikeness in zip(batch, *answers, strict=True):
+            probabilities[block.scaled(cells_per_grain).within(lattice)] = odds * 255 + 0.5
+            novelty[block.within(grains)] = unlikeness
 
     size = max(1, _BATCH_PIXELS // tiling.tile**2) if tiling.is_fixed else 1
     batches = [blocks[start : start + size] for start in range(0, len(blocks), size)]
@@ -41,7 +43,9 @@ def predict_tissue(
         for done, _ in enumerate(pool.map(run, batches), 1):
             if on_progress:
                 on_progress(done / len(batches))
-    return _on_map_lattice(Raster(probabilities, lattice, tiling.stride * tiling.mpp), survey)
+    on_tissue = novelty[tissue.resampled(grains, grain_um, nearest=True).values & (novelty > 0)]
+    answers = Raster(probabilities, lattice, tiling.stride * tiling.mpp)
+    return _on_map_lattice(answers, survey), float(np.median(on_tissue)) if len(on_tissue) else 0.0
 
 
 def _on_map_lattice(answers: Raster, survey: Survey) -> Array:

@@ -1,12 +1,12 @@
 """One slide in, one Result out."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gleason.analysis.cores import find_cores
-from gleason.analysis.doubts import quality_doubts, threshold_doubts
+from gleason.analysis.doubts import novelty_doubts, quality_doubts, threshold_doubts
 from gleason.analysis.inference import OnProgress, predict_tissue
 from gleason.analysis.measure import find_foci, measure
 from gleason.analysis.survey import Survey, without_blur
@@ -23,6 +23,13 @@ from gleason.slides import Slide
 _MAX_COARSENESS = 3
 _MAX_CORE_WIDTH_MM = 1.6
 _CLOSE_UPS = 6
+
+
+class Examination(NamedTuple):
+    survey: Survey
+    """With only the tissue that could be examined."""
+    probabilities: Array
+    novelty: float
 
 
 @dataclass(frozen=True)
@@ -51,20 +58,17 @@ class Grader:
             return raw_classes(probabilities, tissue, self.model.classes, self.settings.cleanup_um)
         return believed_classes(probabilities, tissue, self.model.classes, self.model.thresholds)
 
-    def examine(
-        self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None
-    ) -> tuple[Survey, Array]:
-        """The tissue that could be examined, and its class probabilities."""
+    def examine(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Examination:
         survey = without_blur(slide, survey, self.threads)
-        probabilities = predict_tissue(slide, survey, self.model, self.threads, on_progress)
+        probabilities, novelty = predict_tissue(slide, survey, self.model, self.threads, on_progress)
         if damage := slide.damage(MAP_MPP):
             survey = survey.without(
                 survey.cells_in(damage) & (survey.tissue | (survey.left_out > 0)), "unreadable"
             )
-        return survey, probabilities
+        return Examination(survey, probabilities, novelty)
 
     def grade(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Result:
-        survey, probabilities = self.examine(slide, survey, on_progress)
+        survey, probabilities, novelty = self.examine(slide, survey, on_progress)
         info, classes = describe(slide), self.model.classes
         counts = np.bincount(survey.left_out[survey.left_out > 0], minlength=len(LEFT_OUT) + 1)
         left_out = {
@@ -82,6 +86,7 @@ class Grader:
         focus_numbers, foci = find_foci(found, probabilities, core_numbers, survey.box, info, classes)
         reasons = [
             *quality_doubts(left_out, measured.tissue_mm2 or 0, max(slide.scale) / self.model.tiling.mpp),
+            *novelty_doubts(novelty, self.model),
             *threshold_doubts(probabilities, survey.tissue, measured, self.model, self.settings),
         ]
         pictures = (to_jpeg(survey.overview), _close_ups(slide, foci))

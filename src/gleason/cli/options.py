@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 Out = Annotated[Path, Option("--out", "-o", help="The folder to write to.")]
 Manifests = Annotated[list[Path], Argument(help="Tables with a row per image.")]
-Model = Annotated[Path | None, Option(metavar="BUNDLE", help="A model bundle, in place of the built-in one.")]
+Model = Annotated[str | None, Option(metavar="BUNDLE", help="A model bundle, in place of the built-in one.")]
 Mpp = Annotated[float | None, Option(help="µm per pixel, in place of each file's own scale.")]
 Specimen = Annotated[Literal["biopsy", "resection", "tma-core", "tma"], Option(help="What the images show.")]
 Rule = Annotated[

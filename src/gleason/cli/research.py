@@ -40,17 +40,47 @@ def import_(
 def train(
     manifests: options.Manifests,
     out: Annotated[Path, Option("--out", "-o", metavar="BUNDLE", help="The bundle to write.")],
-    recipe: options.Recipe = "compact",
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="A named recipe or a file; by default, compact.")
+    ] = None,
+    start_from: Annotated[
+        str | None,
+        Option("--from", metavar="BUNDLE", help="Adapt this bundle; `default` is the built-in one."),
+    ] = None,
     changes: options.Changes = None,
 ) -> None:
     """Train a model and write it as a bundle. A rerun resumes."""
     from gleason.cli.display import Bar, print_table, say
-    from gleason.training import load_recipe, run_folder, train
+    from gleason.evaluation.sections import Section
+    from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
+    from gleason.models import load_bundle
+    from gleason.training import adapting_recipe, load_recipe, run_folder, train
 
-    chosen = load_recipe(recipe, _parse_changes(changes))
+    if start_from and not recipe:
+        chosen = adapting_recipe(load_bundle(start_from)).changed(**_parse_changes(changes))
+    else:
+        chosen = load_recipe(recipe or "compact", _parse_changes(changes))
     with Bar() as bar:
-        bundle = train(manifests, out, chosen, lambda done, total: bar.show("Training", done, total))
+        bundle = train(
+            manifests,
+            out,
+            chosen,
+            lambda done, total: bar.show("Training", done, total),
+            start_from=start_from,
+        )
     print_table(("", ""), bundle.facts().items())
+    metrics: dict[str, Any] = bundle.card.metrics
+    columns = {
+        title: metrics[key] for title, key in (("Before", "test_before"), ("Now", "test")) if key in metrics
+    }
+    for name in metrics.get("test", ()):
+        sections = {title: Section(**found[name]) for title, found in columns.items() if name in found}
+        rows = (
+            (title_of(metric), *(each.metrics[metric] for each in sections.values()))
+            for metric in headline_metrics(sections["Now"])
+        )
+        say("")
+        print_table((f"{SECTION_TITLES[name]} ({sections['Now'].count} held out)", *sections), rows)
     say(f"\nWrote {out}. Its curves, checkpoint and lists of images are in {run_folder(out)}.")
 
 

@@ -16,6 +16,7 @@ from gleason.datasets.tables import read_grids
 from gleason.errors import UsageError
 from gleason.files import StrPath, usable_cores
 from gleason.models import load_bundle, load_model
+from gleason.models.bundle import BUNDLED
 from gleason.models.runtime import Device
 from gleason.results import ModelInfo, Result, Settings, load_review
 from gleason.scoring import Rule, Specimen
@@ -76,7 +77,13 @@ def grade_cohort(
     )
     folder = Path(out).absolute()
     options = Options(
-        folder, Path.cwd(), None if model is None else Path(model).absolute(), info, settings, device, asap
+        folder,
+        Path.cwd(),
+        None if bundle.folder == BUNDLED else bundle.folder.absolute(),
+        info,
+        settings,
+        device,
+        asap,
     )
     found = find_inputs([inputs] if isinstance(inputs, str | PathLike) else inputs, folder)
     jobs = [Job(_with_defaults(slide, mpp, tma_map), options) for slide in found]

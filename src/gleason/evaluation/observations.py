@@ -82,7 +82,7 @@ def _observe(entry: Entry, grader: Grader) -> Observation:
         survey = survey_slide(slide)
         if entry.label and not survey.tissue.any():  # someone saw tissue here, however little
             survey = replace(survey, tissue=np.ones_like(survey.tissue))
-        survey, probabilities = grader.examine(slide, survey)
+        survey, probabilities, _ = grader.examine(slide, survey)
         if not survey.tissue.any():
             raise NotGradableError("no tissue could be examined")
         truth = np.full(survey.tissue.shape, -1)

@@ -59,8 +59,8 @@ class Bundle:
 
 
 def load_bundle(folder: StrPath | None = None) -> Bundle:
-    """Open the bundle in `folder`, or the one that ships with the package."""
-    folder = BUNDLED if folder is None else Path(folder)
+    """Open the bundle in `folder`. None, or the name `default`, is the one that ships with the package."""
+    folder = BUNDLED if folder is None or str(folder) == "default" else Path(folder)
     path = folder / CARD
     try:
         fields = json.loads(path.read_bytes())

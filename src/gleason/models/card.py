@@ -69,6 +69,8 @@ class Card(Record):
     colour: Literal["rgbx8"] = "rgbx8"
     """8-bit RGB as scanned, with a fourth channel that is ignored. The graph normalises it."""
     thresholds: Thresholds
+    novelty_limit: float | None
+    """Tissue whose median novelty is higher asks for review. None if too few images were there to set it."""
     temperature: float = Field(gt=0)
     """The graph divides its logits by this."""
     training_data: TrainingData

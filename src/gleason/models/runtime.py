@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import cv2
 
@@ -15,8 +15,19 @@ from gleason.models.bundle import FLOAT_GRAPH, GRAPH, load_bundle
 from gleason.models.card import Tiling
 
 Device = Literal["cpu", "cuda"]
-Predict = Callable[[Array], Array]
-"""From (batch, height, width, 3) RGB bytes with margins, to the cores' (batch, rows, columns, classes)."""
+
+
+class Prediction(NamedTuple):
+    """For a batch of cores."""
+
+    probabilities: Array
+    """(batch, rows, columns, classes), a cell per stride."""
+    novelty: Array
+    """(batch, rows, columns), a cell per grain: how far its features lie from any seen in training."""
+
+
+Predict = Callable[[Array], Prediction]
+"""Takes (batch, height, width, 3) RGB bytes, margins included."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Model:
     thresholds: Thresholds
     name: str = ""
     checksum: str = ""
+    novelty_limit: float | None = None
 
 
 def import_runtime() -> Any:
@@ -65,7 +77,9 @@ def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
         raise UsageError(
             "ONNX Runtime found no usable GPU; check the CUDA driver and libraries, or use --device cpu"
         )
-    return lambda pixels: session.run(["probabilities"], {"pixels": with_fourth_channel(pixels)})[0]
+    return lambda pixels: Prediction(
+        *session.run(Prediction._fields, {"pixels": with_fourth_channel(pixels)})
+    )
 
 
 def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
@@ -73,4 +87,6 @@ def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     bundle = load_bundle(folder)
     card = bundle.card
     predict = graph_predictor(bundle.read(GRAPH if device == "cpu" else FLOAT_GRAPH), device)
-    return Model(predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum)
+    return Model(
+        predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum, card.novelty_limit
+    )

@@ -7,7 +7,7 @@ from gleason.errors import UsageError
 if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript"))):
     raise UsageError('training needs more packages: in the repository, run pip install ".[train]"')
 
-from gleason.training.recipe import Recipe, load_recipe
+from gleason.training.recipe import Recipe, adapting_recipe, load_recipe
 from gleason.training.run import run_folder, train
 
-__all__ = ["Recipe", "load_recipe", "run_folder", "train"]
+__all__ = ["Recipe", "adapting_recipe", "load_recipe", "run_folder", "train"]

@@ -26,13 +26,16 @@ _BETWEEN = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 
 
 class Graph(nn.Module):
-    """What a bundle runs: RGB bytes in; the core's probabilities and pooled features out, channels last."""
+    """What a bundle runs: RGB bytes in; the core's probabilities, novelty and pooled features out, channels last."""
 
-    def __init__(self, network: Network, temperature: float = 1.0) -> None:
+    prototypes: Tensor | None
+
+    def __init__(self, network: Network, temperature: float = 1.0, prototypes: Array | None = None) -> None:
         super().__init__()
         self.network, self.temperature = network, temperature
+        self.register_buffer("prototypes", None if prototypes is None else torch.tensor(prototypes.T.copy()))
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tiling = self.network.tiling
         logits, features, _ = self.network(pixels)
         if tiling.is_fixed:
@@ -43,9 +46,11 @@ class Graph(nn.Module):
             logits = _trimmed(logits, tiling.margin // tiling.stride)
             pooled = functional.avg_pool2d(features, tiling.grain // self.network.feature_stride)
             features = _trimmed(pooled, tiling.margin // tiling.grain)
-        return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), features.permute(
-            0, 2, 3, 1
-        )
+        features = features.float().permute(0, 2, 3, 1)
+        novelty = torch.zeros_like(features[..., 0])
+        if self.prototypes is not None:
+            novelty = 1 - (functional.normalize(features, dim=3) @ self.prototypes).amax(dim=3)
+        return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), novelty, features
 
 
 def _trimmed(maps: Tensor, margin: int) -> Tensor:
@@ -86,7 +91,7 @@ def export_float(graph: Graph) -> onnx.ModelProto:
             _with_fast_stem(graph),
             (torch.zeros((2, side, side, 4), dtype=torch.uint8),),
             input_names=["pixels"],
-            output_names=["probabilities", "features"],
+            output_names=["probabilities", "novelty", "features"],
             dynamic_shapes=[axes],
             verbose=False,
         )
@@ -128,6 +133,7 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
             target,
             Batches(),
             op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
+            nodes_to_exclude=[node.name for node in model.graph.node if "prototypes" in node.input],
             per_channel=True,
             # 7-bit weights: x86 processors without VNNI sum pairs of products in 16 bits, and 8 would overflow.
             reduce_range=True,

@@ -8,15 +8,19 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from gleason.datasets.patches import Patch
+from gleason.errors import UsageError
 from gleason.files import checksum, content_id
 from gleason.geometry import Array
 from gleason.labels import Thresholds
-from gleason.models import Model
+from gleason.models import Bundle, Model
+from gleason.models.bundle import WEIGHTS
+from gleason.models.runtime import Prediction
 from gleason.training.export import Graph
 from gleason.training.loading import PatchReader, Sample, load_batches
 from gleason.training.loop import Curves, Run, accelerator, chunks, fit, predict_patches
@@ -30,10 +34,17 @@ _ENCODING_BATCH = 16
 class Learner:
     """`features` is where a frozen encoder's outputs are kept, for other folds and later runs to reuse."""
 
-    def __init__(self, recipe: Recipe, features: Path) -> None:
+    def __init__(self, recipe: Recipe, features: Path, start: Bundle | None = None) -> None:
         torch.manual_seed(recipe.seed)
-        self.recipe = recipe
-        self.network = build_network(recipe)
+        self.recipe, self.start = recipe, start
+        self.network = build_network(recipe.changed(pretrained=False) if start else recipe)
+        if start:
+            try:
+                self.network.load_state_dict(safetensors.torch.load(start.read(WEIGHTS)))
+            except RuntimeError as error:
+                raise UsageError(
+                    f"the recipe's network or classes are not those of {start.folder}"
+                ) from error
         self.reader = PatchReader(recipe, self.network.input_size)
         self._features = features
 
@@ -52,9 +63,10 @@ class Learner:
         machine = accelerator()
         graph = Graph(self.network).eval().to(machine.device)
 
-        def predict(pixels: Array) -> Array:
+        def predict(pixels: Array) -> Prediction:
             with torch.no_grad(), machine.autocast():
-                return graph(torch.from_numpy(pixels).to(machine.device))[0].float().cpu().numpy()
+                probabilities, novelty, _ = graph(torch.from_numpy(pixels).to(machine.device))
+            return Prediction(probabilities.cpu().numpy(), novelty.cpu().numpy())
 
         return Model(predict, self.network.tiling, self.recipe.labels, Thresholds(), self.recipe.name)
 

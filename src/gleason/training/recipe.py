@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 from gleason.errors import UsageError, explain
 from gleason.files import StrPath
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName
+from gleason.models.bundle import RECIPE, Bundle
 from gleason.models.card import Record, Task
 
 Decoder = Literal["paper", "unet", "pspnet", "fcn8", "dsrl"]
@@ -127,6 +128,18 @@ def load_recipe(name_or_file: StrPath = "compact", changes: Mapping[str, object]
     if "base" in base:
         base = load_recipe(base.pop("base"), base).model_dump()
     return _validated(base | fields | dict(changes or {}))
+
+
+def adapting_recipe(bundle: Bundle) -> Recipe:
+    """A bundle's own recipe, shortened and slowed so that it adapts the model and does not replace it."""
+    own = _validated(json.loads(bundle.read(RECIPE)))
+    return own.changed(
+        name=f"{own.name}-adapted",
+        learning_rate=own.learning_rate / 5,
+        epochs=4,
+        test_share=0.2,
+        split_by="patient",
+    )
 
 
 def _read(name_or_file: StrPath) -> dict[str, Any]:

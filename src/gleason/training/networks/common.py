@@ -14,7 +14,6 @@ from torch.nn import functional
 from gleason.errors import UsageError
 from gleason.training.recipe import Architecture
 
-
 # timm warns of the classifier weights that a backbone leaves unused, as it should.
 logging.getLogger("timm").setLevel(logging.ERROR)
 
