@@ -134,12 +134,14 @@ def test_names_stay_text_in_pages_and_spreadsheets(cli, slides, monkeypatch):
     assert "<img src=x" not in pages
 
 
-def test_a_folder_in_use_and_somebody_elses_summary_are_left_alone(cli, core_slide, tmp_path):
+def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, core_slide, tmp_path):
     with FileLock(tmp_path / ".lock"):
         assert "another run" in cli("grade", core_slide, "-o", tmp_path).text
-    (tmp_path / "summary.csv").write_text("my,own\n1,2\n")
-    assert cli("grade", core_slide, "-o", tmp_path).status == 2
-    assert (tmp_path / "summary.csv").read_text() == "my,own\n1,2\n"
+    for name in ("summary.csv", "cases.csv", "index.html"):
+        (tmp_path / name).write_text("my,own\n1,2\n")
+        assert cli("grade", core_slide, "-o", tmp_path).status == 2
+        assert (tmp_path / name).read_text() == "my,own\n1,2\n"
+        (tmp_path / name).unlink()
 
 
 @pytest.mark.parametrize("writes", range(6))

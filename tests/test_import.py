@@ -29,7 +29,7 @@ def test_real_panda_reports_what_is_missing(cli, shared, tmp_path):
     assert "10615 listed without an image" in finished.text
 
 
-def test_panda_centres_have_their_own_mask_values(imported, tmp_path):
+def test_panda_centres_have_their_own_mask_values(cli, imported, tmp_path):
     (tmp_path / "train.csv").write_text(
         "image_id,data_provider,gleason_score\na,karolinska,0+0\nb,radboud,negative\n"
     )
@@ -43,6 +43,7 @@ def test_panda_centres_have_their_own_mask_values(imported, tmp_path):
         "benign",
     )
     assert "1 without a mask: b" in finished.text
+    assert "would be replaced" in cli("import", "panda", tmp_path, "-o", tmp_path / "train.csv").text
 
 
 def test_real_sicapv2_tables_give_labels_patients_and_the_split(imported, shared, tmp_path):

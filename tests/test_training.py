@@ -146,14 +146,8 @@ def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypat
 def test_two_processes_train_one_model(manifest, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
+    launcher += ["--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
     changes = TINY | {"epochs": 1, "steps_per_epoch": 3, "micro_batch": 2, "margin": 0}
     command = [*launcher, "-m", "gleason", "train", manifest, "-o", tmp_path / "bundle", *settings(changes)]
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gleason.errors import UsageError
+
 StrPath = str | os.PathLike[str]
 
 _SAMPLE_BYTES = 1 << 16
@@ -47,3 +49,14 @@ def content_id(path: Path) -> str:
 def usable_cores() -> int:
     """The cores that this process may run on, which a scheduler can set below the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def refuse_to_replace(path: Path, *marks: str) -> None:
+    """Stop if `path` exists and is somebody's own file: one that we wrote holds one of `marks` near its start."""
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            start = file.read(2000)
+        if not any(mark in start for mark in marks):
+            raise UsageError(
+                f"{path} was not written by gleason, and would be replaced; move it, or choose another output"
+            )

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -47,6 +48,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every console has µ or ²
     try:
         app()
     except (GleasonError, OSError) as error:

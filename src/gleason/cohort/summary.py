@@ -9,9 +9,10 @@ from filelock import FileLock, Timeout
 from gleason.cohort.cases import case_rows
 from gleason.datasets.tables import read_table, write_table
 from gleason.errors import GleasonError, TableError, UsageError
-from gleason.files import write_atomically
+from gleason.files import refuse_to_replace, write_atomically
 from gleason.labels import PATTERNS
 from gleason.report.index import cohort_index
+from gleason.report.pages import PAGE_MARK
 from gleason.results import Measurements, Result, Review, load_result
 
 SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
@@ -40,7 +41,8 @@ def locked(out: Path) -> Iterator[None]:
     except OSError as error:
         raise UsageError(f"cannot write to {out}: {error.strerror}") from error
     with lock:
-        read_summary(out)  # refuses a summary.csv that is not ours, before it could be replaced
+        for name, mark in ((SUMMARY, "needs_review"), (CASES, "highest_score"), (INDEX, PAGE_MARK)):
+            refuse_to_replace(out / name, mark)
         yield
 
 
@@ -121,5 +123,5 @@ def write_tables(out: Path, rows: Sequence[Row]) -> None:
     cases = case_rows(rows)
     if cases:
         write_table(out / CASES, cases)
-    elif (out / CASES).exists() and "highest_score" in (out / CASES).read_text(errors="replace"):
-        (out / CASES).unlink()  # ours, and out of date
+    else:
+        (out / CASES).unlink(missing_ok=True)

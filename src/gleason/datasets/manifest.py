@@ -18,7 +18,7 @@ from gleason.datasets.schemes import (
 )
 from gleason.datasets.tables import Record, parse_number, read_table, write_table
 from gleason.errors import TableError, UsageError
-from gleason.files import StrPath
+from gleason.files import StrPath, refuse_to_replace
 from gleason.scoring import Score, parse_score
 from gleason.slides import check_mpp
 
@@ -139,6 +139,7 @@ def _one_of(record: Record, column: str, choices: Sequence[str]) -> str:
 
 def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
     """Write the columns that any entry fills. Files below the manifest's folder get relative paths."""
+    refuse_to_replace(path, "image,", "image\n")
     folder = path.absolute().parent
     raters = max((len(entry.masks) for entry in entries), default=0)
     mask_columns = ["mask"] if raters == 1 else [f"mask_{rater + 1}" for rater in range(raters)]

@@ -10,7 +10,6 @@ import numpy as np
 
 from gleason.datasets.manifest import Entry
 from gleason.datasets.masks import read_truth
-from gleason.errors import GleasonError, SlideError
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet, count_values
 from gleason.slides import find_tissue, open_slide
@@ -37,14 +36,11 @@ class Example:
 
     @classmethod
     def load(cls, entry: Entry, mpp: float, classes: ClassSet) -> "Example":
-        try:
-            with open_slide(entry.image, entry.mpp) as slide:
-                overview, box = slide.box(MAP_MPP), slide.box(mpp)
-                pixels = slide.read(overview, MAP_MPP)
-                tissue = Raster(find_tissue(pixels).stained, overview, MAP_MPP)
-                truth = read_truth(entry, slide, mpp, classes)
-        except GleasonError as error:
-            raise SlideError(f"{entry.image}: {error}") from error
+        with open_slide(entry.image, entry.mpp) as slide:
+            overview, box = slide.box(MAP_MPP), slide.box(mpp)
+            pixels = slide.read(overview, MAP_MPP)
+            tissue = Raster(find_tissue(pixels).stained, overview, MAP_MPP)
+            truth = read_truth(entry, slide, mpp, classes)
         truth[~tissue.resampled(box, mpp, nearest=True).values] = GLASS
         labelled = Box.around((truth != GLASS) & (truth != UNLABELLED))
         density = DENSITY[pixels[tissue.values]].mean(axis=0) if labelled.area else np.ones(3)

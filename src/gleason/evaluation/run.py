@@ -7,18 +7,19 @@ from typing import Literal
 
 from gleason.analysis import Grader
 from gleason.datasets import Entry, read_manifest
-from gleason.errors import TableError
+from gleason.errors import TableError, UsageError
 from gleason.evaluation.metrics import RESAMPLES
 from gleason.evaluation.observations import Observation, observe, summarise
 from gleason.evaluation.predictions import compare_columns, read_predictions, write_predictions
 from gleason.evaluation.raters import RaterPair, add_raters, rater_agreement
 from gleason.evaluation.sections import Section
 from gleason.evaluation.tables import SECTION_TITLES, add_pictures, add_section, headline_metrics, title_of
-from gleason.files import StrPath, content_id, usable_cores, write_atomically
+from gleason.files import StrPath, content_id, refuse_to_replace, usable_cores, write_atomically
 from gleason.labels import CLASS_SETS, ClassSet
 from gleason.models import Card, Record, load_bundle, load_model
 from gleason.models.card import patient_id
 from gleason.report.document import Document
+from gleason.report.pages import PAGE_MARK
 from gleason.results import Settings
 from gleason.version import __version__
 
@@ -56,6 +57,10 @@ def evaluate(
     entries = [entry for entry in entries if entry.has_pixel_truth or entry.score]
     if not entries:
         raise TableError(f"{manifest} has nothing to evaluate against: no row has a mask, a label or a score")
+    refuse_to_replace(Path(out, "report.html"), PAGE_MARK)
+    written = Path(out, "predictions.csv")
+    if written.resolve() in {Path(table).resolve() for table in (manifest, predictions) if table}:
+        raise UsageError(f"{written} would be replaced by the output; choose another folder")
     if predictions is None:
         grader = Grader(load_model(model), settings or Settings())
         classes, observations = grader.model.classes, []
@@ -75,13 +80,14 @@ def evaluate(
     else:
         observations, classes = read_predictions(Path(predictions), entries)
         evaluation = _evaluation(Path(predictions).name, observations, classes)
-    write_predictions(Path(out, "predictions.csv"), observations, classes, Path(manifest).parent)
+    write_predictions(written, observations, classes, Path(manifest).parent)
     _write(Path(out), evaluation, observations, classes)
     return evaluation
 
 
 def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -> Evaluation:
     """Judge one column of a table against another. Writes `metrics.json` and `report.html`."""
+    refuse_to_replace(Path(out, "report.html"), PAGE_MARK)
     section = compare_columns(Path(table), truth, predicted, RESAMPLES)
     evaluation = Evaluation(predictor=f"{predicted} against {truth}", sections={"agreement": section})
     _write(Path(out), evaluation, [], CLASS_SETS["patterns"])

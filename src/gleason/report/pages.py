@@ -11,6 +11,7 @@ from gleason.labels import css_colour
 from gleason.results import NOTICE
 from gleason.version import __version__
 
+PAGE_MARK = 'name="generator" content="gleason"'
 TEMPLATES = Path(__file__).with_name("templates")
 
 

@@ -3,6 +3,7 @@
 Positions are in level-0 pixels, lengths in mm and areas in mm².
 """
 
+import json
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -179,9 +180,11 @@ class Result(Measurements):
     @property
     def digest(self) -> str:
         """Changes whenever the findings do, so that a review can tell whether it still describes them."""
-        return checksum(
-            self.model_dump_json(include={"status", "score", "cores", "foci", "model", "settings"})
-        )
+        # Spelled out, so that a field added in a later release does not orphan every stored review.
+        foci = [(focus.name, focus.area_mm2, focus.bounds) for focus in self.foci]
+        cores = [(core.number, core.tissue_mm2) for core in self.cores]
+        settings = (self.settings.specimen, self.settings.rule, self.model.checksum)
+        return checksum(json.dumps([self.status, self.score, foci, cores, settings]))
 
     @property
     def title(self) -> str:

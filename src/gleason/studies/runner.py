@@ -10,9 +10,10 @@ from pydantic import ConfigDict
 
 from gleason.datasets.tables import write_table
 from gleason.evaluation.sections import Section
-from gleason.files import checksum, write_atomically
+from gleason.files import checksum, refuse_to_replace, write_atomically
 from gleason.models import Record
 from gleason.report.document import Document
+from gleason.report.pages import PAGE_MARK
 from gleason.training.learner import Learner
 from gleason.training.loop import CHECKPOINT, Curves, Run
 from gleason.training.recipe import Recipe
@@ -65,6 +66,8 @@ class Listener:
 
 def run_trials(trials: Sequence[Trial], out: Path, inputs: str, listener: Listener) -> dict[Trial, Outcome]:
     """Perform each trial that `out` does not hold yet. `inputs` identifies the data and the study's options."""
+    refuse_to_replace(out / "results.csv", "training_seconds")
+    refuse_to_replace(out / "report.html", PAGE_MARK)
     features = out / "features.sqlite"
     runs = {trial: _run(trial, out, inputs, listener) for trial in trials}
     outcomes = {trial: outcome for trial, run in runs.items() if (outcome := _finished(run))}

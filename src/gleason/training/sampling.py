@@ -15,12 +15,13 @@ from gleason.datasets.patches import (
     centre_labelled_patches,
     tiled_patches,
 )
-from gleason.errors import UsageError
+from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, content_id, usable_cores
 from gleason.training.loading import LABEL_STRIDE
 from gleason.training.recipe import Recipe
 
 _CLASSIFIER_LABEL_MPP = 4.0
+_FAULTS_SHOWN = 50
 _FROZEN_VARIANTS = 2  # each distinct variant costs a pass through the encoder
 
 
@@ -36,10 +37,18 @@ class Plan:
 def load_examples(entries: Sequence[Entry], recipe: Recipe) -> list[Example]:
     """The entries whose pixels have a known class."""
     mpp = LABEL_STRIDE * recipe.mpp if recipe.task == "segmentation" else _CLASSIFIER_LABEL_MPP
-    usable = [entry for entry in entries if entry.has_pixel_truth]
+
+    def load(entry: Entry) -> Example | str:
+        try:
+            return Example.load(entry, mpp, recipe.labels)
+        except GleasonError as error:
+            return f"  {entry.image}: {error}"
+
     with ThreadPoolExecutor(usable_cores()) as pool:
-        examples = pool.map(lambda entry: Example.load(entry, mpp, recipe.labels), usable)
-        return [example for example in examples if example.box.area]
+        loaded = list(pool.map(load, (entry for entry in entries if entry.has_pixel_truth)))
+    if faults := [each for each in loaded if isinstance(each, str)]:
+        raise UsageError("\n".join([f"{len(faults)} images cannot be trained on:", *faults[:_FAULTS_SHOWN]]))
+    return [each for each in loaded if isinstance(each, Example) and each.box.area]
 
 
 def data_id(entries: Sequence[Entry]) -> str:
