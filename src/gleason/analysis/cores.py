@@ -60,15 +60,11 @@ def find_cores(tissue: Array) -> Cores:
     centres = np.array([cloud.mean(axis=0) for cloud in points])
     order = np.argsort(centres[:, np.ptp(centres, axis=0).argmax()])
 
-    number_of = np.zeros(count, np.uint16)
+    number_of = np.zeros(count, np.min_scalar_type(len(chains)))
     for number, index in enumerate(order, 1):
         number_of[[fragment.label for fragment, _ in chains[index]]] = number
-    numbers = (
-        number_of.take(labels.astype(np.int32))
-        .repeat(_COARSE, 0)
-        .repeat(_COARSE, 1)[: len(tissue), : tissue.shape[1]]
-        * tissue
-    )
+    numbers = number_of.take(labels.astype(np.int32)).repeat(_COARSE, axis=1).repeat(_COARSE, axis=0)
+    numbers = numbers[: len(tissue), : tissue.shape[1]] * tissue
     axes = [
         np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]])
         for index in order

@@ -88,28 +88,28 @@ def find_foci(
     found: Array, probabilities: Array, cores: Array, box: Box, slide: SlideInfo, classes: ClassSet
 ) -> tuple[Array, list[Focus]]:
     """Number the connected regions of each class: the most aggressive class first, and its largest region first."""
-    numbers = np.zeros(found.shape, np.uint32)
-    foci: list[Focus] = []
-    for member in reversed(classes.cancers):
-        for window, cells in sorted(_regions(found == member.value), key=lambda region: -region[1].sum()):
-            numbers[window.within()][cells] = len(foci) + 1
-            depth = cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-            row, column = divmod(int(depth.argmax()), window.width)
-            placed = window.moved(box.x, box.y)
-            foci.append(
-                Focus(
-                    number=len(foci) + 1,
-                    name=member.name,
-                    core=int(cores[window.within()][row, column]),
-                    area_mm2=round(cells.sum() * CELL_MM2, 6),
-                    probability=round(1 - probabilities[window.within()][..., 0][cells].mean() / 255, 3),
-                    centre=slide.to_pixels(placed.x + column + 0.5, placed.y + row + 0.5),
-                    bounds=(
-                        *slide.to_pixels(placed.x, placed.y),
-                        *slide.to_pixels(placed.right, placed.bottom),
-                    ),
-                )
+    regions = [
+        (member, *region)
+        for member in reversed(classes.cancers)
+        for region in sorted(_regions(found == member.value), key=lambda region: -region[1].sum())
+    ]
+    numbers, foci = np.zeros(found.shape, np.min_scalar_type(len(regions))), []
+    for number, (member, window, cells) in enumerate(regions, 1):
+        numbers[window.within()][cells] = number
+        depth = cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+        row, column = divmod(int(depth.argmax()), window.width)
+        placed = window.moved(box.x, box.y)
+        foci.append(
+            Focus(
+                number=number,
+                name=member.name,
+                core=int(cores[window.within()][row, column]),
+                area_mm2=round(cells.sum() * CELL_MM2, 6),
+                probability=round(1 - probabilities[window.within()][..., 0][cells].mean() / 255, 3),
+                centre=slide.to_pixels(placed.x + column + 0.5, placed.y + row + 0.5),
+                bounds=(*slide.to_pixels(placed.x, placed.y), *slide.to_pixels(placed.right, placed.bottom)),
             )
+        )
     return numbers, foci
 
 

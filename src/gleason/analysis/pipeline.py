@@ -112,11 +112,10 @@ class Grader:
 
     def _cores(self, survey: Survey, info: SlideInfo) -> tuple[Array, list[Core]]:
         if self.settings.specimen != "biopsy":
-            return np.zeros(survey.tissue.shape, np.uint16), []
+            return np.zeros(survey.tissue.shape, np.uint8), []
         # Ink or blur across a core does not break it in two.
-        found = find_cores(
-            survey.tissue | np.isin(survey.left_out, (LEFT_OUT["ink"], LEFT_OUT["blur"]), kind="table")
-        )
+        hidden = (survey.left_out == LEFT_OUT["ink"]) | (survey.left_out == LEFT_OUT["blur"])
+        found = find_cores(survey.tissue | hidden)
         origin = (survey.box.x, survey.box.y)
         cores = [
             Core(number=number, axis=[info.to_pixels(*point) for point in axis + origin], repeats=repeats)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import io
 import logging
 import sys
@@ -48,6 +49,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # or the collector spends a tenth of a second walking freshly imported modules
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console has µ or ²
     try:

@@ -25,14 +25,17 @@ class HierarchicalDecomposition(nn.Module):
         views = [maps]
         for side, branch in zip(self.pools, self.branches, strict=True):
             if self.windows:  # pooling commutes with the 1x1 convolution, and is cheaper after it
-                views.append(
-                    functional.avg_pool2d(branch(maps), side, 1, side // 2, count_include_pad=False).relu()
-                )
+                views.append(_window_means(branch(maps), side).relu())
             else:
                 views.append(
                     resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:])
                 )
         return self.fuse(torch.cat(views, dim=1))
+
+
+def _window_means(maps: Tensor, side: int) -> Tensor:
+    down = functional.avg_pool2d(maps, (side, 1), 1, (side // 2, 0), count_include_pad=False)
+    return functional.avg_pool2d(down, (1, side), 1, (0, side // 2), count_include_pad=False)
 
 
 class PaperDecoder(nn.Module):
