@@ -27,9 +27,7 @@ def install(extra: str) -> None:
     if not any(PROGRAMS.glob("pip*")):
         venv.create(ENVIRONMENT, with_pip=True)
     target = f".[{extra}]" if extra else "."
-    subprocess.run(
-        [PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", target], cwd=ROOT, check=True
-    )
+    subprocess.run([PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", target], cwd=ROOT, check=True)
     stamp.touch()
 
 

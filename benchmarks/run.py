@@ -34,7 +34,8 @@ _MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 run = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, *run.stdout.split()[-1:])
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+print(time.perf_counter() - start, peak, *run.stdout.split()[-1:])
 sys.exit(run.returncode and run.stderr[-2000:])
 """
 
@@ -63,11 +64,7 @@ class Bench:
     def network_speed(self) -> float:
         """mm²/s of the bare graph on every core, counting all of its input."""
         model = load_model()
-        blocks = (
-            [np.random.default_rng(0).integers(256, size=(1, 1024, 1024, 3), dtype=np.uint8)]
-            * 20
-            * usable_cores()
-        )
+        blocks = [np.random.default_rng(0).integers(256, size=(1, 1024, 1024, 3), dtype=np.uint8)] * 20 * usable_cores()
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(model.predict, blocks[:4]))
             start = time.perf_counter()
@@ -78,11 +75,7 @@ class Bench:
         path = self.work / f"{cores}-cores-{mpp}-{pixels}-{levels}.tiff"
         if not path.exists():
             write_slide(
-                path.with_suffix(".part"),
-                lay_out(cores, self.arguments.seed, pixels * mpp),
-                self.atlas,
-                mpp,
-                levels,
+                path.with_suffix(".part"), lay_out(cores, self.arguments.seed, pixels * mpp), self.atlas, mpp, levels
             )
             path.with_suffix(".part").rename(path)
         return path
@@ -97,7 +90,8 @@ class Bench:
             statistics.median(run[0] for run in runs),
             float(read_summary(self.work / "out")[0]["tissue_mm2"]),
         )
-        more = f"{area:.0f} mm²; {seconds * self.network_speed / area:.2f}x the bare network at {self.network_speed:.1f} mm²/s"
+        speed = self.network_speed
+        more = f"{area:.0f} mm²; {seconds * speed / area:.2f}x the bare network at {speed:.1f} mm²/s"
         report(name, seconds, max(run[1] for run in runs), more)
 
     def biopsy(self) -> None:
@@ -108,16 +102,10 @@ class Bench:
         report("the same through the API, writing nothing", *timed(sys.executable, "-c", script))
         if self.arguments.classifier:
             self.grade(
-                "the same with the classifier",
-                self.slide(1, 0.5),
-                "--model",
-                self.arguments.classifier,
-                repeats=3,
+                "the same with the classifier", self.slide(1, 0.5), "--model", self.arguments.classifier, repeats=3
             )
         for name, command in self.arguments.peer:
-            words = [
-                word.format(slide=self.slide(1, 0.5), out=self.fresh("peer")) for word in shlex.split(command)
-            ]
+            words = [word.format(slide=self.slide(1, 0.5), out=self.fresh("peer")) for word in shlex.split(command)]
             report(f"the same with {name}", *timed(*words, times_itself=name in self.arguments.times_itself))
 
     def large(self) -> None:
@@ -126,9 +114,7 @@ class Bench:
 
     def huge(self) -> None:
         for mpp, levels in ((0.25, 3), (0.5, 3), (0.5, 1)):
-            self.grade(
-                f"100,000² pixels at {mpp} µm/px, {levels} levels", self.slide(2, mpp, 100_000, levels)
-            )
+            self.grade(f"100,000² pixels at {mpp} µm/px, {levels} levels", self.slide(2, mpp, 100_000, levels))
 
     def cores(self) -> None:
         write_core(self.work / "core.jpg", self.atlas)
@@ -155,8 +141,7 @@ class Bench:
 
         def tiles(address: str) -> None:
             seconds = [
-                _seconds(urllib.request.urlopen, "{}tiles/{}/{}/{}/{}".format(address, *at, folder))
-                for at in places
+                _seconds(urllib.request.urlopen, "{}tiles/{}/{}/{}/{}".format(address, *at, folder)) for at in places
             ]
             report("a viewer tile, median", statistics.median(seconds), more=f"slowest {max(seconds):.3f} s")
 
@@ -172,14 +157,10 @@ class Bench:
 
         self._finished_cohort()
         for out, measure in ((self.work / "out", tiles), (self.work / "cohort", worklist)):
-            with subprocess.Popen(
-                [GLEASON, "view", out, "--no-browser"], stdout=subprocess.PIPE, text=True
-            ) as server:
+            with subprocess.Popen([GLEASON, "view", out, "--no-browser"], stdout=subprocess.PIPE, text=True) as server:
                 try:
                     assert server.stdout
-                    measure(
-                        next(word for word in server.stdout.readline().split() if word.startswith("http"))
-                    )
+                    measure(next(word for word in server.stdout.readline().split() if word.startswith("http")))
                 finally:
                     server.kill()
 
@@ -201,17 +182,13 @@ class Bench:
             timed(GLEASON, "grade", slide, "-o", self.fresh("one"))
             original = self.work / "one" / read_summary(self.work / "one")[0]["folder"]
             result, fields = load_result(original), json.loads((original / "result.json").read_text())
-            options = Options(
-                self.fresh("cohort"), self.work, None, result.model, result.settings, "cpu", False
-            )
+            options = Options(self.fresh("cohort"), self.work, None, result.model, result.settings, "cpu", False)
             for each in find_inputs([self._copies(slide, 10_000)], out):
                 job = Job(each, options)
                 folder = shutil.copytree(
                     original, out / job.folder, copy_function=os.link, ignore=lambda *_: ["result.json"]
                 )
-                (folder / "result.json").write_text(
-                    json.dumps(fields | {"fingerprint": job.fingerprint}, indent=1)
-                )
+                (folder / "result.json").write_text(json.dumps(fields | {"fingerprint": job.fingerprint}, indent=1))
             timed(*command)
         return command
 
@@ -232,9 +209,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=1000, help="how many TMA cores")
     parser.add_argument("--classifier", type=Path, help="a ResNet-18 bundle, to compare like with like")
     parser.add_argument("--peer", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"))
-    parser.add_argument(
-        "--times-itself", action="append", default=[], help="a peer that prints its seconds last"
-    )
+    parser.add_argument("--times-itself", action="append", default=[], help="a peer that prints its seconds last")
     bench = Bench(parser.parse_intermixed_args())
     for name in bench.arguments.benchmarks:
         getattr(bench, name)()

@@ -32,9 +32,7 @@ def tissue_atlas(entries: Sequence[Entry], seed: int) -> Array:
         choices = [entry for entry in entries if entry.label == label and entry.mpp and entry.mpp < 0.25]
         entry = choices[random.integers(len(choices))]
         with open_slide(entry.image, entry.mpp) as slide:
-            atlas[Box(column * side, row * side, side, side).within()] = slide.read(
-                Box(0, 0, side, side), 0.25
-            )
+            atlas[Box(column * side, row * side, side, side).within()] = slide.read(Box(0, 0, side, side), 0.25)
     return atlas
 
 
@@ -66,9 +64,7 @@ def lay_out(cores: int, seed: int, side_um: float | None = None) -> Layout:
     rows, rise = math.ceil(cores / columns), CORE_UM[0] * math.sin(angle) + 3000
     width, height = (side_um, side_um) if side_um else (19_500 * columns, rise + 1600 * (rows - 1))
     pitch = (height - rise) / max(1, rows - 1)
-    places = [
-        ((index // rows + 0.5) * width / columns, rise / 2 + index % rows * pitch) for index in range(cores)
-    ]
+    places = [((index // rows + 0.5) * width / columns, rise / 2 + index % rows * pitch) for index in range(cores)]
     return Layout((width, height), [(x, y, angle) for x, y in places])
 
 
@@ -121,9 +117,7 @@ def _tiles(level: Box, layout: Layout, atlas: Array, um: float) -> Iterator[byte
 
 
 def noisy_glass(side: int) -> Array:
-    return (np.random.default_rng(0).normal(0, 2.5, (side, side, 3)) + np.array([240, 238, 241])).astype(
-        np.uint8
-    )
+    return (np.random.default_rng(0).normal(0, 2.5, (side, side, 3)) + np.array([240, 238, 241])).astype(np.uint8)
 
 
 def encode(pixels: Array) -> bytes:

@@ -92,29 +92,19 @@ def test_a_mirax_file_with_its_data_folder_is_one_slide(tmp_path):
     (tmp_path / "s").mkdir()
     for name in ("s.mrxs", "s/Slidedat.ini", "s/Data0000.dat"):
         (tmp_path / name).write_text("not really")
-    assert [Path(each.image).name for each in gleason.grade_cohort(tmp_path, tmp_path / "out").values()] == [
-        "s.mrxs"
-    ]
+    assert [Path(each.image).name for each in gleason.grade_cohort(tmp_path, tmp_path / "out").values()] == ["s.mrxs"]
 
 
 def test_a_manifest_gives_scales_and_cases_and_a_missing_image_fails_alone(cli, slides, core_pixels):
     folder = slides("a.tif")
     save(folder / "b.png", core_pixels)
     save(folder / "glass.png", np.full((64, 64, 3), 255, np.uint8))
-    lines = [
-        "image,mpp,patient,part",
-        "a.tif,,p1,left",
-        "b.png,1,p1,right",
-        "gone.svs,,p2,",
-        "glass.png,1,p2,",
-    ]
+    lines = ["image,mpp,patient,part", "a.tif,,p1,left", "b.png,1,p1,right", "gone.svs,,p2,", "glass.png,1,p2,"]
     (folder / "list.csv").write_text("\n".join(lines))
     assert cli("grade", folder / "list.csv", "-o", folder / "out").status == 1
     score = rows_of(folder / "out/summary.csv")[0]["score"]
     cases = rows_of(folder / "out/cases.csv")
-    assert [
-        (row["case"], row["part"], row["positive_cores"], row["cores"], row["highest_score"]) for row in cases
-    ] == [
+    assert [(row["case"], row["part"], row["positive_cores"], row["cores"], row["highest_score"]) for row in cases] == [
         ("p1", "", "2", "2", score),
         ("p1", "left", "1", "1", score),
         ("p1", "right", "1", "1", score),
@@ -145,9 +135,7 @@ def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, core_slide
 
 
 @pytest.mark.parametrize("writes", range(6))
-def test_a_full_disk_leaves_no_half_result_and_a_rerun_recovers(
-    cli, core_slide, tmp_path, monkeypatch, writes
-):
+def test_a_full_disk_leaves_no_half_result_and_a_rerun_recovers(cli, core_slide, tmp_path, monkeypatch, writes):
     room, write = iter(range(writes)), Path.write_bytes
 
     def write_until_full(path, content):
@@ -187,9 +175,7 @@ def test_a_reader_that_hangs_or_crashes_costs_one_slide(slides, tmp_path):
     folder = slides("b.tif", "d.tif")
     for name in ("a.tif", "c.tif"):
         os.mkfifo(folder / name)  # reading one waits for ever
-    run = subprocess.Popen(
-        [*GLEASON, "grade", folder, "-o", tmp_path / "out", "--cores", "1", "--timeout", "8"]
-    )
+    run = subprocess.Popen([*GLEASON, "grade", folder, "-o", tmp_path / "out", "--cores", "1", "--timeout", "8"])
 
     def reader_of_a():
         try:
@@ -223,25 +209,17 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(slides, cor
     assert [result.digest for result in results.values()] == [gleason.grade(core_slide).digest] * 8
 
 
-def test_nothing_from_the_header_or_label_reaches_an_output_and_no_connection_is_opened(
-    core_pixels, tmp_path
-):
+def test_nothing_from_the_header_or_label_reaches_an_output_and_no_connection_is_opened(core_pixels, tmp_path):
     secret, label = "DOE^JANE", np.full((400, 400, 3), (0, 255, 0), np.uint8)
     with tifffile.TiffWriter(tmp_path / "s.svs") as tiff:
         header = f"Aperio Image\n|MPP = 1.0|Patient = {secret}"
-        tiff.write(
-            core_pixels,
-            tile=(256, 256),
-            compression="jpeg",
-            description=header,
-            software=secret,
-            metadata=None,
-        )
+        tiff.write(core_pixels, tile=(256, 256), compression="jpeg", description=header, software=secret, metadata=None)
         tiff.write(core_pixels[::8, ::8], description=header, metadata=None)
         tiff.write(label, description=f"Aperio Image\nlabel {secret}", subfiletype=1, metadata=None)
     script = """
 import os, sys
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo", "socket.sendto") and os._exit(9))
+forbidden = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
+sys.addaudithook(lambda event, _: event in forbidden and os._exit(9))
 import gleason
 gleason.grade_cohort("s.svs", "out", asap=True)
 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

@@ -14,15 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gleason import GleasonError, open_slide
-from gleason.datasets import (
-    Entry,
-    majority_vote,
-    read_manifest,
-    read_mask,
-    read_truth,
-    split_entries,
-    write_manifest,
-)
+from gleason.datasets import Entry, majority_vote, read_manifest, read_mask, read_truth, split_entries, write_manifest
 from gleason.datasets.annotations import read_annotations
 from gleason.datasets.patches import (
     BalancedSampler,
@@ -61,9 +53,7 @@ def read_text(folder, text, **options):
 )
 def test_a_manifest_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     clean = read_text(tmp_path, CLEAN)
-    assert clean[0] == Entry(
-        tmp_path / "scans/a.png", label=4, score=Score(3, 4), patient="007", case="007", mpp=0.25
-    )
+    assert clean[0] == Entry(tmp_path / "scans/a.png", label=4, score=Score(3, 4), patient="007", case="007", mpp=0.25)
     assert read_text(tmp_path, text) == clean
 
 
@@ -78,9 +68,7 @@ def test_a_spreadsheet_reads_as_the_clean_manifest(tmp_path):
 
 
 def test_every_bad_row_is_reported_at_once_by_its_number(tmp_path):
-    with pytest.raises(
-        GleasonError, match=r"row 2: .*ambiguous.*\n  row 4: 'fine'.*\n  row 5: there is no file"
-    ):
+    with pytest.raises(GleasonError, match=r"row 2: .*ambiguous.*\n  row 4: 'fine'.*\n  row 5: there is no file"):
         read_text(tmp_path, "image,score,mpp\na,7,\n\nb,,fine\nc,,\n", must_exist=True)
 
 
@@ -101,17 +89,7 @@ def test_an_unclear_table_says_why(tmp_path, text, cause):
 def test_a_written_manifest_reads_back(tmp_path):
     masks = (None, tmp_path / "=m.png")
     entries = [
-        Entry(
-            tmp_path / "-a.png",
-            masks,
-            "zurich",
-            (("Low", 3), ("6", 255)),
-            2,
-            Score(4, 3),
-            "@p",
-            "c",
-            mpp=0.23,
-        )
+        Entry(tmp_path / "-a.png", masks, "zurich", (("Low", 3), ("6", 255)), 2, Score(4, 3), "@p", "c", mpp=0.23)
     ]
     write_manifest(tmp_path / "m.csv", entries)
     assert read_manifest(tmp_path / "m.csv", must_exist=False) == entries
@@ -128,9 +106,10 @@ def test_a_small_palette_mask_is_read_by_index_and_invents_no_class(slide, tmp_p
     mask = Image.fromarray(np.tile(np.uint8([1, 3]), (10, 5)))
     mask.putpalette([0, 255, 0, 0, 0, 255, 255, 255, 0, 255, 0, 0])
     mask.save(tmp_path / "m.png")
-    assert np.unique(
-        read_mask(tmp_path / "m.png", Entry(slide.path, mask_scheme="zurich"), slide, 3)
-    ).tolist() == [3, 5]
+    assert np.unique(read_mask(tmp_path / "m.png", Entry(slide.path, mask_scheme="zurich"), slide, 3)).tolist() == [
+        3,
+        5,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -201,9 +180,7 @@ def test_annotations_are_drawn_with_their_holes_and_own_names_can_be_mapped(slid
     path.write_text(ANNOTATIONS[name].replace("G4", "High grade"))
     with pytest.raises(GleasonError, match="class_map column, as in 'High grade=3"):
         read_mask(path, Entry(slide.path), slide, 1)
-    mapped = read_mask(
-        path, Entry(slide.path, class_map=parse_class_map("high-grade=5 | background=benign")), slide, 1
-    )
+    mapped = read_mask(path, Entry(slide.path, class_map=parse_class_map("high-grade=5 | background=benign")), slide, 1)
     assert (mapped[15, 15], mapped[0, 0]) == (5, 1)
 
 
@@ -215,14 +192,7 @@ def test_qupath_coordinates_start_at_the_scanned_area(tmp_path):
 def test_every_real_annotation_file_is_understood(shared):
     read = {path.stem: read_annotations(path) for path in (shared / "formats/annotations").iterdir()}
     counts = {name: (len(each.outlines), each.passed_over) for name, each in read.items()}
-    for name in (
-        "asap-dot",
-        "asap-pointset",
-        "qupath-line",
-        "qupath-multipoint",
-        "qupath-point",
-        "qupath-polyline",
-    ):
+    for name in ("asap-dot", "asap-pointset", "qupath-line", "qupath-multipoint", "qupath-point", "qupath-polyline"):
         assert counts.pop(name) == (0, 1)
     assert all(outlines for outlines, _ in counts.values())
     assert [each.name for each in read["qupath05"].outlines] == ["UT", "I", "I"]
@@ -235,11 +205,7 @@ def test_every_real_annotation_file_is_understood(shared):
         ("a.xml", '<!DOCTYPE a [<!ENTITY x "y">]><Annotations>&x;</Annotations>', "DTDForbidden"),
         ("a.json", "[" * 20 + "]" * 20, "nested past"),
         ("a.json", "[" * 100_000, "nested past"),
-        (
-            "a.json",
-            json.dumps({"type": "MultiPolygon", "coordinates": [[HOLE[:3]]] * 200_001}),
-            "200,000 polygons",
-        ),
+        ("a.json", json.dumps({"type": "MultiPolygon", "coordinates": [[HOLE[:3]]] * 200_001}), "200,000 polygons"),
     ],
     ids=["entities", "nesting", "deep nesting", "polygons"],
 )
@@ -253,9 +219,7 @@ def test_annotations_past_the_limits_are_refused(tmp_path, name, text, cause):
 @given(data=st.data())
 def test_mutated_files_raise_only_our_own_errors(slide, name, data):
     text = (ANNOTATIONS | {"m.csv": CLEAN, "card.json": (BUNDLED / "card.json").read_text()})[name]
-    scraps = st.sampled_from(
-        ["", "null", "[]", "{}", "-1", "1e999", "NaN", '"', ",", "\n", "\0", "<", "9" * 30, "²"]
-    )
+    scraps = st.sampled_from(["", "null", "[]", "{}", "-1", "1e999", "NaN", '"', ",", "\n", "\0", "<", "9" * 30, "²"])
     for _ in range(data.draw(st.integers(1, 3))):
         start = data.draw(st.integers(0, min(len(text), 1200)))
         text = text[:start] + data.draw(scraps) + text[start + data.draw(st.integers(0, 4)) :]
@@ -276,10 +240,7 @@ def test_a_core_gives_169_patches_less_those_whose_centre_is_mixed_or_unlabelled
     mask = np.full((320, 320), 4, np.uint8)
     patches = centre_labelled_patches(example(tmp_path, mask), PATTERNS)
     assert (len(patches), patches[0].x, patches[1].x, patches[-1].x) == (169, 93.75, 187.5, 1280 - 93.75)
-    mask[:, :47], mask[:35] = (
-        5,
-        255,
-    )  # through the centres of the second column, and over those of the first row
+    mask[:, :47], mask[:35] = (5, 255)  # through the centres of the second column, and over those of the first row
     mixed = example(tmp_path, mask)
     assert Counter(patch.label for patch in centre_labelled_patches(mixed, PATTERNS)) == {3: 12, 2: 132}
     assert len(centre_labelled_patches(mixed, CLASS_SETS["three-class"])) == 156
@@ -301,10 +262,7 @@ def test_the_segmentation_papers_patches_do_not_overlap(tmp_path):
 def test_sampling_favours_a_rare_class_over_its_share_of_the_area(tmp_path):
     rare = np.full((320, 320), 255, np.uint8)
     rare[:40, :40] = 5
-    examples = [
-        example(tmp_path, np.full((320, 320), 3, np.uint8), "common"),
-        example(tmp_path, rare, "rare"),
-    ]
+    examples = [example(tmp_path, np.full((320, 320), 3, np.uint8), "common"), example(tmp_path, rare, "rare")]
     drawn = [
         patch
         for patch in BalancedSampler(examples, 96).draw(1000, np.random.default_rng(0))
@@ -314,10 +272,7 @@ def test_sampling_favours_a_rare_class_over_its_share_of_the_area(tmp_path):
     assert all(max(patch.x, patch.y) < 160 for patch in drawn)
 
 
-@given(
-    st.lists(st.integers(0, 12), min_size=8, max_size=40).filter(lambda ids: len(set(ids)) > 4),
-    st.integers(0, 99),
-)
+@given(st.lists(st.integers(0, 12), min_size=8, max_size=40).filter(lambda ids: len(set(ids)) > 4), st.integers(0, 99))
 def test_no_patient_is_on_two_sides_of_a_split_and_unknown_ones_only_train(ids, seed):
     entries = [Entry(Path(f"{number}.png"), patient=str(patient or "")) for number, patient in enumerate(ids)]
     parts = list(vars(split_entries(entries, 0.2, 0.2, seed)).values())

@@ -73,9 +73,7 @@ def test_intervals_resample_patients_and_not_images():
     right = np.repeat([1, 0, 1, 0, 1], 100)
 
     def width(patients):
-        estimate = bootstrap(lambda weights: {"share": np.average(right, weights=weights)}, patients, 300)[
-            "share"
-        ]
+        estimate = bootstrap(lambda weights: {"share": np.average(right, weights=weights)}, patients, 300)["share"]
         return estimate.high - estimate.low
 
     assert width(np.repeat(list("abcde"), 100)) > 5 * width(list(map(str, range(500))))
@@ -89,14 +87,7 @@ def test_pixel_metrics_and_rater_agreement_on_known_overlaps(tmp_path):
     truth = save(tmp_path / "truth.png", stripes([1, 3, 2, 255], [50, 30, 10, 10]))
     observation = observe(Entry(image, (truth,), mpp=2), Grader(ORACLE, Settings()))
     found = values(summarise([observation], PATTERNS, 0)["pixels"])
-    expected = {
-        "iou_benign": 0.8,
-        "iou_3": 0.75,
-        "mean_iou": 0.775,
-        "dice_3": 6 / 7,
-        "iou_cancer": 0.8,
-        "iou_5": None,
-    }
+    expected = {"iou_benign": 0.8, "iou_3": 0.75, "mean_iou": 0.775, "dice_3": 6 / 7, "iou_cancer": 0.8, "iou_5": None}
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
 
     other = save(tmp_path / "other.png", stripes([1, 3], [30, 70]))
@@ -129,10 +120,14 @@ def test_a_model_is_judged_on_masks_labels_and_scores_by_site(cli, tmp_path):
     assert again.sections["patches"].confusion == found["sections"]["patches"]["confusion"]
 
 
+def test_a_labelled_image_is_predicted_however_poor_it_is(tmp_path):
+    save(tmp_path / "grey.png", np.random.default_rng(0).integers(100, 200, (160, 160), np.uint8))
+    (tmp_path / "m.csv").write_text("image,label,mpp\ngrey.png,4,1\n")
+    assert evaluate(tmp_path / "m.csv", tmp_path / "out").sections["patches"].count == 1
+
+
 def test_somebody_elses_predictions_need_no_images(tmp_path):
-    (tmp_path / "truth.csv").write_text(
-        "image,score\nx/a.svs,3+4\nx/b.svs,benign\nx/c.svs,4+4\nx/d.svs,3+3\n"
-    )
+    (tmp_path / "truth.csv").write_text("image,score\nx/a.svs,3+4\nx/b.svs,benign\nx/c.svs,4+4\nx/d.svs,3+3\n")
     (tmp_path / "theirs.csv").write_text("Image;Grade group\nc;4\na.svs;3\nb;0\n")
     found = evaluate(tmp_path / "truth.csv", tmp_path / "out", predictions=tmp_path / "theirs.csv")
     assert values(found.sections["grade_groups"])["accuracy"] == pytest.approx(2 / 3)

@@ -10,9 +10,7 @@ from gleason.results.outlines import outline
 
 boxes = st.builds(Box, st.integers(-30, 30), st.integers(-30, 30), st.integers(1, 40), st.integers(1, 40))
 masks = st.builds(
-    lambda seed, share: np.random.default_rng(seed).random((23, 31)) < share,
-    st.integers(0, 999),
-    st.floats(0.01, 0.9),
+    lambda seed, share: np.random.default_rng(seed).random((23, 31)) < share, st.integers(0, 999), st.floats(0.01, 0.9)
 ).filter(np.any)
 
 
@@ -57,8 +55,6 @@ def test_an_outline_is_valid_and_draws_back_to_its_mask(mask):
     assert shape.area == mask.sum()
     drawn = np.zeros_like(mask)
     for polygon in shapely.get_parts(shape):
-        window, inside = fill_rings(
-            [shapely.get_coordinates(ring) for ring in shapely.get_rings(polygon)], box
-        )
+        window, inside = fill_rings([shapely.get_coordinates(ring) for ring in shapely.get_rings(polygon)], box)
         drawn[window.within(box)] |= inside
     assert np.array_equal(drawn, mask)

@@ -114,10 +114,7 @@ def test_tissue_from_edge_to_edge_is_all_found(core_pixels, tmp_path):
         (lambda pixels: cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), "greyscale"),
         (lambda pixels: (255 - pixels) * np.uint8([0, 1, 0]), "fluorescence"),
         (lambda pixels: (pixels[..., 1] < 200).astype(np.uint8) * 3, "mask"),
-        (
-            lambda pixels: np.where(cv2.blur(pixels, (99, 99))[..., 1:2] < 200, np.uint8([200, 0, 200]), 255),
-            "mask",
-        ),
+        (lambda pixels: np.where(cv2.blur(pixels, (99, 99))[..., 1:2] < 200, np.uint8([200, 0, 200]), 255), "mask"),
         (lambda pixels: pixels[..., [0, 2, 1]], "colours of H&E"),
     ],
 )
@@ -158,6 +155,17 @@ def test_one_corrupt_tile_costs_only_its_own_area(core_pixels, tmp_path, damage)
     assert result.left_out_mm2["unreadable"] == pytest.approx(0.512 * 0.352, rel=0.1)
     assert result.tissue_mm2 + result.left_out_mm2["unreadable"] == pytest.approx(CORE_MM2, rel=0.03)
     assert "damaged" in result.review_reasons[0]
+
+
+def test_a_corrupt_tile_in_the_pyramid_is_read_from_full_resolution(core_slide, reference, tmp_path):
+    content = bytearray(core_slide.read_bytes())
+    with tifffile.TiffFile(core_slide) as tiff:
+        start = tiff.pages[1].dataoffsets[0]
+    content[start : start + 500] = bytes(500)
+    (tmp_path / "s.tif").write_bytes(content)
+    result = gleason.grade(tmp_path / "s.tif")
+    assert (result.score, result.left_out_mm2) == (reference.score, {})
+    assert result.tissue_mm2 == pytest.approx(reference.tissue_mm2, rel=0.01)
 
 
 def test_every_real_file_is_graded_or_refused_with_its_cause(shared, tmp_path):

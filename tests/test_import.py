@@ -30,18 +30,11 @@ def test_real_panda_reports_what_is_missing(cli, shared, tmp_path):
 
 
 def test_panda_centres_have_their_own_mask_values(cli, imported, tmp_path):
-    (tmp_path / "train.csv").write_text(
-        "image_id,data_provider,gleason_score\na,karolinska,0+0\nb,radboud,negative\n"
-    )
+    (tmp_path / "train.csv").write_text("image_id,data_provider,gleason_score\na,karolinska,0+0\nb,radboud,negative\n")
     finished, (a, b) = imported(
         "panda", ["train_images/a.tiff", "train_images/b.tiff", "train_label_masks/a_mask.tiff"]
     )
-    assert (a.mask_scheme, str(a.score), b.has_mask, str(b.score)) == (
-        "panda-karolinska",
-        "benign",
-        False,
-        "benign",
-    )
+    assert (a.mask_scheme, str(a.score), b.has_mask, str(b.score)) == ("panda-karolinska", "benign", False, "benign")
     assert "1 without a mask: b" in finished.text
     assert "would be replaced" in cli("import", "panda", tmp_path, "-o", tmp_path / "train.csv").text
 
@@ -75,9 +68,7 @@ def test_zurich_has_two_raters_and_a_split_by_array(imported):
 
 def test_gleason_2019_keeps_each_raters_place_and_can_be_remapped(imported):
     masks = [f"Maps{n}_T/slide001_core003_classimg_nonconvex.png" for n in (1, 3, 6)]
-    _, (entry,) = imported(
-        "gleason2019", ["Train Imgs/slide001_core003.jpg", *masks], "--class-map", "6=ignore"
-    )
+    _, (entry,) = imported("gleason2019", ["Train Imgs/slide001_core003.jpg", *masks], "--class-map", "6=ignore")
     assert [mask is not None for mask in entry.masks] == [True, False, True, False, False, True]
     assert (entry.class_map, entry.mpp) == ((("6", 255),), 0.25)
 

@@ -41,11 +41,7 @@ PATHS = {
     "slanted": [(1, 0.7), (8, 6.2)],
     "arc": [(4.5 + 3.5 * np.cos(angle), 1 + 3.5 * np.sin(angle)) for angle in np.linspace(0, np.pi, 40)],
     "wave": [(x, 3.5 + 1.3 * np.sin(x)) for x in np.linspace(0.7, 8.3, 40)],
-    "hook": [
-        (1, 1),
-        *((5 + 1.5 * np.sin(a), 2.5 - 1.5 * np.cos(a)) for a in np.linspace(0, np.pi, 20)),
-        (3, 4),
-    ],
+    "hook": [(1, 1), *((5 + 1.5 * np.sin(a), 2.5 - 1.5 * np.cos(a)) for a in np.linspace(0, np.pi, 20)), (3, 4)],
 }
 
 
@@ -75,11 +71,7 @@ def three_cores(tmp_path_factory):
 
 def test_cores_side_by_side_are_scored_apart_and_a_repeated_section_is_pointed_out(three_cores):
     result = three_cores[1]
-    assert [(core.score, core.repeats) for core in result.cores] == [
-        ("3+4", None),
-        ("benign", None),
-        ("3+3", 1),
-    ]
+    assert [(core.score, core.repeats) for core in result.cores] == [("3+4", None), ("benign", None), ("3+3", 1)]
     assert (result.score, result.length_mm) == ("3+4", pytest.approx(20, rel=0.02))
     assert "counted twice" in result.message
 
@@ -111,9 +103,7 @@ def test_a_case_has_a_highest_and_a_global_score_and_is_not_benign_until_all_is_
 
     small_high = {"score": "4+4", "grade_group": 4, "tumour_mm2": 0.5, "percent": {"4": 100}}
     benign = {"score": "benign", "grade_group": 0, "tumour_mm2": 0, "cores": []}
-    mixed, unseen = case_rows(
-        [row("a"), row("a", **small_high), row("b", **benign), row("b", status="failed")]
-    )
+    mixed, unseen = case_rows([row("a"), row("a", **small_high), row("b", **benign), row("b", status="failed")])
     assert (mixed["highest_score"], mixed["global_score"], mixed["positive_cores"], mixed["cores"]) == (
         "4+4",
         "3+4",
@@ -126,9 +116,7 @@ def test_a_case_has_a_highest_and_a_global_score_and_is_not_benign_until_all_is_
 
 def test_geojson_is_valid_for_qupath_and_has_the_results_areas(three_cores, tmp_path):
     result = three_cores[1]
-    shifted = result.model_copy(
-        update={"slide": result.slide.model_copy(update={"bounds_origin": (100, 40)})}
-    )
+    shifted = result.model_copy(update={"slide": result.slide.model_copy(update={"bounds_origin": (100, 40)})})
     save_result(shifted, tmp_path, "")
     features = json.loads((tmp_path / "patterns.geojson").read_text())["features"]
     shapes = [shapely.geometry.shape(feature["geometry"]) for feature in features]

@@ -27,9 +27,7 @@ def network(recipe="segmentation-small", **changes):
 
 
 def pixels(height, width):
-    return torch.randint(
-        256, (2, height, width, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
-    )
+    return torch.randint(256, (2, height, width, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -42,9 +40,7 @@ def test_any_backbone_decoder_and_loss_train_together_at_odd_sizes(backbone, dec
     each = torch.stack([losses.compute_loss(loss, output.logits, ALLOWED[truth]) for loss in LOSSES])
     (each.sum() + output.auxiliary_loss).backward()
     assert (each > 0).all()
-    assert all(
-        parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters()
-    )
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
 def assert_exports_faithfully(model, *sizes):
@@ -58,8 +54,7 @@ def assert_exports_faithfully(model, *sizes):
 
 @pytest.mark.parametrize(
     ("backbone", "decoder"),
-    [("drn", decoder) for decoder in DECODERS]
-    + [pytest.param(name, "paper", marks=slow) for name in BACKBONES[1:]],
+    [("drn", decoder) for decoder in DECODERS] + [pytest.param(name, "paper", marks=slow) for name in BACKBONES[1:]],
 )
 def test_the_exported_graph_equals_the_network(backbone, decoder):
     assert_exports_faithfully(network(backbone=backbone, decoder=decoder, patch=70), (70, 70))
@@ -156,8 +151,7 @@ def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):
 
 @slow
 @pytest.mark.parametrize(
-    ("backbone", "size"),
-    list(zip(CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, *[224] * 6), strict=True)),
+    ("backbone", "size"), list(zip(CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, *[224] * 6), strict=True))
 )
 def test_each_of_the_15_classifiers_exports_at_the_papers_input_size(backbone, size):
     model = network("classification-paper", backbone=backbone)

@@ -10,11 +10,7 @@ from gleason.labels import CLASS_SETS, Thresholds
 from gleason.scoring import Score, believed_classes, grade_areas, parse_score, raw_classes, score_areas
 
 PATTERNS = CLASS_SETS["patterns"]
-areas = (
-    st.tuples(*[st.integers(0, 1000)] * 3)
-    .filter(any)
-    .map(lambda each: dict(zip((3, 4, 5), each, strict=True)))
-)
+areas = st.tuples(*[st.integers(0, 1000)] * 3).filter(any).map(lambda each: dict(zip((3, 4, 5), each, strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -54,13 +50,7 @@ def test_a_biopsy_score_names_the_commonest_and_the_highest_pattern_in_any_unit(
 
 @pytest.mark.parametrize(
     ("name", "score"),
-    [
-        ("ffcbb416", "3+5"),
-        ("ffe236a2", "3+4"),
-        ("ffe9bcab", "4+4"),
-        ("ffcd99c4", "benign"),
-        ("ffdc59cd", "5+4"),
-    ],
+    [("ffcbb416", "3+5"), ("ffe236a2", "3+4"), ("ffe9bcab", "4+4"), ("ffcd99c4", "benign"), ("ffdc59cd", "5+4")],
 )
 def test_real_panda_masks(shared, name, score):
     path = next((shared / "formats/panda/train_label_masks").glob(f"{name}*"))
@@ -98,9 +88,7 @@ def believe(indices, certainty=1.0):
     probabilities = np.eye(4)[indices] * certainty
     probabilities[..., 0] += 1 - certainty
     tissue = np.ones(indices.shape, bool)
-    return believed_classes(
-        (probabilities * 255).astype(np.uint8), tissue, PATTERNS, Thresholds(0.8, 0.03, 0.02, 0.05)
-    )
+    return believed_classes((probabilities * 255).astype(np.uint8), tissue, PATTERNS, Thresholds(0.8, 0.03, 0.02, 0.05))
 
 
 def test_small_and_faint_foci_are_not_believed():

@@ -44,12 +44,8 @@ def test_tiff_layouts_give_the_right_colours(tmp_path, pixels, options, toleranc
 
 def test_other_sample_layouts_give_the_same_pixels(tmp_path, pixels):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    tifffile.imwrite(
-        tmp_path / "planes.tif", pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
-    )
-    tifffile.imwrite(
-        tmp_path / "16.tif", pixels.astype(np.uint16) * 257, photometric="rgb", iccprofile=profile
-    )
+    tifffile.imwrite(tmp_path / "planes.tif", pixels.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    tifffile.imwrite(tmp_path / "16.tif", pixels.astype(np.uint16) * 257, photometric="rgb", iccprofile=profile)
     cv2.imwrite(tmp_path / "16.png", pixels[..., ::-1].astype(np.uint16) * 257)
     Image.fromarray(pixels).convert("RGBA").save(tmp_path / "alpha.png", icc_profile=profile)
     for path in tmp_path.iterdir():
@@ -93,9 +89,7 @@ def test_neighbouring_reads_join_without_a_seam(tmp_path, pixels, stored):
         assert np.abs(joined - slide.read(box, 1)).max() <= 4
 
 
-@pytest.mark.parametrize(
-    ("stored", "level", "reduction"), [(0.25, 1, 1), (0.263, 1, 1), (0.5, 0, 2), (0.97, 0, 1)]
-)
+@pytest.mark.parametrize(("stored", "level", "reduction"), [(0.25, 1, 1), (0.263, 1, 1), (0.5, 0, 2), (0.97, 0, 1)])
 def test_the_cheapest_adequate_level_is_read(tmp_path, pixels, stored, level, reduction):
     write_pyramid(tmp_path / "s.tif", pixels[:499, :697], stored)
     with open_slide(tmp_path / "s.tif") as slide:
@@ -110,10 +104,7 @@ def test_the_cheapest_adequate_level_is_read(tmp_path, pixels, stored, level, re
         ({"resolution": (50_800, 50_800), "resolutionunit": "INCH"}, (0.5, 0.5)),
         ({"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}, (0.5, 0.5)),
         (
-            {
-                "ome": True,
-                "metadata": {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.25},
-            },
+            {"ome": True, "metadata": {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.25}},
             (0.25, 0.25),
         ),
     ],

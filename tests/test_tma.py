@@ -19,12 +19,7 @@ def draw_array(seed, degrees, pitch, rows=5, columns=6, aisles=False):
         is_missing = row != column % rows and random.random() < 0.2
         value = values[f"{'ABCDE'[row]}{column + 1}"] = 0 if is_missing else int(random.choice([1, 3, 4, 5]))
         place = np.array([column - 3 + aisles * (column > 2), row - 2 + aisles * 0.7 * (row > 1)]) * pitch
-        x, y = (
-            (turn @ place + 430 + random.uniform(-1, 1, 2) * (pitch - 2 * RADIUS) / 4)
-            .round()
-            .astype(int)
-            .tolist()
-        )
+        x, y = (turn @ place + 430 + random.uniform(-1, 1, 2) * (pitch - 2 * RADIUS) / 4).round().astype(int).tolist()
         if value:
             cv2.circle(mask, (x, y), RADIUS, value, -1)
             if (damage := random.random()) < 0.15:
@@ -36,31 +31,31 @@ def draw_array(seed, degrees, pitch, rows=5, columns=6, aisles=False):
 
 @pytest.mark.parametrize(
     ("seed", "degrees", "pitch", "aisles"),
-    [
-        (0, 0, 85, False),
-        (1, 9, 85, True),
-        (2, -10, 90, True),
-        (3, 4, 59, False),
-        (4, -6, 60, True),
-        (5, 2, 70, False),
-    ],
+    [(0, 0, 85, False), (1, 9, 85, True), (2, -10, 90, True), (3, 4, 59, False), (4, -6, 60, True), (5, 2, 70, False)],
 )
 def test_names_are_exact_on_drawn_grids(tmp_path, seed, degrees, pitch, aisles):
     mask, values = draw_array(seed, degrees, pitch, aisles=aisles)
     results = grade_painted(tmp_path, mask, specimen="tma")
     scores = {0: None, 1: "benign", 3: "3+3", 4: "4+4", 5: "5+5"}
-    assert {result.core: result.score for result in results} == {
-        name: scores[value] for name, value in values.items()
-    }
+    assert {result.core: result.score for result in results} == {name: scores[value] for name, value in values.items()}
     assert all(result.length_mm is None for result in results)
+
+
+def test_a_diagram_of_an_array_is_named_but_not_graded(tmp_path):
+    mask, values = draw_array(0, 3, 85)
+    diagram = (
+        np.where(mask[..., None] > 0, np.uint8([200, 120, 190]), np.uint8(245)).repeat(4, axis=0).repeat(4, axis=1)
+    )
+    results = gleason.grade_cohort(save(tmp_path / "s.bmp", diagram), tmp_path / "out", 2, specimen="tma").values()
+    assert {each.core: each.status for each in results} == {
+        name: "not_gradable" if value else "no_tissue" for name, value in values.items()
+    }
 
 
 @pytest.mark.parametrize("degrees", [0, -10, 6, 10])
 def test_the_real_array_has_94_cores(shared, tmp_path, degrees):
     image = Image.open(shared / "formats/overviews/tma_spots.jpeg").crop((0, 1100, 1331, 2700))
-    image.rotate(degrees, Image.Resampling.BILINEAR, expand=True, fillcolor="white").save(
-        tmp_path / "array.bmp"
-    )
+    image.rotate(degrees, Image.Resampling.BILINEAR, expand=True, fillcolor="white").save(tmp_path / "array.bmp")
     results = gleason.grade_cohort(tmp_path / "array.bmp", tmp_path / "out", 14, specimen="tma").values()
     assert sum(result.status == "not_gradable" for result in results) == 94
     empty = {result.core for result in results if result.status == "no_tissue"}
@@ -75,9 +70,7 @@ def test_an_array_of_real_tissue_is_graded_core_by_core_and_by_patient(cli, shar
     layout = {"A1": 0, "A2": 1, "A3": 0, "B1": 1, "B3": 1}
     for name, which in layout.items():
         top, left = 100 + 896 * "AB".index(name[0]), 100 + 896 * (int(name[1]) - 1)
-        pixels[top : top + 713, left : left + 713] = Image.open(cores[which]).resize(
-            (713, 713), Image.Resampling.BOX
-        )
+        pixels[top : top + 713, left : left + 713] = Image.open(cores[which]).resize((713, 713), Image.Resampling.BOX)
     (tmp_path / "map.csv").write_text("p1,p1,p2\np2,-,p3\n")
     command = (
         "grade",

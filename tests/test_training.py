@@ -24,14 +24,7 @@ from gleason.training.loading import PatchReader
 from gleason.training.networks import Classifier, build_network
 from gleason.training.sampling import load_examples
 
-TINY = {
-    "pretrained": False,
-    "drn_base": "test_resnet",
-    "width": 32,
-    "patch": 64,
-    "batch": 8,
-    "validation_patches": 16,
-}
+TINY = {"pretrained": False, "drn_base": "test_resnet", "width": 32, "patch": 64, "batch": 8, "validation_patches": 16}
 TINY_CLASSIFIER = {
     "pretrained": False,
     "backbone": "test_resnet",
@@ -56,13 +49,7 @@ def manifest(tmp_path_factory):
 
 
 def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path):
-    changes = TINY | {
-        "augmentation": "none",
-        "epochs": 2,
-        "steps_per_epoch": 120,
-        "learning_rate": 0.01,
-        "margin": 32,
-    }
+    changes = TINY | {"augmentation": "none", "epochs": 2, "steps_per_epoch": 120, "learning_rate": 0.01, "margin": 32}
     changes |= {"test_share": 0.25, "validation_share": 0.3, "batch": 16}
     assert cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes)).status == 0
     run, bundle = run_folder(tmp_path / "bundle"), load_bundle(tmp_path / "bundle")
@@ -73,10 +60,7 @@ def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli,
     held_out = gleason.evaluate(run / "test.csv", tmp_path / "test", model=bundle.folder)
     assert held_out.sections["pixels"].metrics["mean_dice"].value > 0.8
     assert held_out.patients_in_training == 0
-    assert (
-        gleason.evaluate(run / "validation.csv", tmp_path / "seen", model=bundle.folder).patients_in_training
-        > 0
-    )
+    assert gleason.evaluate(run / "validation.csv", tmp_path / "seen", model=bundle.folder).patients_in_training > 0
 
     weights = safetensors.torch.load(bundle.read("weights.fp16.safetensors"))
     build_network(load_recipe(bundle.folder / "recipe.json")).load_state_dict(weights)
@@ -104,9 +88,7 @@ def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_afte
     }
     finished = cli("train", manifest, "--from", "default", "-o", tmp_path / "ours", *settings(changes))
     card, original = load_bundle(tmp_path / "ours").card, load_bundle().card
-    before, after = (
-        card.metrics[key]["pixels"]["metrics"]["mean_dice"]["value"] for key in ("test_before", "test")
-    )
+    before, after = (card.metrics[key]["pixels"]["metrics"]["mean_dice"]["value"] for key in ("test_before", "test"))
     assert after > before
     assert f"Mean Dice {before:.3f}" in finished.text
     assert card.licence == original.licence
@@ -161,23 +143,17 @@ def test_two_processes_train_one_model(manifest, tmp_path):
 def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
     mask = np.ones((80, 80), np.uint8)
     mask[:, 40:], mask[:36] = 5, 0
-    entry = gleason.datasets.Entry(
-        save(tmp_path / "s.png", paint(mask)), (save(tmp_path / "m.png", mask),), mpp=2
-    )
+    entry = gleason.datasets.Entry(save(tmp_path / "s.png", paint(mask)), (save(tmp_path / "m.png", mask),), mpp=2)
     recipe = load_recipe("compact", {"augmentation": augmentation})
     (example,) = load_examples([entry], recipe)
     for variant in range(1, 9):
         pixels, allowed = PatchReader(recipe, 160)[Patch(example, 320, 320, variant=variant)]
         green = pixels[2::4, 2::4, 1].astype(float)
-        shades = [
-            green[cells] for cells in (allowed[..., 3], allowed[..., 0], ~allowed.any(axis=2)) if cells.any()
-        ]
+        shades = [green[cells] for cells in (allowed[..., 3], allowed[..., 0], ~allowed.any(axis=2)) if cells.any()]
         assert all(np.percentile(dark, 85) < np.percentile(light, 15) for dark, light in pairwise(shades))
 
 
-def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(
-    manifest, core_slide, tmp_path
-):
+def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(manifest, core_slide, tmp_path):
     changes = TINY_CLASSIFIER | {
         "epochs": 2,
         "steps_per_epoch": 40,
@@ -189,25 +165,17 @@ def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_n
     result = gleason.grade(core_slide, model=bundle.folder)
     assert (result.status, result.score, result.grade_group) == ("graded", None, None)
     assert "4 or 5" in result.message
-    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1, dtype=float) == pytest.approx(
-        255, abs=2
-    )
+    assert result.maps.probabilities[result.maps.classes > 0].sum(axis=1, dtype=float) == pytest.approx(255, abs=2)
 
 
 def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_patients_apart(
     manifest, tmp_path, monkeypatch
 ):
     encoded, tested, encode, ask = [], [], Classifier.encode, Learner.probabilities
-    monkeypatch.setattr(
-        Classifier, "encode", lambda self, pixels: encoded.extend(pixels) or encode(self, pixels)
-    )
-    monkeypatch.setattr(
-        Learner, "probabilities", lambda self, patches: tested.append(patches) or ask(self, patches)
-    )
+    monkeypatch.setattr(Classifier, "encode", lambda self, pixels: encoded.extend(pixels) or encode(self, pixels))
+    monkeypatch.setattr(Learner, "probabilities", lambda self, patches: tested.append(patches) or ask(self, patches))
     recipe = load_recipe("classification-frozen", TINY_CLASSIFIER | {"epochs": 1, "patches_per_image": 20})
-    study_classification(
-        [manifest], tmp_path, recipe, backbones=["test_resnet"], fold_by=["patient", "patch"]
-    )
+    study_classification([manifest], tmp_path, recipe, backbones=["test_resnet"], fold_by=["patient", "patch"])
 
     real = [pixels.numpy().tobytes() for pixels in encoded if pixels.any()]
     assert len(real) == len(set(real))
@@ -218,20 +186,13 @@ def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_p
     assert list(rows[0])[:3] == ["backbone", "fold", "fold_by"]
     assert [row["fold"] for row in rows] == list("1234512345")
     assert all(
-        part in (tmp_path / "report.html").read_text()
-        for part in ("Table 3", "Fold 5", "ROC", "Figure 4", "leak")
+        part in (tmp_path / "report.html").read_text() for part in ("Table 3", "Fold 5", "ROC", "Figure 4", "leak")
     )
 
 
 def test_a_segmentation_study_resumes_and_reports_its_spread(manifest, tmp_path):
     recipe = load_recipe("segmentation-small", TINY | {"epochs": 1, "steps_per_epoch": 2})
-    grid = {
-        "backbones": ["drn"],
-        "decoders": ["paper", "fcn8"],
-        "losses": ["dice"],
-        "ablations": [],
-        "seeds": 2,
-    }
+    grid = {"backbones": ["drn"], "decoders": ["paper", "fcn8"], "losses": ["dice"], "ablations": [], "seeds": 2}
     estimates = []
 
     def stop(run, done, total):
@@ -240,16 +201,12 @@ def test_a_segmentation_study_resumes_and_reports_its_spread(manifest, tmp_path)
 
     with pytest.raises(Stop):
         study_segmentation([manifest], tmp_path, recipe, **grid, listener=Listener(stepped=stop))
-    study_segmentation(
-        [manifest], tmp_path, recipe, **grid, listener=Listener(lambda *said: estimates.append(said))
-    )
+    study_segmentation([manifest], tmp_path, recipe, **grid, listener=Listener(lambda *said: estimates.append(said)))
     ((runs, finished, seconds),) = estimates
     assert (runs, finished, seconds > 0) == (4, 2, True)
     rows = rows_of(tmp_path / "results.csv")
     assert [list(row.values())[:3] for row in rows] == [["drn", "paper", "dice"], ["drn", "fcn8", "dice"]] * 2
-    assert all(
-        part in (tmp_path / "report.html").read_text() for part in ("Table 1", "Table 4", "Figure 3", " ± ")
-    )
+    assert all(part in (tmp_path / "report.html").read_text() for part in ("Table 1", "Table 4", "Figure 3", " ± "))
 
 
 @pytest.mark.parametrize(

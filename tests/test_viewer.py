@@ -36,11 +36,7 @@ def test_a_review_reaches_the_tables_and_report_and_survives_a_regrade(cohort, t
     save_review(out, folder, Corrections(confirmed=True, score="5+5", cribriform=True, note="=<b>look</b>"))
     assert (out / folder / "result.json").read_bytes() == model_result
     row, case = rows_of(out / "summary.csv")[0], rows_of(out / "cases.csv")[0]
-    assert (row["review"], row["reviewed_grade_group"], row["review_note"]) == (
-        "confirmed",
-        "5",
-        "'=<b>look</b>",
-    )
+    assert (row["review"], row["reviewed_grade_group"], row["review_note"]) == ("confirmed", "5", "'=<b>look</b>")
     assert (case["highest_score"], case["global_score"]) == ("5+5", "")
     assert "=&lt;b&gt;look" in (out / folder / "report.html").read_text()
 
@@ -63,10 +59,7 @@ def test_confirmed_reviews_export_as_a_manifest_that_evaluate_takes(cohort, tmp_
         ("p2", False),
     ]
     sections = gleason.evaluate(tmp_path / "reviewed.csv", tmp_path / "evaluation").sections
-    assert (
-        sections["pixels"].metrics["mean_dice"].value,
-        sections["detection"].metrics["accuracy"].value,
-    ) == (1, 0.5)
+    assert (sections["pixels"].metrics["mean_dice"].value, sections["detection"].metrics["accuracy"].value) == (1, 0.5)
 
 
 def test_other_hosts_sites_and_files_are_refused(cohort):
@@ -80,12 +73,7 @@ def test_other_hosts_sites_and_files_are_refused(cohort):
     assert client.put(address, json={}, headers={"If-Match": "another result"}).status_code == 412
     assert load_review(out, folder) is None
     shutil.copytree(out / folder, out / "unlisted")
-    for path in (
-        "/reports/unlisted",
-        "/api/results/unlisted",
-        f"/thumbnails/../out/{folder}",
-        "/static/../app.py",
-    ):
+    for path in ("/reports/unlisted", "/api/results/unlisted", f"/thumbnails/../out/{folder}", "/static/../app.py"):
         assert client.get(path).status_code == 404
     assert client.put(address, json={}, headers={"Origin": "http://localhost"}).status_code == 200
 
@@ -125,8 +113,7 @@ def view(browser):
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
     page.on(
-        "request",
-        lambda request: request.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(request.url),
+        "request", lambda request: request.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(request.url)
     )
 
     def open_(out):
@@ -156,8 +143,10 @@ def test_open_zoom_toggle_review_and_reload(cohort, view):
     expect(shapes).to_have_count(sum(focus.name != "4" for focus in foci))
     page.keyboard.press("o")
     expect(shapes).to_have_count(0)
-    page.keyboard.press("u")
-    expect(page.locator(".leaflet-image-layer")).to_be_visible()
+    for key, layer in (("u", "uncertainty"), ("h", "heat")):
+        with page.expect_response(lambda response, layer=layer: f"/{layer}/" in response.url and response.ok):
+            page.keyboard.press(key)
+    expect(page.locator(".leaflet-image-layer")).to_have_count(2)
     page.keyboard.press("f")
     expect(page.locator("#foci [aria-current]")).to_contain_text("F1")
 

@@ -37,8 +37,6 @@ class NotGradableError(GleasonError):
 def explain(error: "ValidationError") -> str:
     """Pydantic's complaints as one line."""
     return "; ".join(
-        ": ".join(
-            filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")])
-        )
+        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
         for fault in error.errors()
     )

@@ -1,10 +1,11 @@
-"""Writing files safely, and telling whether they have changed."""
+"""What we need of the operating system: safe writes, checksums of files, and the number of cores."""
 
 import hashlib
+import math
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gleason.errors import UsageError
@@ -47,8 +48,12 @@ def content_id(path: Path) -> str:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which a scheduler can set below the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, which a scheduler or a container can set below the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no quota, or not Linux
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def refuse_to_replace(path: Path, *marks: str) -> None:

@@ -112,9 +112,7 @@ class Raster:
         return Raster(resample(self.values, self.box, box, (step, step), nearest=nearest), box, mpp)
 
 
-def resample(
-    values: Array, source: Box, target: Box, step: tuple[float, float], *, nearest: bool = False
-) -> Array:
+def resample(values: Array, source: Box, target: Box, step: tuple[float, float], *, nearest: bool = False) -> Array:
     """Sample `values`, which cover `source`, on a lattice whose pixels are `step` source pixels wide and high.
 
     A pixel's value does not depend on the box it is asked for in, so neighbouring reads join without a seam.
@@ -190,8 +188,7 @@ def fill_rings(rings: Sequence[Array], limits: Box) -> tuple[Box, Array]:
     starts = np.vstack(rings) - 0.5
     ends = np.vstack([np.roll(ring, -1, axis=0) for ring in rings]) - 0.5
     box = (
-        Box.between(*np.floor(starts.min(axis=0)).astype(int), *(np.ceil(starts.max(axis=0)).astype(int) + 1))
-        & limits
+        Box.between(*np.floor(starts.min(axis=0)).astype(int), *(np.ceil(starts.max(axis=0)).astype(int) + 1)) & limits
     )
     first, last = np.ceil(np.sort([starts[:, 1], ends[:, 1]], axis=0)).clip(box.y, box.bottom).astype(int)
     edges = np.repeat(np.arange(len(starts)), last - first)

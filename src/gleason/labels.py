@@ -92,9 +92,7 @@ CLASS_SETS: dict[ClassSetName, ClassSet] = {
             (
                 _BENIGN,
                 _PATTERN_3,
-                TissueClass(
-                    "4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (CANCER, 4, 5, 12, 13, 14, 15)
-                ),
+                TissueClass("4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (CANCER, 4, 5, 12, 13, 14, 15)),
             ),
         ),
         ClassSet(
@@ -103,9 +101,7 @@ CLASS_SETS: dict[ClassSetName, ClassSet] = {
                 _BENIGN,
                 *(
                     TissueClass(f"group_{value - 10}", f"Grade Group {value - 10}", value, colour, (CANCER,))
-                    for value, colour in zip(
-                        GROUP_VALUES, (_YELLOW, _SKY, _ORANGE, _VERMILION, _BLUE), strict=True
-                    )
+                    for value, colour in zip(GROUP_VALUES, (_YELLOW, _SKY, _ORANGE, _VERMILION, _BLUE), strict=True)
                 ),
             ),
         ),
@@ -130,9 +126,7 @@ class Thresholds:
     """Any class but the commonest needs this share of the tumour, in regions of `pattern_mm2` or more."""
 
     def __post_init__(self) -> None:
-        if not (
-            0 < self.cancer_probability < 1 and min(self.focus_mm2, self.pattern_mm2, self.pattern_share) >= 0
-        ):
+        if not (0 < self.cancer_probability < 1 and min(self.focus_mm2, self.pattern_mm2, self.pattern_share) >= 0):
             raise ValueError("the probability must lie between 0 and 1, and no threshold may be negative")
 
 

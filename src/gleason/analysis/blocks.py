@@ -33,7 +33,7 @@ def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) ->
         down = [Box(box.y, box.x, box.height, box.width) for box in _cover_in_bands(cells.T, largest, reach)]
         cheaper = min(across, down, key=lambda boxes: sum(box.grown(reach).area for box in boxes))
         blocks += [box.moved(left + group.x, top + group.y) for box in cheaper]
-    return blocks
+    return sorted(blocks, key=lambda block: block.y)  # the order in which a file stores them
 
 
 def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
@@ -53,9 +53,7 @@ def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
     while top < len(cells):
         band = cells[top : top + height[top]]
         for start, stop in runs(band.any(axis=0), 2 * reach):
-            edges = (
-                np.linspace(start, stop, math.ceil((stop - start) / largest) + 1).round().astype(int).tolist()
-            )
+            edges = np.linspace(start, stop, math.ceil((stop - start) / largest) + 1).round().astype(int).tolist()
             for left, right in pairwise(edges):
                 boxes.append(Box.around(band[:, left:right]).moved(left, top))
         top += len(band)

@@ -45,9 +45,7 @@ def find_cores(tissue: Array) -> Cores:
     """Fragments that lie end to end are one broken core. Cores are numbered across the slide."""
     grown = cv2.dilate(tissue.view(np.uint8), np.ones((_COARSE, _COARSE), np.uint8), anchor=(0, 0))
     coarse = np.pad(grown[::_COARSE, ::_COARSE], 2)
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(
-        morph(coarse, cv2.MORPH_CLOSE, 1).view(np.uint8)
-    )
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(morph(coarse, cv2.MORPH_CLOSE, 1).view(np.uint8))
     labels, stats[:, :2] = labels[2:-2, 2:-2], stats[:, :2] - 2
     smallest = min(_MIN_CORE_MM2 / CELL_MM2 / _COARSE**2, stats[1:, cv2.CC_STAT_AREA].max())
     fragments = [
@@ -65,13 +63,8 @@ def find_cores(tissue: Array) -> Cores:
         number_of[[fragment.label for fragment, _ in chains[index]]] = number
     numbers = number_of.take(labels.astype(np.int32)).repeat(_COARSE, axis=1).repeat(_COARSE, axis=0)
     numbers = numbers[: len(tissue), : tissue.shape[1]] * tissue
-    axes = [
-        np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]])
-        for index in order
-    ]
-    axes = [
-        axis if max(axis[-1] - axis[0], key=abs) > 0 else axis[::-1] for axis in axes
-    ]  # rightwards or down
+    axes = [np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]]) for index in order]
+    axes = [axis if max(axis[-1] - axis[0], key=abs) > 0 else axis[::-1] for axis in axes]  # rightwards or down
     return Cores(numbers, axes, _repeats([points[index] for index in order]))
 
 
@@ -83,10 +76,7 @@ def positions_along(axis: Array, points: Array) -> Array:
     best, position = np.full(len(points), np.inf, np.float32), np.zeros(len(points), np.float32)
     offsets = np.cumsum(lengths) - lengths
     for index, (start, (dx, dy)) in enumerate(zip(starts, spans / lengths[:, None], strict=True)):
-        along, across = (
-            (xs - start[0]) * dx + (ys - start[1]) * dy,
-            (ys - start[1]) * dx - (xs - start[0]) * dy,
-        )
+        along, across = ((xs - start[0]) * dx + (ys - start[1]) * dy, (ys - start[1]) * dx - (xs - start[0]) * dy)
         on_segment = along.clip(0, lengths[index])
         distance = across**2 + (along - on_segment) ** 2
         # The outer segments run on, so that points past a tip keep their own positions.
@@ -177,9 +167,7 @@ def _face(*ends: tuple[_Fragment, int]) -> bool:
     return all(fits or fragment.is_round for fits, (fragment, _) in zip(aligned, ends, strict=True))
 
 
-def _ending_with(
-    chain: list[tuple[_Fragment, bool]], fragment: _Fragment, side: int
-) -> list[tuple[_Fragment, bool]]:
+def _ending_with(chain: list[tuple[_Fragment, bool]], fragment: _Fragment, side: int) -> list[tuple[_Fragment, bool]]:
     return chain if chain[-1] == (fragment, side == 0) else _reversed(chain)
 
 

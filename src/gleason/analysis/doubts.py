@@ -18,9 +18,7 @@ def quality_doubts(left_out_mm2: dict[str, float], examined_mm2: float, coarsene
         doubts.append(f"{unread:.2f} mm² of the file is damaged and was not examined.")
     hidden = {cause: area for cause, area in left_out_mm2.items() if cause != "unreadable"}
     if sum(hidden.values()) > _MUCH_LEFT_OUT * total:
-        doubts.append(
-            f"{sum(hidden.values()) / total:.0%} of the tissue was left out as {' or '.join(hidden)}."
-        )
+        doubts.append(f"{sum(hidden.values()) / total:.0%} of the tissue was left out as {' or '.join(hidden)}.")
     if coarseness > _COARSE:
         doubts.append(f"The scan is {coarseness:.1f} times coarser than the model was trained for.")
     return doubts
@@ -29,9 +27,7 @@ def quality_doubts(left_out_mm2: dict[str, float], examined_mm2: float, coarsene
 def novelty_doubts(novelty: float, model: Model) -> list[str]:
     if model.novelty_limit is None or novelty <= model.novelty_limit:
         return []
-    return [
-        "The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."
-    ]
+    return ["The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."]
 
 
 def threshold_doubts(
@@ -42,25 +38,17 @@ def threshold_doubts(
         return []
 
     def regrade(factor: float) -> tuple[Grade, bool]:
-        counts = count_values(
-            believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor))
-        )
+        counts = count_values(believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor)))
         areas = {member.value: counts[member.value] for member in model.classes.cancers}
         return grade_areas(areas, model.classes, settings.specimen), any(areas.values())
 
     lenient, any_cancer = regrade(0.5)
     if not found.tumour_mm2:
-        return (
-            ["A suspicious focus is just too small or too faint to be called cancer."] if any_cancer else []
-        )
+        return ["A suspicious focus is just too small or too faint to be called cancer."] if any_cancer else []
     strict, still_cancer = regrade(2)
     if not still_cancer:
         return ["The cancer found is small or faint, and may be benign."]
-    others = {
-        str(other.score)
-        for other in (lenient, strict)
-        if other.score and other.grade_group != found.grade_group
-    }
+    others = {str(other.score) for other in (lenient, strict) if other.score and other.grade_group != found.grade_group}
     return [f"The score is borderline: it could be {' or '.join(sorted(others))}."] if others else []
 
 

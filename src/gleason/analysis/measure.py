@@ -30,9 +30,7 @@ def measure(
     if not examined.any():
         return Measurements(tissue_mm2=0)
     pairs = numbers[examined].astype(np.int32) * 256 + found[examined]
-    counts = np.bincount(
-        pairs, minlength=256 * (max((core.number for core in cores), default=0) + 1)
-    ).reshape(-1, 256)
+    counts = np.bincount(pairs, minlength=256 * (max((core.number for core in cores), default=0) + 1)).reshape(-1, 256)
     # A region reaches as far along an axis as its rim does, and the rim has far fewer cells.
     rim = (
         np.flatnonzero(examined & (cv2.morphologyEx(found, cv2.MORPH_GRADIENT, _CROSS, borderValue=(0,)) > 0))
@@ -66,9 +64,7 @@ def _areas(counts: Array, classes: ClassSet, settings: Settings) -> tuple[dict[s
         "grade_group": grade.grade_group,
         "tissue_mm2": round(int(counts.sum()) * CELL_MM2, 6),
         "tumour_mm2": round(tumour * CELL_MM2, 6),
-        "percent": {
-            member.name: round(100 * areas[member.value] / (tumour or 1), 2) for member in classes.cancers
-        },
+        "percent": {member.name: round(100 * areas[member.value] / (tumour or 1), 2) for member in classes.cancers},
     }
     return fields, grade.note
 

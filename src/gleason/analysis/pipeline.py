@@ -41,9 +41,7 @@ class Grader:
     threads: int = 1
 
     def blank(self, image: str, status: Status, note: str = "", **fields: Any) -> Result:
-        return Result.blank(
-            image, status, note, model=ModelInfo.of(self.model), settings=self.settings, **fields
-        )
+        return Result.blank(image, status, note, model=ModelInfo.of(self.model), settings=self.settings, **fields)
 
     def check_scale(self, slide: Slide) -> None:
         coarsest = _MAX_COARSENESS * self.model.tiling.mpp
@@ -62,18 +60,17 @@ class Grader:
         survey = without_blur(slide, survey, self.threads)
         probabilities, novelty = predict_tissue(slide, survey, self.model, self.threads, on_progress)
         if damage := slide.damage(MAP_MPP):
-            survey = survey.without(
-                survey.cells_in(damage) & (survey.tissue | (survey.left_out > 0)), "unreadable"
-            )
+            survey = survey.without(survey.cells_in(damage) & (survey.tissue | (survey.left_out > 0)), "unreadable")
         return Examination(survey, probabilities, novelty)
 
     def grade(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Result:
+        if survey.is_flat:
+            note = "the image is made of flat colours: it looks like a mask, not tissue"
+            return self.blank(str(slide.path), "not_gradable", note, slide=describe(slide))
         survey, probabilities, novelty = self.examine(slide, survey, on_progress)
         info, classes = describe(slide), self.model.classes
         counts = np.bincount(survey.left_out[survey.left_out > 0], minlength=len(LEFT_OUT) + 1)
-        left_out = {
-            cause: round(counts[code] * CELL_MM2, 6) for cause, code in LEFT_OUT.items() if counts[code]
-        }
+        left_out = {cause: round(counts[code] * CELL_MM2, 6) for cause, code in LEFT_OUT.items() if counts[code]}
         if not survey.tissue.any():
             return self._nothing_examined(slide, left_out)
 
@@ -106,7 +103,9 @@ class Grader:
             raise SlideError("the file is damaged: no tissue could be read from it")
         fields: dict[str, Any] = {"slide": describe(slide), "left_out_mm2": left_out}
         if left_out:
-            note = f"most or all of the tissue was left out as {' or '.join(left_out)}; clean the slide or scan it again"
+            note = (
+                f"most or all of the tissue was left out as {' or '.join(left_out)}; clean the slide or scan it again"
+            )
             return self.blank(str(slide.path), "not_gradable", note, **fields)
         return self.blank(str(slide.path), "no_tissue", "no H&E tissue was found", tissue_mm2=0, **fields)
 
@@ -150,12 +149,8 @@ def _close_ups(slide: Slide, foci: list[Focus]) -> dict[int, bytes]:
 def _core_notes(cores: list[Core]) -> list[str]:
     notes = []
     if repeats := [f"core {core.number} of core {core.repeats}" for core in cores if core.repeats]:
-        notes.append(
-            f"Possible repeated sections, counted twice unless excluded in review: {', '.join(repeats)}."
-        )
-    if wide := [
-        str(c.number) for c in cores if (c.tissue_mm2 or 0) > _MAX_CORE_WIDTH_MM * (c.length_mm or 0)
-    ]:
+        notes.append(f"Possible repeated sections, counted twice unless excluded in review: {', '.join(repeats)}.")
+    if wide := [str(c.number) for c in cores if (c.tissue_mm2 or 0) > _MAX_CORE_WIDTH_MM * (c.length_mm or 0)]:
         notes.append(
             f"Core {', '.join(wide)} is wider than a needle core, so its lengths mean little: cores may touch, or "
             "this may need --specimen resection."

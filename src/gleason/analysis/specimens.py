@@ -41,9 +41,7 @@ def grade_entry(entry: Entry, grader: Grader, on_progress: OnProgress | None = N
         return Graded([grader.grade(slide, survey, on_progress)])
 
 
-def _grade_array(
-    slide: Slide, survey: Survey, entry: Entry, grader: Grader, on_progress: OnProgress | None
-) -> Graded:
+def _grade_array(slide: Slide, survey: Survey, entry: Entry, grader: Grader, on_progress: OnProgress | None) -> Graded:
     positions, rows, columns = find_positions(survey)
     patients = read_tma_map(entry.tma_map, rows, columns) if entry.tma_map else {}
     results, assigned = [], 0
@@ -52,21 +50,14 @@ def _grade_array(
         assigned += int(part.tissue.sum())
         patient = patients.get(position.name, "")
         result = _grade_core(slide, part, grader)
-        place = {
-            "core": position.name,
-            "core_circle": _circle(slide, position),
-            "patient": patient,
-            "case": patient,
-        }
+        place = {"core": position.name, "core_circle": _circle(slide, position), "patient": patient, "case": patient}
         results.append(result.model_copy(update=place))
         if on_progress:
             on_progress(len(results) / len(positions))
     total = np.count_nonzero(survey.tissue)
     note = f"{(total - assigned) * CELL_MM2:.2f} mm² of tissue lies at no position, and was not examined."
     picture = to_jpeg(fitted(survey.overview, min(_PICTURE_SIDE, max(survey.box.width, survey.box.height))))
-    return Graded(
-        results, ArrayPicture(survey.box, picture, note if assigned < (1 - _MUCH_UNASSIGNED) * total else "")
-    )
+    return Graded(results, ArrayPicture(survey.box, picture, note if assigned < (1 - _MUCH_UNASSIGNED) * total else ""))
 
 
 def _grade_core(slide: Slide, survey: Survey, grader: Grader) -> Result:

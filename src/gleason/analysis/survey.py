@@ -37,6 +37,13 @@ class Survey:
         left_out = np.where(cells, np.uint8(LEFT_OUT[cause]), self.left_out)
         return Survey(self.box, self.overview, self.tissue & ~cells, left_out)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether the tissue is in fact painted in plain colours, as a mask is."""
+        rows = slice(None, None, 1 + len(self.tissue) // 500)
+        green, tissue = self.overview[rows, :, 1], self.tissue[rows, 1:]
+        return bool(np.count_nonzero((green[:, 1:] == green[:, :-1]) & tissue) > 0.8 * np.count_nonzero(tissue))
+
     def cells_in(self, boxes: list[Box]) -> Array:
         cells = np.zeros_like(self.tissue)
         for box in boxes:
@@ -86,6 +93,4 @@ def without_blur(slide: Slide, survey: Survey, threads: int) -> Survey:
     blurred = soft_cells.resampled(survey.box, MAP_MPP, nearest=True).values & survey.tissue
     smallest = min(_MIN_BLUR_MM2 / CELL_MM2, np.count_nonzero(survey.tissue) * 0.9)
     # Sharp detail nearby hides the rim of a blurred area from the measure.
-    return survey.without(
-        morph(without_specks(blurred, smallest), cv2.MORPH_DILATE, 6) & survey.tissue, "blur"
-    )
+    return survey.without(morph(without_specks(blurred, smallest), cv2.MORPH_DILATE, 6) & survey.tissue, "blur")

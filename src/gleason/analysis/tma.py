@@ -86,9 +86,7 @@ def _core_radius(occupied: Array) -> float:
     depth = cv2.distanceTransform(closed.view(np.uint8), cv2.DIST_L2, 5)
     solid = closed | (gap_sizes < 0.4 * depth.max() ** 2)[gaps]
     deepest = np.zeros(len(sizes), np.float32)
-    np.maximum.at(
-        deepest, pieces[closed], cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, 5)[closed]
-    )
+    np.maximum.at(deepest, pieces[closed], cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, 5)[closed])
     radius = float(np.percentile(deepest[pieces[closed]], 70))
     low, high = _CORE_RADIUS_UM
     if not low <= radius * _COARSE * MAP_MPP <= high:
@@ -133,9 +131,7 @@ def _grid_axes(whole: Array, centres: Array, radius: float) -> tuple[Array, floa
         along = steps @ np.linalg.inv(axes)
         for axis in (0, 1):
             in_line = (
-                (np.abs(along[:, 1 - axis]) < 0.4 * pitch)
-                & (along[:, axis] > 0)
-                & (along[:, axis] < reach * pitch)
+                (np.abs(along[:, 1 - axis]) < 0.4 * pitch) & (along[:, axis] > 0) & (along[:, axis] < reach * pitch)
             )
             if in_line.any():
                 direction = steps[in_line].sum(axis=0)

@@ -33,15 +33,11 @@ def grade(
     specimen: options.Specimen = "biopsy",
     rule: options.Rule = "isup",
     cleanup_um: options.Cleanup = 0,
-    tma_map: Annotated[
-        Path | None, Option("--map", help="With --specimen tma: the patient at each position.")
-    ] = None,
+    tma_map: Annotated[Path | None, Option("--map", help="With --specimen tma: the patient at each position.")] = None,
     asap: Annotated[bool, Option("--asap", help="Also write the patterns as ASAP XML.")] = False,
     device: Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs.")] = "cpu",
     cores: Annotated[int | None, Option(min=1, help="Cores to use; by default all that are allowed.")] = None,
-    timeout: Annotated[
-        float, Option(min=1, max=1e6, help="Seconds before one slide of several is given up.")
-    ] = 3600,
+    timeout: Annotated[float, Option(min=1, max=1e6, help="Seconds before one slide of several is given up.")] = 3600,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to grade on.")] = None,
 ) -> None:
     """Grade slides. A rerun skips those that are unchanged."""
@@ -129,9 +125,7 @@ def export(
     from gleason.cohort import export_reviews
 
     entries = export_reviews(out, manifest)
-    say(
-        f"Wrote {manifest}: {len(entries)} reviewed images, {sum(each.has_mask for each in entries)} with a mask."
-    )
+    say(f"Wrote {manifest}: {len(entries)} reviewed images, {sum(each.has_mask for each in entries)} with a mask.")
 
 
 def info(

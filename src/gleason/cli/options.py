@@ -10,12 +10,8 @@ Manifests = Annotated[list[Path], Argument(help="Tables with a row per image.")]
 Model = Annotated[str | None, Option(metavar="BUNDLE", help="A model bundle, in place of the built-in one.")]
 Mpp = Annotated[float | None, Option(help="µm per pixel, in place of each file's own scale.")]
 Specimen = Annotated[Literal["biopsy", "resection", "tma-core", "tma"], Option(help="What the images show.")]
-Rule = Annotated[
-    Literal["isup", "max"], Option(help="The clinical rules, or the highest class of any pixel.")
-]
+Rule = Annotated[Literal["isup", "max"], Option(help="The clinical rules, or the highest class of any pixel.")]
 Cleanup = Annotated[float, Option(help="With --rule max: first remove findings thinner than this many µm.")]
 Recipe = Annotated[str, Option(metavar="NAME|FILE", help="A named recipe, or a TOML or JSON file.")]
-Changes = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one field of the recipe.")
-]
+Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one field of the recipe.")]
 Smoke = Annotated[bool, Option("--smoke", help="Only check that all runs: a few steps from random weights.")]

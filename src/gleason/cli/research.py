@@ -23,9 +23,7 @@ def import_(
     folder: Annotated[Path, Argument(help="The data set as downloaded and unpacked.")],
     manifest: Annotated[Path, Option("--out", "-o", help="The manifest to write.")],
     mpp: Annotated[float | None, Option(help="µm per pixel, in place of the data set's usual scale.")] = None,
-    class_map: Annotated[
-        str, Option(help="Other meanings for mask values, as in '0=ignore | 6=ignore'.")
-    ] = "",
+    class_map: Annotated[str, Option(help="Other meanings for mask values, as in '0=ignore | 6=ignore'.")] = "",
 ) -> None:
     """Turn a public data set, or a folder per class, into a manifest."""
     from gleason.cli.display import say
@@ -44,8 +42,7 @@ def train(
         str | None, Option(metavar="NAME|FILE", help="A named recipe or a file; by default, compact.")
     ] = None,
     start_from: Annotated[
-        str | None,
-        Option("--from", metavar="BUNDLE", help="Adapt this bundle; `default` is the built-in one."),
+        str | None, Option("--from", metavar="BUNDLE", help="Adapt this bundle; `default` is the built-in one.")
     ] = None,
     changes: options.Changes = None,
 ) -> None:
@@ -62,17 +59,11 @@ def train(
         chosen = load_recipe(recipe or "compact", _parse_changes(changes))
     with Bar() as bar:
         bundle = train(
-            manifests,
-            out,
-            chosen,
-            lambda done, total: bar.show("Training", done, total),
-            start_from=start_from,
+            manifests, out, chosen, lambda done, total: bar.show("Training", done, total), start_from=start_from
         )
     print_table(("", ""), bundle.facts().items())
     metrics: dict[str, Any] = bundle.card.metrics
-    columns = {
-        title: metrics[key] for title, key in (("Before", "test_before"), ("Now", "test")) if key in metrics
-    }
+    columns = {title: metrics[key] for title, key in (("Before", "test_before"), ("Now", "test")) if key in metrics}
     for name in metrics.get("test", ()):
         sections = {title: Section(**found[name]) for title, found in columns.items() if name in found}
         rows = (
@@ -88,16 +79,12 @@ def evaluate(
     manifest: Annotated[Path, Argument(help="A table of images with their masks, labels or scores.")],
     out: options.Out,
     model: options.Model = None,
-    predictions: Annotated[
-        Path | None, Option(help="Judge this table of predictions instead of a model.")
-    ] = None,
+    predictions: Annotated[Path | None, Option(help="Judge this table of predictions instead of a model.")] = None,
     columns: Annotated[
         tuple[str, str] | None,
         Option(metavar="TRUTH PREDICTED", help="Compare two of the table's own columns instead."),
     ] = None,
-    specimen: Annotated[
-        Literal["biopsy", "resection", "tma-core"], Option(help="What the images show.")
-    ] = "biopsy",
+    specimen: Annotated[Literal["biopsy", "resection", "tma-core"], Option(help="What the images show.")] = "biopsy",
     rule: options.Rule = "isup",
     cleanup_um: options.Cleanup = 0,
 ) -> None:
@@ -125,10 +112,7 @@ def evaluate(
         rows = ((title_of(metric), section.metrics[metric]) for metric in headline_metrics(section))
         print_table((f"{SECTION_TITLES[name]} ({section.count})", "Value (95% interval)"), rows)
         say("")
-    for line in (
-        *found.warnings,
-        *(f"{image}: {cause}" for image, cause in list(found.failures.items())[:10]),
-    ):
+    for line in (*found.warnings, *(f"{image}: {cause}" for image, cause in list(found.failures.items())[:10])):
         say(line)
     say(f"Report: {out / 'report.html'}")
     if found.failures:
@@ -144,13 +128,9 @@ def segmentation(
     backbones: Names = None,
     decoders: Names = None,
     losses: Names = None,
-    ablations: Annotated[
-        str | None, Option(metavar="A,B", help="no-dilation, no-decomposition, or none.")
-    ] = None,
+    ablations: Annotated[str | None, Option(metavar="A,B", help="no-dilation, no-decomposition, or none.")] = None,
     seeds: Annotated[int, Option(min=1, help="Runs of each configuration.")] = 3,
-    one_at_a_time: Annotated[
-        bool, Option("--one-at-a-time", help="Vary one thing from the recipe at a time.")
-    ] = False,
+    one_at_a_time: Annotated[bool, Option("--one-at-a-time", help="Vary one thing from the recipe at a time.")] = False,
     rule: options.Rule = "max",
     smoke: options.Smoke = False,
 ) -> None:

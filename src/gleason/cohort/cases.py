@@ -31,9 +31,7 @@ def _as_reviewed(row: Row) -> Row:
     """A confirmed review takes the place of the model's findings."""
     if not row["review"].startswith("confirmed"):
         return row
-    reviewed = {
-        name.removeprefix("reviewed_"): value for name, value in row.items() if name.startswith("reviewed_")
-    }
+    reviewed = {name.removeprefix("reviewed_"): value for name, value in row.items() if name.startswith("reviewed_")}
     if reviewed["score"] == "benign":
         reviewed |= {"tumour_mm2": "0", "positive_cores": "0"}
     status = (
@@ -53,13 +51,10 @@ def _sum_up(rows: Sequence[Row]) -> dict[str, object]:
     if repeated := _total(graded, "repeated_cores"):
         messages.append(f"{repeated:g} cores look like repeated sections, and are counted twice.")
     elif len(graded) > 1 and any(row["cores"] for row in graded):
-        messages.append(
-            "Cores are summed over slides: one that was sectioned onto several is counted on each."
-        )
+        messages.append("Cores are summed over slides: one that was sectioned onto several is counted on each.")
 
     areas = {
-        n: sum(_number(row, "tumour_mm2") * _number(row, f"pattern_{n}_percent") for row in graded)
-        for n in PATTERNS
+        n: sum(_number(row, "tumour_mm2") * _number(row, f"pattern_{n}_percent") for row in graded) for n in PATTERNS
     }
     scores = [parse_score(row["score"]) for row in graded if row["score"]]
     groups = [int(row["grade_group"]) for row in graded if row["grade_group"]]
@@ -70,9 +65,7 @@ def _sum_up(rows: Sequence[Row]) -> dict[str, object]:
         if len(scores) == len(graded):
             highest = max(scores, key=lambda score: (score.grade_group, score.primary, score.secondary))
             if all(map(_follows_map, graded)):
-                overall = score_areas(
-                    areas, "resection" if graded[0]["specimen"] == "resection" else "biopsy"
-                )
+                overall = score_areas(areas, "resection" if graded[0]["specimen"] == "resection" else "biopsy")
             else:
                 messages.append(
                     "No global score: a reviewer's score differs from the map that it would be summed from."

@@ -35,9 +35,7 @@ def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
                 files = (image, *sorted(image.with_suffix("").glob("*")))
             known = inputs.setdefault(files[0], Input(entry, files)).entry
             if known.patient and entry.patient and known.patient != entry.patient:
-                raise UsageError(
-                    f"{entry.image} is listed for two patients, {known.patient} and {entry.patient}"
-                )
+                raise UsageError(f"{entry.image} is listed for two patients, {known.patient} and {entry.patient}")
             if known == Entry(known.image):  # a manifest's row says more than a bare file
                 inputs[files[0]] = Input(entry if entry != Entry(entry.image) else known, files)
     return list(inputs.values())
@@ -82,9 +80,7 @@ def _dicom_series(folder: Path) -> dict[Path, tuple[Path, ...]]:
     series: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("[!.]*.[dD][cC][mM]")):
         try:
-            name = pydicom.dcmread(
-                path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]
-            ).SeriesInstanceUID
+            name = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
         except Exception:  # whatever is wrong with it, grading it alone will say
             name = str(path)
         series.setdefault(name, []).append(path)

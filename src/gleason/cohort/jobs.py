@@ -35,9 +35,7 @@ class Options:
 
     @cached_property
     def identity(self) -> str:
-        return (
-            f"{__version__} {self.model.checksum} {self.settings.model_dump_json()} {self.device} {self.asap}"
-        )
+        return f"{__version__} {self.model.checksum} {self.settings.model_dump_json()} {self.device} {self.asap}"
 
 
 @dataclass(frozen=True)
@@ -57,9 +55,7 @@ class Job:
         entry = self.slide.entry
         files = filter(os.path.exists, (*self.slide.files, *filter(None, [entry.tma_map])))
         stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]
-        return checksum(
-            f"{stamps} {entry.mpp} {entry.patient!r} {entry.case!r} {entry.part!r} {self.options.identity}"
-        )
+        return checksum(f"{stamps} {entry.mpp} {entry.patient!r} {entry.case!r} {entry.part!r} {self.options.identity}")
 
     def folder_of(self, result: Result) -> str:
         return f"{self.folder}/{result.core}" if result.core else self.folder
@@ -67,6 +63,7 @@ class Job:
     def finished(self) -> list[Result] | None:
         """The stored results, if they are whole and came from this very input, model and settings."""
         top = self.options.out / self.folder
+        fingerprint = self.fingerprint  # taken now in any case: the file may change while it is graded
         try:
             is_array = self.options.settings.specimen == "tma" and (top / _POSITIONS).exists()
             folders = [top / name for name in (top / _POSITIONS).read_text().split()] if is_array else [top]
@@ -75,7 +72,7 @@ class Job:
             return None
         for result, folder in zip(results, folders, strict=True):
             needed = (REPORT, *(MAP_FILES if result.status == "graded" else ()))
-            is_current = result.fingerprint == self.fingerprint and result.status != "failed"
+            is_current = result.fingerprint == fingerprint and result.status != "failed"
             if not (is_current and all((folder / name).exists() for name in needed)):
                 return None
         return [result.model_copy(update={"image": self._name}) for result in results]
@@ -85,12 +82,8 @@ class Job:
         entry, here = self.slide.entry, self.options.working_folder
         try:
             model = _model(self.options.bundle, self.options.device, self.options.model.checksum)
-            anywhere = replace(
-                entry, image=here / entry.image, tma_map=entry.tma_map and here / entry.tma_map
-            )
-            return self._store(
-                grade_entry(anywhere, Grader(model, self.options.settings, threads), on_progress)
-            )
+            anywhere = replace(entry, image=here / entry.image, tma_map=entry.tma_map and here / entry.tma_map)
+            return self._store(grade_entry(anywhere, Grader(model, self.options.settings, threads), on_progress))
         except GleasonError as error:
             return self.fail(str(error))
         except OSError as error:
@@ -99,15 +92,10 @@ class Job:
             return self.fail(f"an unexpected error stopped it ({type(error).__name__}: {error})")
 
     def fail(self, cause: str) -> list[Result]:
-        result = Result.blank(
-            self._name, "failed", cause, model=self.options.model, settings=self.options.settings
-        )
+        result = Result.blank(self._name, "failed", cause, model=self.options.model, settings=self.options.settings)
         try:
             return self._store(Graded([result]))
-        except (
-            OSError,
-            GleasonError,
-        ):  # the cause may be that nothing can be stored; the summary still gives it
+        except (OSError, GleasonError):  # the cause may be that nothing can be stored; the summary still gives it
             return [self._identified(result)]
 
     @property
@@ -125,9 +113,7 @@ class Job:
         reviews = [load_review(out, self.folder_of(result)) for result in results]
         (out / self.folder / _POSITIONS).unlink(missing_ok=True)
         for result, review in zip(results, reviews, strict=True):
-            save_result(
-                result, out / self.folder_of(result), slide_report(result, review), asap=self.options.asap
-            )
+            save_result(result, out / self.folder_of(result), slide_report(result, review), asap=self.options.asap)
         if graded.array:
             clear_result(out / self.folder)
             write_atomically(out / self.folder / REPORT, array_report(results, graded.array))

@@ -44,8 +44,7 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
     with suppress(UsageError), locked(out):  # a run that holds the lock writes the tables when it ends
         row = summary_row(result, folder, review)
         write_tables(
-            out,
-            [row | {"image": old["image"]} if old["folder"] == folder else old for old in read_summary(out)],
+            out, [row | {"image": old["image"]} if old["folder"] == folder else old for old in read_summary(out)]
         )
     return review
 
@@ -82,9 +81,7 @@ def _entry(result: Result, review: Review, stem: Path) -> Entry:
             maps.box
             if maps
             else Box.between(
-                *map(
-                    round, (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius))
-                )
+                *map(round, (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius)))
             )
         )
         factor = max(1, int(MAP_MPP / max(_CORE_MPP, *slide.mpp)))

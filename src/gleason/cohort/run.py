@@ -73,17 +73,11 @@ def grade_cohort(
     bundle = load_bundle(model)
     card = bundle.card
     info = ModelInfo(
-        name=card.name, checksum=bundle.checksum, class_set=card.class_set, thresholds=card.thresholds
+        name=card.name, checksum=bundle.checksum, task=card.task, class_set=card.class_set, thresholds=card.thresholds
     )
     folder = Path(out).absolute()
     options = Options(
-        folder,
-        Path.cwd(),
-        None if bundle.folder == BUNDLED else bundle.folder.absolute(),
-        info,
-        settings,
-        device,
-        asap,
+        folder, Path.cwd(), None if bundle.folder == BUNDLED else bundle.folder.absolute(), info, settings, device, asap
     )
     found = find_inputs([inputs] if isinstance(inputs, str | PathLike) else inputs, folder)
     jobs = [Job(_with_defaults(slide, mpp, tma_map), options) for slide in found]
@@ -100,9 +94,7 @@ def grade_cohort(
                     results[job.folder] = outcome
                     on_progress(done, len(pending))
         finally:  # after Ctrl-C too, the tables list exactly what is finished
-            by_folder = {
-                job.folder_of(result): result for job in jobs for result in results[job.folder] or []
-            }
+            by_folder = {job.folder_of(result): result for job in jobs for result in results[job.folder] or []}
             rows: list[Row] = [
                 summary_row(result, name, load_review(folder, name)) for name, result in by_folder.items()
             ]
@@ -117,9 +109,7 @@ def _with_defaults(slide: Input, mpp: float | None, tma_map: StrPath | None) -> 
     return replace(slide, entry=replace(entry, mpp=entry.mpp or mpp, tma_map=entry.tma_map or fallback))
 
 
-def _run(
-    jobs: Sequence[Job], cores: int, timeout: float, cluster: str | None, on_progress: OnSlides
-) -> Finished:
+def _run(jobs: Sequence[Job], cores: int, timeout: float, cluster: str | None, on_progress: OnSlides) -> Finished:
     if jobs and cluster:
         yield from run_on_cluster(jobs, cluster)
     elif len(jobs) > 1:

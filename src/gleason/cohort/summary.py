@@ -48,16 +48,12 @@ def locked(out: Path) -> Iterator[None]:
 
 def summary_row(result: Result, folder: str, review: Review | None) -> Row:
     fields: dict[str, object] = {
-        name: getattr(result, name)
-        for name in ("image", "core", "status", "message", "patient", "case", "part")
+        name: getattr(result, name) for name in ("image", "core", "status", "message", "patient", "case", "part")
     }
     fields |= _findings(result) | {"needs_review": result.needs_review, "folder": folder}
     fields |= {"specimen": result.settings.specimen, "model": result.model.name}
     if review:
-        final = _findings(review.measured) | {
-            "score": review.final_score,
-            "grade_group": review.final_grade_group,
-        }
+        final = _findings(review.measured) | {"score": review.final_score, "grade_group": review.final_grade_group}
         fields |= {f"reviewed_{name}": value for name, value in final.items()}
         fields |= {"review": review.state(result), "review_note": review.note}
         fields |= {"cribriform": review.cribriform, "intraductal": review.intraductal}
@@ -87,12 +83,9 @@ def read_summary(out: Path) -> list[Row]:
     try:
         records = read_table(out / SUMMARY, ["image", "status", "folder"]).values()
     except TableError as error:
-        raise UsageError(
-            f"{out / SUMMARY} is not a summary that gleason wrote; move it away ({error})"
-        ) from error
+        raise UsageError(f"{out / SUMMARY} is not a summary that gleason wrote; move it away ({error})") from error
     rows = [
-        dict.fromkeys(COLUMNS, "") | {name: record[name] for name in record if name in COLUMNS}
-        for record in records
+        dict.fromkeys(COLUMNS, "") | {name: record[name] for name in record if name in COLUMNS} for record in records
     ]
     return [row for row in rows if _is_inside(row["folder"])]
 
@@ -106,15 +99,11 @@ def earlier_rows(out: Path, regraded: set[str]) -> list[Row]:
 
     def still_stands(row: Row) -> bool:
         try:
-            return Path(load_result(out / row["folder"], with_maps=False).path).exists() or bool(
-                row["review"]
-            )
+            return Path(load_result(out / row["folder"], with_maps=False).path).exists() or bool(row["review"])
         except GleasonError:
             return False
 
-    return [
-        row for row in read_summary(out) if row["folder"].split("/")[0] not in regraded and still_stands(row)
-    ]
+    return [row for row in read_summary(out) if row["folder"].split("/")[0] not in regraded and still_stands(row)]
 
 
 def write_tables(out: Path, rows: Sequence[Row]) -> None:

@@ -33,8 +33,9 @@ class _Worker:
         if self._process is None:
             # In a session of its own, so that Ctrl-C reaches the parent alone and is not taken for a crash.
             command = [sys.executable, "-P", "-c", _SERVE]
+            limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), str(threads))
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | limits, start_new_session=True
             )
         process, expired = self._process, threading.Event()
         assert process.stdin and process.stdout
@@ -51,9 +52,7 @@ class _Worker:
             return pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
-            cause = (
-                f"it was still not finished after {timeout:g} s (--timeout)" if expired.is_set() else _CRASHED
-            )
+            cause = f"it was still not finished after {timeout:g} s (--timeout)" if expired.is_set() else _CRASHED
             return [] if self._retired else job.fail(cause)
         finally:
             timer.cancel()

@@ -79,13 +79,9 @@ def _geojson_shapes(node: Any, name: str, origin: tuple[int, int], depth: int) -
         yield None
     elif kind == "Feature":
         if node["geometry"]:
-            yield from _geojson_shapes(
-                node["geometry"], _class_name(node.get("properties") or {}), origin, depth + 1
-            )
+            yield from _geojson_shapes(node["geometry"], _class_name(node.get("properties") or {}), origin, depth + 1)
     else:
-        children = (
-            node if kind == "list" else node["features" if kind == "FeatureCollection" else "geometries"]
-        )
+        children = node if kind == "list" else node["features" if kind == "FeatureCollection" else "geometries"]
         for child in children:
             yield from _geojson_shapes(child, name, origin, depth + 1)
 
@@ -103,11 +99,7 @@ def _xml_shapes(root: Element | None) -> Iterator[Outline | None]:
         group = annotation.get("PartOfGroup", "None")
         coordinates = sorted(annotation.iter("Coordinate"), key=lambda each: int(each.get("Order", 0)))
         encloses = annotation.get("Type", "").lower() in ("polygon", "spline", "rectangle")
-        yield (
-            Outline(UNCLASSIFIED if group == "None" else group, [_vertices(coordinates)])
-            if encloses
-            else None
-        )
+        yield (Outline(UNCLASSIFIED if group == "None" else group, [_vertices(coordinates)]) if encloses else None)
     for layer in root.iterfind("Annotation"):
         yield from _imagescope_layer(layer)
 
@@ -124,9 +116,7 @@ def _imagescope_layer(layer: Element) -> Iterator[Outline | None]:
         ring, kind = _vertices(list(region.iter("Vertex"))), region.get("Type", "0")
         if kind == "2" and len(ring) == 2:  # an ellipse, by two corners of its box
             angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-            ring = ring.mean(axis=0) + np.ptp(ring, axis=0) / 2 * np.column_stack(
-                [np.cos(angles), np.sin(angles)]
-            )
+            ring = ring.mean(axis=0) + np.ptp(ring, axis=0) / 2 * np.column_stack([np.cos(angles), np.sin(angles)])
         if kind not in ("0", "1", "2") or len(ring) < 3:
             yield None
         elif region.get("NegativeROA") == "1":

@@ -8,14 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-from gleason.datasets.schemes import (
-    MASK_SCHEMES,
-    ClassMap,
-    class_name,
-    format_class_map,
-    parse_class_map,
-    parse_label,
-)
+from gleason.datasets.schemes import MASK_SCHEMES, ClassMap, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables import Record, parse_number, read_table, write_table
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath, refuse_to_replace
@@ -105,9 +98,7 @@ def locate(cell: str, folder: Path) -> Path:
 def _entry(record: Record, folder: Path) -> Entry:
     if "image" not in record:
         raise ValueError("the image is empty")
-    raters = {
-        int(match[1] or 1): name for name in record if (match := re.fullmatch(r"mask(?:_?(\d\d?))?", name))
-    }
+    raters = {int(match[1] or 1): name for name in record if (match := re.fullmatch(r"mask(?:_?(\d\d?))?", name))}
     mpp = parse_number(record["mpp"]) if "mpp" in record else None
     check_mpp(mpp)
     return Entry(

@@ -89,9 +89,7 @@ def _sample(path: Path, box: Box) -> Array:
             if stored[rows, columns].size and (samples := source.read_tile(level, column, row)) is not None:
                 picked = samples[ys[rows] - tile.y][:, xs[columns] - tile.x]
                 if picked.shape[2] >= 3 and picked[..., 1:3].any() and np.ptp(picked[..., :3], axis=2).any():
-                    raise SlideError(
-                        "it is in colour; a mask holds class numbers, as grey, palette or red values"
-                    )
+                    raise SlideError("it is in colour; a mask holds class numbers, as grey, palette or red values")
                 stored[rows, columns] = picked[..., 0]
         return stored
 

@@ -80,18 +80,11 @@ def tiled_patches(example: Example, side_um: float) -> list[Patch]:
     tile_rows = ((rows + truth.box.y + 0.5) * truth.mpp // side_um).astype(int)
     tile_columns = ((columns + truth.box.x + 0.5) * truth.mpp // side_um).astype(int)
     tiles = np.flatnonzero(np.bincount(tile_rows * across + tile_columns)).tolist()
-    return [
-        Patch(example, (tile % across + 0.5) * side_um, (tile // across + 0.5) * side_um) for tile in tiles
-    ]
+    return [Patch(example, (tile % across + 0.5) * side_um, (tile // across + 0.5) * side_um) for tile in tiles]
 
 
 def centre_labelled_patches(
-    example: Example,
-    classes: ClassSet,
-    mpp: float = 0.25,
-    side: int = 750,
-    step: int = 375,
-    centre: int = 250,
+    example: Example, classes: ClassSet, mpp: float = 0.25, side: int = 750, step: int = 375, centre: int = 250
 ) -> list[Patch]:
     """Overlapping patches, each labelled by its centre and dropped if that holds no class or several."""
     truth = example.truth()
@@ -119,9 +112,7 @@ def balance_by_augmentation(patches: Sequence[Patch], variants: int | None = Non
         rounds, rest = divmod(missing, count)
         picks = [(turn, index) for turn in range(rounds) for index in range(count)]
         picks += [(rounds, index * count // rest) for index in range(rest)]
-        balanced += [
-            replace(members[index], variant=turn % (variants or missing) + 1) for turn, index in picks
-        ]
+        balanced += [replace(members[index], variant=turn % (variants or missing) + 1) for turn, index in picks]
     return balanced
 
 
@@ -138,9 +129,7 @@ class BalancedSampler:
         values = np.array([path[0] for path in paths])
         weights[values == CANCER] /= 2  # it teaches nothing about patterns
         if 0 < (benign := values == BENIGN).sum() < len(values):
-            weights[benign] *= (
-                _BENIGN_SHARE / (1 - _BENIGN_SHARE) * weights[~benign].sum() / weights[benign].sum()
-            )
+            weights[benign] *= _BENIGN_SHARE / (1 - _BENIGN_SHARE) * weights[~benign].sum() / weights[benign].sum()
         self._weights = weights / weights.sum()
 
     def draw(self, count: int, random: np.random.Generator) -> list[Patch]:

@@ -43,9 +43,7 @@ def import_dataset(
     if not imported.entries:
         lacking = "".join(f"; {len(names)} {what}" for what, names in imported.missing.items())
         raise UsageError(f"{folder} holds no usable image of a {kind} data set{lacking}")
-    imported.entries = [
-        replace(entry, mpp=mpp or entry.mpp, class_map=remapped) for entry in imported.entries
-    ]
+    imported.entries = [replace(entry, mpp=mpp or entry.mpp, class_map=remapped) for entry in imported.entries]
     write_manifest(Path(manifest), imported.entries)
     return imported
 
@@ -93,22 +91,16 @@ def _sicapv2(folder: Path) -> Imported:
     patients = {record.get("slide_id", ""): record.get("patient_id", "") for record in slides}
     first_fold = folder / "partition/Validation/Val1/Test.xlsx"
     validation = (
-        {r.get("image_name") for r in read_table(first_fold, ["image_name"]).values()}
-        if first_fold.exists()
-        else set()
+        {r.get("image_name") for r in read_table(first_fold, ["image_name"]).values()} if first_fold.exists() else set()
     )
     for split in ("train", "test"):
-        for record in read_table(
-            folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]
-        ).values():
+        for record in read_table(folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]).values():
             stem = Path(record.get("image_name", "")).stem
             if stem not in images:
                 imported.missing["listed without an image"].append(stem)
                 continue
             # Lossy compression invents classes along every border; the table's label is safer.
-            mask = (
-                masks[stem] if stem in masks and masks[stem].suffix.lower() not in (".jpg", ".jpeg") else None
-            )
+            mask = masks[stem] if stem in masks and masks[stem].suffix.lower() not in (".jpg", ".jpeg") else None
             if mask is None:
                 imported.missing["without a lossless mask"].append(stem)
             labels = [parse_label(name) for name in ("nc", "g3", "g4", "g5") if record.get(name) == "1"]
@@ -137,9 +129,7 @@ def _zurich(folder: Path) -> Imported:
             continue
         # The set names no patients, so each core stands for one; its official split is by whole arrays.
         split = _ZURICH_SPLITS.get(stem.split("_")[0], "")
-        imported.entries.append(
-            Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split)
-        )
+        imported.entries.append(Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split))
     return imported
 
 

@@ -21,11 +21,7 @@ class Split:
 
 
 def split_entries(
-    entries: Sequence[Entry],
-    validation: float,
-    test: float,
-    seed: int,
-    by: Literal["patient", "scan"] = "patient",
+    entries: Sequence[Entry], validation: float, test: float, seed: int, by: Literal["patient", "scan"] = "patient"
 ) -> Split:
     """Hold out a share `test` of the patients, then a share `validation` of the rest, evenly by diagnosis.
 
@@ -45,12 +41,7 @@ def split_entries(
             parts.update({order[int((step + 0.5) * len(order) / count)]: part for step in range(count)})
 
     def members(part: str) -> list[Entry]:
-        return [
-            e
-            for name, group in groups.items()
-            for e in group
-            if (parts.get(name, e.split) or "train") == part
-        ]
+        return [e for name, group in groups.items() for e in group if (parts.get(name, e.split) or "train") == part]
 
     split = Split(members("train"), members("validation"), members("test"))
     if not split.train or not split.validation or (test and not split.test):
@@ -64,9 +55,7 @@ def split_entries(
 def stratified_order(strata: dict[T, str], seed: int) -> list[T]:
     """The keys shuffled, then sorted by stratum: items taken at even steps then represent every stratum."""
     keys = sorted(strata, key=str)
-    return sorted(
-        (keys[index] for index in np.random.default_rng(seed).permutation(len(keys))), key=strata.__getitem__
-    )
+    return sorted((keys[index] for index in np.random.default_rng(seed).permutation(len(keys))), key=strata.__getitem__)
 
 
 def assign_folds(strata: dict[T, str], folds: int, seed: int) -> dict[T, int]:

@@ -28,9 +28,7 @@ def read_grids(path: Path) -> list[list[list[str]]]:
         if path.suffix.lower() == ".xlsx":
             return _read_sheets(path)
         text = path.read_text(encoding="utf-8-sig")
-        readers = (
-            csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True) for mark in _SEPARATORS
-        )
+        readers = (csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True) for mark in _SEPARATORS)
         return [[[_unescape(cell.strip()) for cell in row] for row in reader] for reader in readers]
     except UnicodeDecodeError as error:
         raise TableError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or as .xlsx") from error
@@ -84,9 +82,7 @@ def parse_number(text: str) -> float:
         raise ValueError(f"{text!r} is not a number") from None
 
 
-def write_table(
-    path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None
-) -> None:
+def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
     rows = list(rows)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns or list(dict.fromkeys(name for row in rows for name in row)))

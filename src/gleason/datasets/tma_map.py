@@ -36,13 +36,9 @@ def read_tma_map(path: Path, rows: int, columns: int) -> dict[str, str]:
         if outside := [name for name in patients if name not in positions]:
             raise TableError(f"the map {path} does not fit: it names {', '.join(outside[:8])}, but {found}")
     else:
-        grid = _ids(
-            max(grids, key=lambda grid: sum(bool(cell) for row in grid for cell in row)), rows, columns
-        )
+        grid = _ids(max(grids, key=lambda grid: sum(bool(cell) for row in grid for cell in row)), rows, columns)
         if (shape := (len(grid), len(grid[0]) if grid else 0)) != (rows, columns):
-            raise TableError(
-                f"the map {path} does not fit: it has {shape[0]} rows and {shape[1]} columns, but {found}"
-            )
+            raise TableError(f"the map {path} does not fit: it has {shape[0]} rows and {shape[1]} columns, but {found}")
         patients = dict(zip(positions, (cell for row in grid for cell in row), strict=True))
     return {name: patient for name, patient in patients.items() if patient.lower() not in _EMPTY}
 

@@ -39,9 +39,7 @@ def mean_defined(values: Sequence[float]) -> float:
     return ratio(sum(defined), len(defined))
 
 
-def confusion_matrix(
-    truth: Array, predicted: Array, shape: tuple[int, int], weights: Array | None = None
-) -> Array:
+def confusion_matrix(truth: Array, predicted: Array, shape: tuple[int, int], weights: Array | None = None) -> Array:
     """Rows are the truth."""
     return np.bincount(truth * shape[1] + predicted, weights, shape[0] * shape[1]).reshape(shape)
 
@@ -93,9 +91,7 @@ class Ranking:
         return ratio(float(np.trapezoid(positives, negatives)), negatives[-1] * positives[-1])
 
 
-def bootstrap(
-    figures: Callable[[Array], Figures], patients: Sequence[str], resamples: int
-) -> dict[str, Estimate]:
+def bootstrap(figures: Callable[[Array], Figures], patients: Sequence[str], resamples: int) -> dict[str, Estimate]:
     """Percentile intervals from resampling whole patients. `figures` takes a weight for each observation."""
     patient_of = np.unique(patients, return_inverse=True)[1]
     count = patient_of.max() + 1

@@ -1,11 +1,13 @@
 """Setting what a model says of one image beside what its manifest says."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gleason.analysis import Grader, survey_slide
+from gleason.analysis.inference import predict_tissue
+from gleason.analysis.survey import Survey
 from gleason.datasets import Entry, read_truth
 from gleason.errors import NotGradableError, SlideError
 from gleason.evaluation.metrics import confusion_matrix
@@ -21,7 +23,7 @@ from gleason.geometry import CELL_MM2, MAP_MPP, Array
 from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass, count_values
 from gleason.pictures import fitted, tinted, to_jpeg
 from gleason.scoring import Score, grade_areas
-from gleason.slides import open_slide
+from gleason.slides import Slide, open_slide
 
 UNKNOWN_PATTERN = TissueClass("cancer", "Cancer of unknown pattern", CANCER, (90, 90, 90), ())
 
@@ -75,16 +77,27 @@ def observe(entry: Entry, grader: Grader) -> Observation:
         return Observation(entry, failure=str(error))
 
 
+def _examine(slide: Slide, entry: Entry, grader: Grader) -> tuple[Survey, Array]:
+    try:
+        survey, probabilities, _ = grader.examine(slide, survey_slide(slide))
+        if not survey.tissue.any():
+            raise NotGradableError("no tissue could be examined")
+    except NotGradableError:
+        if not entry.label:
+            raise
+        # Someone saw tissue here and labelled it. Passing over the hard ones would flatter the model.
+        box = slide.box(MAP_MPP)
+        everywhere = np.ones((box.height, box.width), bool)
+        survey = Survey(box, slide.read(box, MAP_MPP), everywhere, np.zeros(everywhere.shape, np.uint8))
+        probabilities, _ = predict_tissue(slide, survey, grader.model, grader.threads)
+    return survey, probabilities
+
+
 def _observe(entry: Entry, grader: Grader) -> Observation:
     classes = grader.model.classes
     with open_slide(entry.image, entry.mpp) as slide:
         grader.check_scale(slide)
-        survey = survey_slide(slide)
-        if entry.label and not survey.tissue.any():  # someone saw tissue here, however little
-            survey = replace(survey, tissue=np.ones_like(survey.tissue))
-        survey, probabilities, _ = grader.examine(slide, survey)
-        if not survey.tissue.any():
-            raise NotGradableError("no tissue could be examined")
+        survey, probabilities = _examine(slide, entry, grader)
         truth = np.full(survey.tissue.shape, -1)
         if entry.has_pixel_truth:
             truth = classes.index[read_truth(entry, slide, MAP_MPP, classes)[survey.box.within()]]
@@ -143,7 +156,5 @@ def summarise(observations: Sequence[Observation], classes: ClassSet, resamples:
     # A model that gives no group for cancer would be judged on its benign calls alone.
     if chosen and all(each.grade_group is not None for each in chosen):
         pairs = np.array([(groups[each.entry], each.grade_group) for each in chosen])
-        sections["grade_groups"] = ordinal_section(
-            pairs[:, 0], pairs[:, 1], patients(chosen), GROUP_NAMES, resamples
-        )
+        sections["grade_groups"] = ordinal_section(pairs[:, 0], pairs[:, 1], patients(chosen), GROUP_NAMES, resamples)
     return sections

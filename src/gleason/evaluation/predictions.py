@@ -20,9 +20,7 @@ from gleason.scoring import parse_score
 _MAX_CLASSES = 20
 
 
-def write_predictions(
-    path: Path, observations: Sequence[Observation], classes: ClassSet, folder: Path
-) -> None:
+def write_predictions(path: Path, observations: Sequence[Observation], classes: ClassSet, folder: Path) -> None:
     """A row for each labelled image, named as its manifest in `folder` names it."""
     columns = [f"p_{name}" for name in classes.names]
     rows = (
@@ -79,9 +77,7 @@ def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation
         group = _whole_number(record["grade_group"], 6)
     if probabilities is None and group is None:
         return Observation(entry, failure="its row has no score, grade_group, label or probabilities")
-    return Observation(
-        entry, probabilities, None if group is None else group > 0, score=score, grade_group=group
-    )
+    return Observation(entry, probabilities, None if group is None else group > 0, score=score, grade_group=group)
 
 
 def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> Section:
@@ -101,9 +97,7 @@ def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> S
     rows = parse_rows(path, columns, parse)
     pairs = np.array([row[:2] for row in rows])
     patients = [row[2] or f"row {number}" for number, row in enumerate(rows)]
-    return ordinal_section(
-        pairs[:, 0], pairs[:, 1], patients, list(map(str, range(pairs.max() + 1))), resamples
-    )
+    return ordinal_section(pairs[:, 0], pairs[:, 1], patients, list(map(str, range(pairs.max() + 1))), resamples)
 
 
 def _whole_number(text: str, limit: int) -> int:

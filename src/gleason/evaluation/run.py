@@ -96,13 +96,11 @@ def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -
 
 def _evaluation(predictor: str, observations: Sequence[Observation], classes: ClassSet) -> Evaluation:
     failures = {str(each.entry.image): each.failure for each in observations if each.failure}
-    warnings = [
-        f"{len(failures)} of {len(observations)} images have no prediction and are in no figure."
-    ] * bool(failures)
+    warnings = [f"{len(failures)} of {len(observations)} images have no prediction and are in no figure."] * bool(
+        failures
+    )
     if anonymous := sum(not each.entry.patient for each in observations):
-        warnings.append(
-            f"{anonymous} images have no patient and count as one each, so intervals may be too narrow."
-        )
+        warnings.append(f"{anonymous} images have no patient and count as one each, so intervals may be too narrow.")
     sections = summarise(observations, classes, RESAMPLES)
     names = sorted({each.entry.site for each in observations} - {""})
     by_site = {site: [each for each in observations if each.entry.site == site] for site in names}
@@ -110,9 +108,7 @@ def _evaluation(predictor: str, observations: Sequence[Observation], classes: Cl
         site: sections if len(chosen) == len(observations) else summarise(chosen, classes, RESAMPLES)
         for site, chosen in by_site.items()
     }
-    return Evaluation(
-        predictor=predictor, warnings=warnings, failures=failures, sections=sections, sites=sites
-    )
+    return Evaluation(predictor=predictor, warnings=warnings, failures=failures, sections=sections, sites=sites)
 
 
 def _with_overlap(evaluation: Evaluation, entries: Sequence[Entry], card: Card) -> Evaluation:
@@ -139,15 +135,10 @@ def _write(out: Path, evaluation: Evaluation, observations: Sequence[Observation
         add_section(document, section)
         if sites := {site: sections[name] for site, sections in evaluation.sites.items() if name in sections}:
             metrics = headline_metrics(section)
-            rows = (
-                (site, each.count, *(each.metrics[metric] for metric in metrics))
-                for site, each in sites.items()
-            )
+            rows = ((site, each.count, *(each.metrics[metric] for metric in metrics)) for site, each in sites.items())
             document.table("By site", ("Site", "Images", *map(title_of, metrics)), rows)
     add_raters(document, evaluation.raters)
-    ranked = sorted(
-        (each for each in observations if each.pictures), key=lambda each: each.agreement(classes)
-    )
+    ranked = sorted((each for each in observations if each.pictures), key=lambda each: each.agreement(classes))
     rest = ranked[_WORST_SHOWN:]
     for heading, shown in (
         ("The worst cases", ranked[:_WORST_SHOWN]),

@@ -33,11 +33,7 @@ class Section(Record):
 
 
 def _section(
-    classes: list[str],
-    confusion: Array,
-    figures: Callable[[Array], Figures],
-    patients: Sequence[str],
-    resamples: int,
+    classes: list[str], confusion: Array, figures: Callable[[Array], Figures], patients: Sequence[str], resamples: int
 ) -> Section:
     rows = confusion if confusion[len(classes) :].any() else confusion[: len(classes)]
     return Section(
@@ -52,11 +48,7 @@ def _section(
 def _overall(confusion: Array, names: Sequence[str]) -> Figures:
     figures = {"accuracy": accuracy(confusion), "kappa": quadratic_kappa(confusion)}
     for index, name in enumerate(names):
-        figures |= {
-            f"{kind}_{name}": value
-            for kind, value in class_figures(confusion, index).items()
-            if kind != "iou"
-        }
+        figures |= {f"{kind}_{name}": value for kind, value in class_figures(confusion, index).items() if kind != "iou"}
     return figures
 
 
@@ -97,15 +89,11 @@ def patch_section(
         found |= {"auc": mean_defined(aucs), "cancer_auc": cancer.auc(weights)}
         if classes.name != "grade-groups":
             three = confusion_matrix(truth.clip(max=2), merged.argmax(axis=1), (3, 3), weights * known)
-            two = confusion_matrix(
-                (truth > 1).astype(int), merged[:, 1:].argmax(axis=1), (2, 2), weights * graded
-            )
+            two = confusion_matrix((truth > 1).astype(int), merged[:, 1:].argmax(axis=1), (2, 2), weights * graded)
             found |= {"three_class_accuracy": accuracy(three), "accuracy_3_vs_4_5": accuracy(two)}
         return found | {f"auc_{name}": auc for name, auc in zip(classes.names, aucs, strict=True)}
 
-    return _section(
-        classes.names, confusion_matrix(truth, predicted, (size + 1, size)), figures, patients, resamples
-    )
+    return _section(classes.names, confusion_matrix(truth, predicted, (size + 1, size)), figures, patients, resamples)
 
 
 def ordinal_section(
@@ -136,6 +124,4 @@ def detection_section(
             "auc": ranking.auc(weights) if ranking else np.nan,
         }
 
-    return _section(
-        ["benign", "cancer"], confusion_matrix(truth, predicted, (2, 2)), figures, patients, resamples
-    )
+    return _section(["benign", "cancer"], confusion_matrix(truth, predicted, (2, 2)), figures, patients, resamples)

@@ -38,9 +38,7 @@ def headline_metrics(section: Section) -> list[str]:
 def add_section(document: Document, section: Section) -> None:
     metrics = section.metrics
     rows = [(title_of(name), metrics[name]) for name in headline_metrics(section)]
-    document.table(
-        f"{section.count} images of {section.patients} patients", ("Measure", "Value (95% interval)"), rows
-    )
+    document.table(f"{section.count} images of {section.patients} patients", ("Measure", "Value (95% interval)"), rows)
     if kinds := [kind for kind in _PER_CLASS if f"{kind}_{section.classes[0]}" in metrics]:
         names = [name for name in (*section.classes, "cancer") if f"{kinds[0]}_{name}" in metrics]
         document.table(
@@ -56,10 +54,7 @@ def add_confusion(document: Document, caption: str, section: Section) -> None:
     document.table(
         f"{caption}: truth in rows, prediction in columns",
         ("", *names[:-1]),
-        (
-            (name, *(f"{count:,}" for count in row))
-            for name, row in zip(names, section.confusion, strict=False)
-        ),
+        ((name, *(f"{count:,}" for count in row)) for name, row in zip(names, section.confusion, strict=False)),
     )
 
 

@@ -41,9 +41,7 @@ class Bundle:
             if (count := card.metrics.get("threshold_slides"))
             else "not fitted",
             "int8 agreement": card.metrics.get("int8_agreement"),
-            "Trained on": ", ".join(
-                f"{count} images ({site})" for site, count in data.images_by_site.items()
-            ),
+            "Trained on": ", ".join(f"{count} images ({site})" for site, count in data.images_by_site.items()),
             "Licence": card.licence,
         }
 

@@ -12,7 +12,7 @@ from gleason.files import StrPath
 from gleason.geometry import Array
 from gleason.labels import ClassSet, Thresholds
 from gleason.models.bundle import FLOAT_GRAPH, GRAPH, load_bundle
-from gleason.models.card import Tiling
+from gleason.models.card import Task, Tiling
 
 Device = Literal["cpu", "cuda"]
 
@@ -41,6 +41,7 @@ class Model:
     name: str = ""
     checksum: str = ""
     novelty_limit: float | None = None
+    task: Task = "segmentation"
 
 
 def import_runtime() -> Any:
@@ -54,9 +55,7 @@ def import_runtime() -> Any:
 
 def with_fourth_channel(pixels: Array) -> Array:
     """What a graph takes: RGB and a channel that it ignores."""
-    return cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA).reshape(
-        *pixels.shape[:3], 4
-    )
+    return cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA).reshape(*pixels.shape[:3], 4)
 
 
 def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
@@ -74,12 +73,8 @@ def graph_predictor(graph: bytes, device: Device = "cpu") -> Predict:
     except Exception as error:  # its error types share no narrower base
         raise BundleError(f"ONNX Runtime cannot load the model's graph: {error}") from error
     if provider not in session.get_providers():  # it would carry on, unasked, on the CPU
-        raise UsageError(
-            "ONNX Runtime found no usable GPU; check the CUDA driver and libraries, or use --device cpu"
-        )
-    return lambda pixels: Prediction(
-        *session.run(Prediction._fields, {"pixels": with_fourth_channel(pixels)})
-    )
+        raise UsageError("ONNX Runtime found no usable GPU; check the CUDA driver and libraries, or use --device cpu")
+    return lambda pixels: Prediction(*session.run(Prediction._fields, {"pixels": with_fourth_channel(pixels)}))
 
 
 def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
@@ -88,5 +83,5 @@ def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     card = bundle.card
     predict = graph_predictor(bundle.read(GRAPH if device == "cpu" else FLOAT_GRAPH), device)
     return Model(
-        predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum, card.novelty_limit
+        predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum, card.novelty_limit, card.task
     )

@@ -22,8 +22,7 @@ def cohort_index(rows: Sequence[Mapping[str, str]]) -> str:
     """From the rows of `summary.csv`."""
     distribution = Counter(dict.fromkeys(_GROUPS.values(), 0))
     distribution.update(
-        STATUS_TITLES.get(row["status"]) or _GROUPS.get(row["grade_group"], "Cancer, no group")
-        for row in rows
+        STATUS_TITLES.get(row["status"]) or _GROUPS.get(row["grade_group"], "Cancer, no group") for row in rows
     )
     return render(
         "index.html",

@@ -7,6 +7,7 @@ import shapely
 
 from gleason.geometry import MAP_MPP, Box
 from gleason.report.pages import render
+from gleason.report.shading import heat_map
 from gleason.results import ArrayPicture, Findings, Result, Review
 from gleason.results.maps import CLOSE_UP_UM
 from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
@@ -36,6 +37,9 @@ def slide_report(result: Result, review: Review | None = None) -> str:
         drawing = _frame(result.maps.box) | {
             "foci": [(focus, _svg_path(shape)) for focus, shape in focus_outlines(result)],
             "left_out": [_svg_path(shape) for shape in left_out.values()],
+            "heat_map": heat_map(result.maps, result.classes),
+            # Without outlines to show, or with a classifier's coarse ones, the probabilities say more.
+            "starts_with_heat": result.model.task == "classification" or (result.needs_review and not result.foci),
             "close_up_side": CLOSE_UP_UM / MAP_MPP,
             "close_up_bar": 100 / MAP_MPP,
         }
@@ -54,12 +58,7 @@ def slide_report(result: Result, review: Review | None = None) -> str:
 def array_report(results: Sequence[Result], picture: ArrayPicture) -> str:
     title = results[0].model_copy(update={"core": ""}).title
     return render(
-        "array.html",
-        title=title,
-        results=results,
-        picture=picture,
-        drawing=_frame(picture.box),
-        headline=headline,
+        "array.html", title=title, results=results, picture=picture, drawing=_frame(picture.box), headline=headline
     )
 
 

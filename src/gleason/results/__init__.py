@@ -1,17 +1,7 @@
 """The Result, its reviews, and their storage and exports."""
 
 from gleason.results.maps import ArrayPicture, Maps
-from gleason.results.result import (
-    NOTICE,
-    Core,
-    Findings,
-    Focus,
-    Measurements,
-    ModelInfo,
-    Result,
-    Settings,
-    SlideInfo,
-)
+from gleason.results.result import NOTICE, Core, Findings, Focus, Measurements, ModelInfo, Result, Settings, SlideInfo
 from gleason.results.review import Corrections, Review
 from gleason.results.storage import load_result, load_review
 

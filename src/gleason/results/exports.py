@@ -45,11 +45,7 @@ def to_asap(result: Result, slide: SlideInfo) -> bytes:
         ElementTree.SubElement(ElementTree.SubElement(groups, "Group", group), "Attributes")
     for focus, shape in focus_outlines(result):
         for number, piece in enumerate(_without_holes(shape), 1):
-            fields = {
-                "Name": f"Focus {focus.number}.{number}",
-                "Type": "Polygon",
-                "PartOfGroup": titles[focus.name],
-            }
+            fields = {"Name": f"Focus {focus.number}.{number}", "Type": "Polygon", "PartOfGroup": titles[focus.name]}
             annotation = ElementTree.SubElement(annotations, "Annotation", fields, Color="#F4FA58")
             coordinates = ElementTree.SubElement(annotation, "Coordinates")
             for order, (x, y) in enumerate(_in_pixels(piece, slide).exterior.coords[:-1]):
@@ -57,9 +53,7 @@ def to_asap(result: Result, slide: SlideInfo) -> bytes:
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
 
 
-def _in_pixels(
-    shape: shapely.Geometry, slide: SlideInfo, origin: tuple[int, int] = (0, 0)
-) -> shapely.Geometry:
+def _in_pixels(shape: shapely.Geometry, slide: SlideInfo, origin: tuple[int, int] = (0, 0)) -> shapely.Geometry:
     # Corners lie on a lattice and edges run along it, so rounding cannot make a polygon invalid.
     return shapely.transform(shape, lambda cells: (cells * MAP_MPP / np.array(slide.mpp) - origin).round(2))
 
@@ -81,11 +75,7 @@ def _without_holes(shape: shapely.Geometry) -> list[shapely.Polygon]:
 def whole_slide_mask(classes: Array, box: Box, slide: SlideInfo, fill: int = 0) -> Array:
     """`classes`, which cover `box`, on a map that starts at the slide's corner and so lies over it exactly."""
     width, height = slide.to_cells(slide.width, slide.height)
-    return (
-        Raster(classes, box, MAP_MPP)
-        .crop(Box(0, 0, max(1, round(width)), max(1, round(height))), fill)
-        .values
-    )
+    return Raster(classes, box, MAP_MPP).crop(Box(0, 0, max(1, round(width)), max(1, round(height))), fill).values
 
 
 def to_ome_tiff(mask: Array, box: Box) -> bytes:
@@ -93,12 +83,7 @@ def to_ome_tiff(mask: Array, box: Box) -> bytes:
     levels = [mask]
     while len(levels) < 2 or max(levels[-1].shape) > 2 * _TILE:
         levels.append(levels[-1][::4, ::4])
-    place = {
-        "PositionX": box.x * MAP_MPP,
-        "PositionY": box.y * MAP_MPP,
-        "PositionXUnit": "µm",
-        "PositionYUnit": "µm",
-    }
+    place = {"PositionX": box.x * MAP_MPP, "PositionY": box.y * MAP_MPP, "PositionXUnit": "µm", "PositionYUnit": "µm"}
     metadata = {
         "axes": "YX",
         "Name": "Gleason patterns",

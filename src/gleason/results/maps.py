@@ -35,9 +35,7 @@ class Maps:
     def to_bytes(self) -> bytes:
         # Most of a slide is glass, so only the examined cells' values are kept.
         examined = self.classes > 0
-        arrays = {
-            name: getattr(self, name)[examined] for name in ("classes", "probabilities", "cores", "foci")
-        }
+        arrays = {name: getattr(self, name)[examined] for name in ("classes", "probabilities", "cores", "foci")}
         arrays["left_out"] = self.left_out[self.left_out > 0]
         arrays |= {"examined": np.packbits(examined), "passed_over": np.packbits(self.left_out > 0)}
         pictures = {"overview": self.overview} | {f"focus_{n}": jpeg for n, jpeg in self.close_ups.items()}

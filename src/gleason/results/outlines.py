@@ -19,14 +19,10 @@ def outline(mask: Array, box: Box) -> shapely.Geometry:
     rings: dict[int, list[Array]] = {}
     for index, contour in enumerate(contours):  # an outer ring is listed before its holes
         parent = hierarchy[0, index, 3]
-        rings.setdefault(index if parent < 0 else parent, []).append(
-            (contour[:, 0] + 1) // 2 + (box.x, box.y)
-        )
+        rings.setdefault(index if parent < 0 else parent, []).append((contour[:, 0] + 1) // 2 + (box.x, box.y))
     polygons = shapely.MultiPolygon([shapely.Polygon(shell, holes) for shell, *holes in rings.values()])
     # Cells that meet only at a corner make a ring touch itself.
-    return shapely.make_valid(
-        shapely.remove_repeated_points(polygons), method="structure", keep_collapsed=False
-    )
+    return shapely.make_valid(shapely.remove_repeated_points(polygons), method="structure", keep_collapsed=False)
 
 
 def focus_outlines(result: Result) -> Iterator[tuple[Focus, shapely.Geometry]]:

@@ -14,6 +14,7 @@ from gleason.files import checksum
 from gleason.geometry import MAP_MPP
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName, Thresholds
 from gleason.models import Model, Record
+from gleason.models.card import Task
 from gleason.results.maps import Maps
 from gleason.scoring import Rule, Specimen
 from gleason.version import __version__
@@ -33,9 +34,7 @@ class Settings(Record):
     @classmethod
     def checked(cls, specimen: Specimen, rule: Rule, cleanup_um: float) -> "Settings":
         if cleanup_um and rule != "max":
-            raise UsageError(
-                "clean-up (--cleanup-um) goes with --rule max; the isup rule has the bundle's thresholds"
-            )
+            raise UsageError("clean-up (--cleanup-um) goes with --rule max; the isup rule has the bundle's thresholds")
         try:
             return cls(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
         except ValidationError as error:
@@ -45,6 +44,7 @@ class Settings(Record):
 class ModelInfo(Record):
     name: str
     checksum: str
+    task: Task
     class_set: ClassSetName
     thresholds: Thresholds
 
@@ -53,6 +53,7 @@ class ModelInfo(Record):
         return cls(
             name=model.name,
             checksum=model.checksum,
+            task=model.task,
             class_set=model.classes.name,
             thresholds=model.thresholds,
         )
@@ -163,10 +164,7 @@ class Result(Measurements):
         """A result that says only what came of `image`, and why."""
         sentence = f"{cause[:1].upper()}{cause[1:].rstrip('.')}.".encode(errors="replace").decode()
         return cls(
-            image=image.encode(errors="replace").decode(),
-            status=status,
-            notes=[sentence] * bool(cause),
-            **fields,
+            image=image.encode(errors="replace").decode(), status=status, notes=[sentence] * bool(cause), **fields
         )
 
     @property

@@ -39,9 +39,7 @@ def save_result(result: Result, folder: Path, report: str, *, asap: bool = False
             MAPS: maps.to_bytes(),
             THUMBNAIL: to_jpeg(tinted(thumbnail, maps.classes, result.classes.cancers)),
             GEOJSON: to_geojson(result, slide),
-            OME_TIFF: to_ome_tiff(
-                mask, maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
-            ),
+            OME_TIFF: to_ome_tiff(mask, maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)),
         }
         if asap:
             files[ASAP] = to_asap(result, slide)
@@ -85,7 +83,5 @@ def _load(kind: type[R], path: Path) -> R:
     except ValidationError as error:
         if any(fault["loc"] == ("format_version",) for fault in error.errors()):
             version = json.loads(content)["format_version"]
-            raise GleasonError(
-                f"{path} has format version {version}: it needs a later release of gleason"
-            ) from error
+            raise GleasonError(f"{path} has format version {version}: it needs a later release of gleason") from error
         raise GleasonError(f"{path} is damaged: {explain(error)}") from error

@@ -1,16 +1,7 @@
 """From class probabilities to a grade, in two steps: which foci are believed, then the exact clinical rule."""
 
 from gleason.scoring.foci import believed_classes, believed_tumour, raw_classes
-from gleason.scoring.rules import (
-    BENIGN_SCORE,
-    Grade,
-    Rule,
-    Score,
-    Specimen,
-    grade_areas,
-    parse_score,
-    score_areas,
-)
+from gleason.scoring.rules import BENIGN_SCORE, Grade, Rule, Score, Specimen, grade_areas, parse_score, score_areas
 
 __all__ = [
     "BENIGN_SCORE",

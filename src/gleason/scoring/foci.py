@@ -58,9 +58,7 @@ def _believed_patterns(
         cv2.split(cv2.blur(cv2.copyTo(probabilities[window], tumour[window].astype(np.uint8)), (side, side)))
         for window in windows
     ]
-    likeliest = [
-        _likeliest(planes, cancers) * tumour[window] for planes, window in zip(odds, windows, strict=True)
-    ]
+    likeliest = [_likeliest(planes, cancers) * tumour[window] for planes, window in zip(odds, windows, strict=True)]
     sizes = {index: sum(int(np.count_nonzero(part == index)) for part in likeliest) for index in cancers}
     needed, region = max(1, thresholds.pattern_share * sum(sizes.values())), thresholds.pattern_mm2 / CELL_MM2
 

@@ -88,9 +88,7 @@ def grade_areas(
         return Grade(None, GROUP_VALUES.index(highest) + 1, note)
     if classes.name == "three-class":
         found = "4 or 5" if highest == PATTERN_4_OR_5 else "3"
-        return Grade(
-            None, None, f"Cancer, up to pattern {found}. No score: this model merges patterns 4 and 5."
-        )
+        return Grade(None, None, f"Cancer, up to pattern {found}. No score: this model merges patterns 4 and 5.")
     if rule == "max":
         note = f"No score: the max rule gives the Grade Group of the highest pattern found ({highest}) alone."
         return Grade(None, Score(highest, highest).grade_group, note)

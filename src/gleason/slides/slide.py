@@ -1,5 +1,6 @@
 """Reading any region of a slide at any physical scale."""
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Hashable
@@ -24,6 +25,7 @@ MAX_AREA_MM2 = 10_000
 """Over twice a whole-mount slide."""
 
 _ENLARGEMENT = 1.12  # a level this much coarser than asked for still serves: 0.263 x 4 for 1 µm/px
+_CACHE_BYTES = 64 << 20
 _PIECE = 2048  # stored pixels a side that are assembled at once
 _HOW_TO_SET_SCALE = "give the size of a pixel in µm with --mpp, or in a manifest's mpp column"
 
@@ -31,10 +33,10 @@ _HOW_TO_SET_SCALE = "give the size of a pixel in µm with --mpp, or in a manifes
 class TileCache:
     """Decoded arrays within a memory budget, safe to share between threads and slides."""
 
-    def __init__(self, budget_bytes: int = 64 << 20) -> None:
-        # One array over budget, such as a whole PNG, is still kept: it takes the cache for itself.
+    def __init__(self, budget_bytes: int) -> None:
+        # An array over budget, such as a whole JPEG, is still kept, along with a few others of its kind.
         self._arrays: LRUCache[Hashable, Array] = LRUCache(
-            budget_bytes, getsizeof=lambda array: min(array.nbytes, budget_bytes)
+            budget_bytes, getsizeof=lambda array: min(array.nbytes, budget_bytes // 4)
         )
         self._lock = threading.Lock()
         self._makers = [threading.Lock() for _ in range(61)]  # so that no two threads decode the same tile
@@ -139,10 +141,26 @@ class Slide:
                         raise DamagedTileError("a tile is smaller than the header says")
                     return self.source.to_rgb(samples)
             except DamagedTileError:
+                if level.index:  # the pyramid is only a convenience: full resolution may still be whole
+                    return self._from_full_resolution(level, box)
                 self._damaged.add(box.scaled(*level.downsample))
             return np.full((box.height, box.width, 3), 255, np.uint8)
 
         return self._cache.get((self.path, level.index, level.reduction, column, row), decode)
+
+    def _from_full_resolution(self, level: Level, box: Box) -> Array:
+        full = copy.copy(self.source)
+        full.levels = [each for each in self.source.levels if not each.index]
+        scale = Scale(1 / level.downsample[0], 1 / level.downsample[1])  # so that a pixel of `level` is 1 µm
+        stand_in = Slide(self.path, full, scale, "", TileCache(_CACHE_BYTES))
+        stand_in._damaged = self._damaged
+        return stand_in.read(box, 1)
+
+
+def _cache_for(level: Level) -> TileCache:
+    """Strips span the image, so a row of blocks must fit or each block would decode them all again."""
+    is_striped = level.tile_width >= level.width and level.tile_height < level.height
+    return TileCache(max(_CACHE_BYTES, is_striped * 3 * level.width * 2 * _PIECE))
 
 
 def open_slide(path: StrPath, mpp: float | None = None, *, cache: TileCache | None = None) -> Slide:
@@ -150,10 +168,8 @@ def open_slide(path: StrPath, mpp: float | None = None, *, cache: TileCache | No
     check_mpp(mpp)
     source = open_source(Path(path))
     try:
-        scale, origin = (
-            (Scale(mpp, mpp), "the user") if mpp else (_trusted_scale(source), source.scale_source)
-        )
-        slide = Slide(Path(path), source, scale, origin, cache or TileCache())
+        scale, origin = (Scale(mpp, mpp), "the user") if mpp else (_trusted_scale(source), source.scale_source)
+        slide = Slide(Path(path), source, scale, origin, cache or _cache_for(source.levels[0]))
         width_mm, height_mm = slide.width * scale.x / 1000, slide.height * scale.y / 1000
         if width_mm * height_mm > MAX_AREA_MM2:
             raise SlideError(
@@ -186,19 +202,12 @@ def slide_facts(path: StrPath, mpp: float | None = None) -> dict[str, object]:
     """What a file is. One without a usable scale is still described."""
     with closing(open_source(Path(path))) as source:
         levels = [level for level in source.levels if level.reduction == 1]
-        facts: dict[str, object] = {
-            "Format": source.format,
-            "Size": f"{levels[0].width} x {levels[0].height} pixels",
-        }
-        facts["Levels"] = ", ".join(
-            f"{level.width} x {level.height} (1/{level.downsample[0]:.4g})" for level in levels
-        )
+        facts: dict[str, object] = {"Format": source.format, "Size": f"{levels[0].width} x {levels[0].height} pixels"}
+        facts["Levels"] = ", ".join(f"{level.width} x {level.height} (1/{level.downsample[0]:.4g})" for level in levels)
     try:
         with open_slide(path, mpp) as slide:
             facts["Scale"] = f"{slide.scale.x:.4g} x {slide.scale.y:.4g} µm/px, from {slide.scale_source}"
-            facts["Extent"] = (
-                f"{slide.width * slide.scale.x / 1000:.2f} x {slide.height * slide.scale.y / 1000:.2f} mm"
-            )
+            facts["Extent"] = f"{slide.width * slide.scale.x / 1000:.2f} x {slide.height * slide.scale.y / 1000:.2f} mm"
     except ScaleError as error:
         facts["Scale"] = f"unknown: {error}"
     return facts

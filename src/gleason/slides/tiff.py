@@ -95,9 +95,7 @@ class TiffSource(Source):
         height, width, *_ = simplejpeg.decode_jpeg_header(stream)
         if width > level.tile_width * level.reduction or height > level.tile_height * level.reduction:
             raise ValueError("a tile is larger than the header says")
-        return simplejpeg.decode_jpeg(
-            stream, min_width=width // level.reduction, min_height=height // level.reduction
-        )
+        return simplejpeg.decode_jpeg(stream, min_width=width // level.reduction, min_height=height // level.reduction)
 
     def close(self) -> None:
         self._tiff.close()

@@ -63,7 +63,10 @@ def _find_in(colours: _Colours, min_magenta: float, max_cells: float) -> Tissue 
     """`max_cells` caps the sizes that count as a speck or a lumen, for images smaller than one."""
     min_cells = min(_MIN_FRAGMENT_MM2 / CELL_MM2, max_cells)
     # Blue and green pens absorb red more than green, which neither stain does.
-    ink = (cv2.subtract(colours.green, colours.red) > 4) & (colours.chroma > 40)
+    ink = (cv2.subtract(colours.green, colours.red) > 12) & (colours.chroma > 40)
+    ink |= (
+        (colours.red < colours.brightest // 5 * 2) & (colours.green >= colours.red) & colours.scanned
+    )  # dense blue over eosin
     ink |= (colours.brightest < 70) & (colours.chroma < 16) & colours.scanned
     if ink.any():
         ink = morph(without_specks(morph(ink, cv2.MORPH_OPEN, 1), min_cells), cv2.MORPH_DILATE, 2)
@@ -84,6 +87,3 @@ def _require_h_and_e(colours: _Colours, stained: Array, ink: Array) -> None:
         raise NotGradableError("the image is greyscale, not H&E in colour")
     if np.count_nonzero(unexplained & (colours.chroma > 20)) > max(stained_cells, 5 * speck):
         raise NotGradableError("most of what the image shows does not have the colours of H&E")
-    flat = (colours.green[:, 1:] == colours.green[:, :-1]) & stained[:, 1:]
-    if stained_cells and np.count_nonzero(flat) > 0.8 * stained_cells:
-        raise NotGradableError("the image is made of flat colours: it looks like a mask, not tissue")

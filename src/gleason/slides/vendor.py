@@ -18,19 +18,14 @@ class VendorSource(Source):
         try:
             self._handle = openslide.OpenSlide(path)
         except openslide.OpenSlideError as error:
-            raise SlideError(
-                f"OpenSlide cannot open the file ({error}); export it as a tiled TIFF"
-            ) from error
+            raise SlideError(f"OpenSlide cannot open the file ({error}); export it as a tiled TIFF") from error
         header = self._handle.properties
         self.format = f"{header[openslide.PROPERTY_NAME_VENDOR]} (OpenSlide)"
         self.levels = [
             Level(index, *self._handle.level_dimensions[index], _TILE, _TILE, (factor, factor))
             for index, factor in enumerate(self._handle.level_downsamples)
         ]
-        self.bounds_origin = (
-            int(header.get("openslide.bounds-x", 0)),
-            int(header.get("openslide.bounds-y", 0)),
-        )
+        self.bounds_origin = (int(header.get("openslide.bounds-x", 0)), int(header.get("openslide.bounds-y", 0)))
         if "openslide.mpp-x" in header and "openslide.mpp-y" in header:
             self.scale = Scale(float(header["openslide.mpp-x"]), float(header["openslide.mpp-y"]))
             self.scale_source = "the scanner's header"

@@ -18,16 +18,7 @@ from gleason.files import StrPath
 from gleason.labels import ClassSet
 from gleason.report.document import Document
 from gleason.studies.figures import curve_charts, line_chart
-from gleason.studies.runner import (
-    SMOKE_CHANGES,
-    Listener,
-    Outcome,
-    Trial,
-    new_report,
-    run_trials,
-    spread,
-    write_study,
-)
+from gleason.studies.runner import SMOKE_CHANGES, Listener, Outcome, Trial, new_report, run_trials, spread, write_study
 from gleason.training.learner import Learner
 from gleason.training.loop import Run
 from gleason.training.networks.classifier import PAPER_BACKBONES
@@ -61,9 +52,7 @@ def study_classification(
         or set(folds) - set(range(1, FOLDS + 1))
         or set(fold_by) - {"patient", "patch"}
     ):
-        raise UsageError(
-            f"a study needs backbones, and folds from 1 to {FOLDS}, drawn by patient or by patch"
-        )
+        raise UsageError(f"a study needs backbones, and folds from 1 to {FOLDS}, drawn by patient or by patch")
     if smoke:
         recipe = recipe.changed(**SMOKE_CHANGES, patches_per_image=2)
     entries = read_manifests(manifests)
@@ -77,9 +66,7 @@ def study_classification(
                 train, test = (part[:: len(part) // _SMOKE_PATCHES + 1] for part in (train, test))
             plan = plan_from_patches(train, validation, recipe)
             trained = 0 if recipe.frozen else len(plan.epoch(0)) * recipe.epochs
-            tested = len(test) + (
-                len({*plan.pool}) if recipe.frozen else len(plan.validation) * recipe.epochs
-            )
+            tested = len(test) + (len({*plan.pool}) if recipe.frozen else len(plan.validation) * recipe.epochs)
             perform = partial(_perform, plan, test, 0 if smoke else RESAMPLES)
             for backbone in backbones:
                 columns: dict[str, str | int] = {"backbone": backbone, "fold": fold, "fold_by": way}
@@ -94,12 +81,8 @@ def study_classification(
         "Images without a patient stay together with the rest of their site."
     )
     if "patch" in fold_by:
-        document.warning(
-            "Folds by patch put overlapping neighbours in training and test. They only show that leak."
-        )
-    document.table(
-        "Table 1. Patches", ("", *map(title_of, recipe.labels.names)), [("Patches", *counts.tolist())]
-    )
+        document.warning("Folds by patch put overlapping neighbours in training and test. They only show that leak.")
+    document.table("Table 1. Patches", ("", *map(title_of, recipe.labels.names)), [("Patches", *counts.tolist())])
     _add_results(document, outcomes, recipe.labels)
     add_raters(document, rater_agreement(entries, recipe.labels))
     write_study(Path(out), outcomes, document, smoke)
@@ -130,16 +113,12 @@ def _divide(
 def _perform(plan: Plan, test: Sequence[Patch], resamples: int, learner: Learner, run: Run) -> Outcome:
     curves, classes = learner.fit(plan, run), learner.recipe.labels
     truth, probabilities = np.array([patch.label for patch in test]), learner.probabilities(test)
-    section = patch_section(
-        truth, probabilities, [patch.example.entry.source for patch in test], classes, resamples
-    )
+    section = patch_section(truth, probabilities, [patch.example.entry.source for patch in test], classes, resamples)
     roc = {}
     for index, name in enumerate(classes.names):
         negatives, positives = Ranking(probabilities[:, index], truth == index).curve()
         if negatives[-1] and positives[-1]:
-            roc[name] = np.interp(
-                _FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]
-            ).tolist()
+            roc[name] = np.interp(_FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]).tolist()
     return Outcome(curves=curves, sections={"patches": section}, roc=roc)
 
 
@@ -166,8 +145,7 @@ def _add_results(document: Document, outcomes: dict[Trial, Outcome], classes: Cl
     for name, runs in groups.items():
         document.heading(name)
         by_class = {
-            title_of(each): [run.roc[each] for run in runs.values() if each in run.roc]
-            for each in classes.names
+            title_of(each): [run.roc[each] for run in runs.values() if each in run.roc] for each in classes.names
         }
         lines = {
             title: ([0, *_FALSE_POSITIVE_RATES], [0, *np.mean(rates, axis=0)])

@@ -26,9 +26,7 @@ def line_chart(lines: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
     for index, (name, (xs, ys)) in enumerate(lines.items()):
         dash, colour = divmod(index, len(_COLOURS))
         marker = "o" if len(xs) <= 10 else ""
-        axes.plot(
-            xs, ys, _DASHES[dash % len(_DASHES)], color=_COLOURS[colour], label=name, marker=marker, ms=3
-        )
+        axes.plot(xs, ys, _DASHES[dash % len(_DASHES)], color=_COLOURS[colour], label=name, marker=marker, ms=3)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

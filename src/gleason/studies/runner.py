@@ -18,9 +18,7 @@ from gleason.training.learner import Learner
 from gleason.training.loop import CHECKPOINT, Curves, Run
 from gleason.training.recipe import Recipe
 
-SMOKE_NOTICE = (
-    "Smoke run: a few steps from random weights. It shows that everything runs; the figures mean nothing."
-)
+SMOKE_NOTICE = "Smoke run: a few steps from random weights. It shows that everything runs; the figures mean nothing."
 SMOKE_CHANGES = {"pretrained": False, "epochs": 1, "steps_per_epoch": 2, "batch": 2, "validation_patches": 2}
 
 _TRAINING_PASSES = 3  # a training step costs about three forward passes

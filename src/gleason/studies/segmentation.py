@@ -16,16 +16,7 @@ from gleason.report.document import Document
 from gleason.results import Settings
 from gleason.scoring import Rule
 from gleason.studies.figures import curve_charts
-from gleason.studies.runner import (
-    SMOKE_CHANGES,
-    Listener,
-    Outcome,
-    Trial,
-    new_report,
-    run_trials,
-    spread,
-    write_study,
-)
+from gleason.studies.runner import SMOKE_CHANGES, Listener, Outcome, Trial, new_report, run_trials, spread, write_study
 from gleason.training.learner import Learner
 from gleason.training.loop import Run
 from gleason.training.recipe import Decoder, Loss, Recipe, load_recipe
@@ -87,23 +78,18 @@ def study_segmentation(
 
     entries = read_manifests(manifests)
     split = split_entries(entries, recipe.validation_share, recipe.test_share, recipe.seed, recipe.split_by)
-    train, validation, test = (
-        load_examples(part, recipe) for part in (split.train, split.validation, split.test)
-    )
+    train, validation, test = (load_examples(part, recipe) for part in (split.train, split.validation, split.test))
     tested = [entry for entry in split.test if entry.has_pixel_truth or entry.score][: 2 if smoke else None]
     perform = partial(_perform, train, validation, tested, Settings(rule=rule))
     trained_patches = len(make_plan(train, validation, recipe).epoch(0)) * recipe.epochs
     tested_patches = (
-        len(list_patches(test, recipe.changed(patches_per_image=None)))
-        + recipe.epochs * recipe.validation_patches
+        len(list_patches(test, recipe.changed(patches_per_image=None))) + recipe.epochs * recipe.validation_patches
     )
     trials = {
         Trial({**setup._asdict(), "seed": seed}, changed, perform, trained_patches, tested_patches): setup
         for (setup, seed), changed in recipes.items()
     }
-    outcomes = run_trials(
-        list(trials), Path(out), f"{data_id(entries)} {recipe.seed} {rule}", listener or Listener()
-    )
+    outcomes = run_trials(list(trials), Path(out), f"{data_id(entries)} {recipe.seed} {rule}", listener or Listener())
 
     document = new_report("Segmentation study", smoke)
     document.text(
@@ -130,9 +116,7 @@ def _grid(
         raise UsageError("a study needs at least one backbone, one decoder and one loss")
     choices = ((recipe.backbone, backbones), (recipe.decoder, decoders), (recipe.loss, losses))
     base = Setup(*(own if own in listed else listed[0] for own, listed in choices))
-    networks = [base._replace(backbone=name) for name in backbones] + [
-        base._replace(decoder=name) for name in decoders
-    ]
+    networks = [base._replace(backbone=name) for name in backbones] + [base._replace(decoder=name) for name in decoders]
     crossed = itertools.product([base] if one_at_a_time else networks, losses)
     setups = [base, *(network._replace(loss=loss) for network, loss in crossed), *networks]
     if (base.backbone, base.decoder) == ("drn", "paper"):
@@ -169,9 +153,7 @@ def _add_tables(document: Document, runs: dict[Setup, list[Outcome]], base: Setu
     def cell(metric: str, section: str = "pixels", **changes: str) -> str:
         return spread(run.figure(section, metric) for run in runs.get(base._replace(**changes), []))
 
-    backbones, decoders, losses, ablations = (
-        list(dict.fromkeys(column)) for column in zip(*runs, strict=True)
-    )
+    backbones, decoders, losses, ablations = (list(dict.fromkeys(column)) for column in zip(*runs, strict=True))
     document.heading("Extracting Gleason tissue")
     document.table(
         "Table 1. Mean Dice by backbone and loss",
@@ -193,21 +175,14 @@ def _add_tables(document: Document, runs: dict[Setup, list[Outcome]], base: Setu
         document.table(
             "With parts of the network taken out",
             ("Network", "Mean Dice", "Mean IoU", "Cancer Dice"),
-            (
-                (name or "complete", *(cell(metric, ablation=name) for metric in metrics))
-                for name in ablations
-            ),
+            ((name or "complete", *(cell(metric, ablation=name) for metric in metrics)) for name in ablations),
         )
     document.heading("Grading slides")
     document.table(
         f"Table 4. Grading by decoder, with the {base.loss} loss. A dash marks what the test slides do not define",
         ("Grade Group", "Measure", *decoders),
         (
-            (
-                group,
-                kind.upper(),
-                *(cell(f"{kind}_group_{group}", "grade_groups", decoder=name) for name in decoders),
-            )
+            (group, kind.upper(), *(cell(f"{kind}_group_{group}", "grade_groups", decoder=name) for name in decoders))
             for group in range(1, 6)
             for kind in ("tpr", "ppv", "f1")
         ),

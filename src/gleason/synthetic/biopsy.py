@@ -14,10 +14,7 @@ from gleason.synthetic.tissue import draw_tissue
 _SIZE_UM = (7200, 2880)
 _CORE_WIDTH_UM = 680
 # Along each core: the class, and the share of its length at which that class starts and stops.
-_CORES = (
-    ((3, 0.14, 0.46), (4, 0.46, 0.74), (5, 0.74, 0.84)),
-    ((3, 0.62, 0.82),),
-)
+_CORES = (((3, 0.14, 0.46), (4, 0.46, 0.74), (5, 0.74, 0.84)), ((3, 0.62, 0.82),))
 
 
 def draw_biopsy(seed: int = 0) -> tuple[Array, Array]:
@@ -34,9 +31,7 @@ def draw_biopsy(seed: int = 0) -> tuple[Array, Array]:
     for index, stretches in enumerate(_CORES):
         start, stop = width * (0.04 + 0.12 * index), width * (0.96 - 0.05 * index)
         along = (xs - start) / (stop - start)
-        middle = height * (
-            0.28 + 0.45 * index + 0.07 * np.sin((5 - 2 * index) * along + random.uniform(0, 6))
-        )
+        middle = height * (0.28 + 0.45 * index + 0.07 * np.sin((5 - 2 * index) * along + random.uniform(0, 6)))
         taper = np.sqrt((np.minimum(along, 1 - along) * 25).clip(0, 1))
         core = np.abs(ys - middle) < taper * (_CORE_WIDTH_UM / MAP_MPP / 2 + 2 * ripple(16))
         mask[core] = BENIGN

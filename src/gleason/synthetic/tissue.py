@@ -39,13 +39,9 @@ class _Painter:
 
     def sites(self, value: int | None, spacing: float, share: float = 1) -> Iterator[Array]:
         """Points of a shaken hexagonal lattice that lie on `value`, or on any tissue."""
-        columns, rows = np.meshgrid(
-            np.arange(self.size[0] / spacing), np.arange(self.size[1] / spacing / 0.87)
-        )
+        columns, rows = np.meshgrid(np.arange(self.size[0] / spacing), np.arange(self.size[1] / spacing / 0.87))
         points = spacing * np.column_stack([(columns + rows % 2 / 2).ravel(), 0.87 * rows.ravel()])
-        points = (points + self.random.normal(0, 0.13 * spacing, points.shape)).clip(
-            0, np.array(self.size) - 1
-        )
+        points = (points + self.random.normal(0, 0.13 * spacing, points.shape)).clip(0, np.array(self.size) - 1)
         under = self.mask[tuple((points[:, ::-1] / MAP_MPP).astype(int).T)]
         wanted = under > 0 if value is None else under == value
         return iter(points[wanted & (self.random.random(len(points)) < share)])
@@ -54,24 +50,15 @@ class _Painter:
         for centre in self.sites(None, spacing=10):
             degrees = 50 * math.sin(centre[0] / 170) + 60 * math.sin(centre[1] / 130 + centre[0] / 400)
             shade = self.random.uniform(-22, 26)
-            fibre = (
-                round(_STROMA[0] + shade / 2),
-                round(_STROMA[1] + 1.6 * shade),
-                round(_STROMA[2] + shade),
-            )
-            self._ellipse(
-                centre, (self.random.uniform(10, 26), 2.2), degrees + self.random.uniform(-12, 12), fibre
-            )
+            fibre = (round(_STROMA[0] + shade / 2), round(_STROMA[1] + 1.6 * shade), round(_STROMA[2] + shade))
+            self._ellipse(centre, (self.random.uniform(10, 26), 2.2), degrees + self.random.uniform(-12, 12), fibre)
             if self.random.random() < 0.13:
                 self._ellipse(centre, (5, 1.2), degrees, _DARK_NUCLEUS)
 
     def benign_gland(self, centre: Array) -> None:
         """Large and infolded, with pale tall cells over a second, basal layer."""
         outer = self._outline(centre, self.random.uniform(75, 125), folds=0.07)
-        inner = (
-            centre
-            + (outer - centre) * (0.66 + 0.13 * np.sin(np.linspace(0, 14 * np.pi, len(outer))))[:, None]
-        )
+        inner = centre + (outer - centre) * (0.66 + 0.13 * np.sin(np.linspace(0, 14 * np.pi, len(outer))))[:, None]
         self._fill(outer, _BENIGN_CYTOPLASM)
         self._fill(inner, _LUMEN)
         self._line_with_nuclei(outer, 7, (3.2, 1.5), _DARK_NUCLEUS)
@@ -96,9 +83,7 @@ class _Painter:
 
     def single_cell(self, centre: Array) -> None:
         self._ellipse(centre, (6.5, 5.5), self.random.uniform(0, 180), _TUMOUR_CYTOPLASM)
-        self._nucleus(
-            centre + self.random.normal(0, 1.5, 2), (3.6, 3), self.random.uniform(0, 180), _DARK_NUCLEUS
-        )
+        self._nucleus(centre + self.random.normal(0, 1.5, 2), (3.6, 3), self.random.uniform(0, 180), _DARK_NUCLEUS)
 
     def finish(self) -> Array:
         pixels = cv2.GaussianBlur(self.canvas, (3, 3), 0.5)
@@ -112,9 +97,7 @@ class _Painter:
         """Evenly over a disc, along a shaken sunflower spiral."""
         turns = 2.4 * np.arange(count) + self.random.uniform(0, 6)
         reach = radius * np.sqrt((np.arange(count) + 0.5) / count)
-        return reach[:, None] * np.column_stack([np.cos(turns), np.sin(turns)]) + self.random.normal(
-            0, 2, (count, 2)
-        )
+        return reach[:, None] * np.column_stack([np.cos(turns), np.sin(turns)]) + self.random.normal(0, 2, (count, 2))
 
     def _outline(self, centre: Array, radius: float, folds: float) -> Array:
         angles = np.linspace(0, 2 * np.pi, 16 + int(radius))
@@ -124,9 +107,7 @@ class _Painter:
         )
         return centre + (radius * (1 + waves))[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
 
-    def _line_with_nuclei(
-        self, ring: Array, spacing: float, axes: tuple[float, float], colour: Colour
-    ) -> None:
+    def _line_with_nuclei(self, ring: Array, spacing: float, axes: tuple[float, float], colour: Colour) -> None:
         steps = np.diff(ring, axis=0)
         travelled = np.concatenate([[0], np.cumsum(np.hypot(*steps.T))])
         for distance in np.arange(0, travelled[-1], spacing):

@@ -46,9 +46,7 @@ def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> No
     graph, metrics = _int8_graph(exported, reference, learner, plan)
     thresholds = learner.start.card.thresholds if learner.start else Thresholds()
     model = Model(graph_predictor(graph), network.tiling, recipe.labels, thresholds)
-    model, metrics["threshold_slides"] = calibrate(
-        split.validation, Grader(model, Settings(), usable_cores())
-    )
+    model, metrics["threshold_slides"] = calibrate(split.validation, Grader(model, Settings(), usable_cores()))
     if split.test:
         metrics["test"] = _tested(model, split.test)
         if learner.start:
@@ -96,8 +94,7 @@ def _prototypes(learner: Learner, plan: Plan) -> Array:
     plain = [replace(patch, variant=0) for patch in plan.epoch(0)]
     with torch.no_grad():
         cells = [
-            graph(torch.from_numpy(batch))[2].flatten(0, 2)
-            for batch in _inputs(plain, learner, _PROTOTYPE_PIXELS)
+            graph(torch.from_numpy(batch))[2].flatten(0, 2) for batch in _inputs(plain, learner, _PROTOTYPE_PIXELS)
         ]
     return fit_prototypes(torch.cat(cells).numpy())
 
@@ -112,17 +109,12 @@ def _int8_graph(
     )
     validation = _inputs(plan.validation, learner)
     with torch.no_grad():
-        expected = np.concatenate(
-            [reference(torch.from_numpy(batch))[0].argmax(dim=3) for batch in validation]
-        )
+        expected = np.concatenate([reference(torch.from_numpy(batch))[0].argmax(dim=3) for batch in validation])
 
     def agreement(candidate: bytes) -> float:
         predict = graph_predictor(candidate)
         return float(
-            np.mean(
-                np.concatenate([predict(batch).probabilities.argmax(axis=3) for batch in validation])
-                == expected
-            )
+            np.mean(np.concatenate([predict(batch).probabilities.argmax(axis=3) for batch in validation]) == expected)
         )
 
     kind, quantised = "weights and activations", quantise(exported, calibration)
@@ -139,24 +131,17 @@ def _inputs(patches: Sequence[Patch], learner: Learner, pixels: int = _SAMPLE_PI
     if not tiling.is_fixed:
         side = 2 * tiling.margin + 4 * tiling.grain
         reader = PatchReader(learner.recipe.changed(patch=side), side)
-    return [
-        reader[patch][0][None] for patch in patches[: min(_MAX_SAMPLES, max(2, pixels // reader.size**2))]
-    ]
+    return [reader[patch][0][None] for patch in patches[: min(_MAX_SAMPLES, max(2, pixels // reader.size**2))]]
 
 
 def _training_data(entries: Sequence[Entry], learner: Learner) -> TrainingData:
     """A model that started from another has seen that one's data too."""
     before = (
-        learner.start.card.training_data
-        if learner.start
-        else TrainingData(images_by_site={}, patients=[], images=[])
+        learner.start.card.training_data if learner.start else TrainingData(images_by_site={}, patients=[], images=[])
     )
     return TrainingData(
-        images_by_site=Counter(entry.site or "not stated" for entry in entries)
-        + Counter(before.images_by_site),
-        patients=sorted(
-            {patient_id(entry.patient) for entry in entries if entry.patient}.union(before.patients)
-        ),
+        images_by_site=Counter(entry.site or "not stated" for entry in entries) + Counter(before.images_by_site),
+        patients=sorted({patient_id(entry.patient) for entry in entries if entry.patient}.union(before.patients)),
         images=sorted({content_id(entry.image) for entry in entries}.union(before.images)),
         credit=learner.recipe.credit,
     )

@@ -64,9 +64,7 @@ def _with_fast_stem(graph: Graph) -> Graph:
     """
     graph = copy.deepcopy(graph).cpu().eval()
     normalise = next(module for module in graph.modules() if isinstance(module, Normalise))
-    stem = next(
-        module for module in graph.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3
-    )
+    stem = next(module for module in graph.modules() if isinstance(module, nn.Conv2d) and module.in_channels == 3)
     centre = normalise.mean.mean().round()
     weight = stem.weight.detach() / normalise.std[:, None, None]
     bias = (weight * (centre - normalise.mean)[:, None, None]).sum(dim=(1, 2, 3))
@@ -83,8 +81,7 @@ def export_float(graph: Graph) -> onnx.ModelProto:
     if not tiling.is_fixed:
         fewest = 2 * tiling.margin // tiling.grain + 2
         axes |= {
-            axis: tiling.grain * torch.export.Dim(name, min=fewest)
-            for axis, name in ((1, "rows"), (2, "columns"))
+            axis: tiling.grain * torch.export.Dim(name, min=fewest) for axis, name in ((1, "rows"), (2, "columns"))
         }
     with _quietly():
         program = torch.onnx.export(
@@ -98,13 +95,7 @@ def export_float(graph: Graph) -> onnx.ModelProto:
     assert program is not None
     model = program.model_proto
     # The exporter notes the source file of every operation: private paths, and of no use to a reader.
-    parts: list[Any] = [
-        model,
-        model.graph,
-        *model.graph.node,
-        *model.graph.value_info,
-        *model.graph.initializer,
-    ]
+    parts: list[Any] = [model, model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer]
     for part in (*parts, *model.graph.input, *model.graph.output):
         del part.metadata_props[:]
     return model

@@ -42,9 +42,7 @@ class Learner:
             try:
                 self.network.load_state_dict(safetensors.torch.load(start.read(WEIGHTS)))
             except RuntimeError as error:
-                raise UsageError(
-                    f"the recipe's network or classes are not those of {start.folder}"
-                ) from error
+                raise UsageError(f"the recipe's network or classes are not those of {start.folder}") from error
         self.reader = PatchReader(recipe, self.network.input_size)
         self._features = features
 
@@ -92,9 +90,7 @@ class Learner:
 
     def _encode(self, network: Classifier, patches: Sequence[Patch]) -> dict[Patch, Array]:
         machine, recipe, image_id = accelerator(), self.recipe, cache(content_id)
-        weights = sum(
-            float(parameter.detach().double().abs().sum()) for parameter in network.encoder.parameters()
-        )
+        weights = sum(float(parameter.detach().double().abs().sum()) for parameter in network.encoder.parameters())
         encoder = checksum(
             f"{recipe.backbone} {weights:.6e} {network.input_size} {recipe.patch_um} {recipe.augmentation}"
         )
@@ -116,13 +112,9 @@ class Learner:
                 with torch.no_grad(), machine.autocast():
                     vectors = network.encode(pixels.to(machine.device)).float().cpu().numpy()
                 with store:
-                    rows = [
-                        (keys[patch], vector.tobytes()) for patch, vector in zip(batch, vectors, strict=True)
-                    ]
+                    rows = [(keys[patch], vector.tobytes()) for patch, vector in zip(batch, vectors, strict=True)]
                     store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
-            return {
-                patch: np.frombuffer(row[0], np.float32).copy() for patch in keys if (row := stored(patch))
-            }
+            return {patch: np.frombuffer(row[0], np.float32).copy() for patch in keys if (row := stored(patch))}
 
 
 class _Features(Dataset[Sample]):

@@ -79,9 +79,7 @@ class PatchReader(Dataset[Sample]):
         mpp = stored if wanted < 1.5 * stored else wanted  # interpolate once, where that does not alias
         reach = self.recipe.patch_um * (np.abs(pose.matrix[0]).sum() / 2 + abs(pose.shift))
         box = Box(round(patch.x / mpp), round(patch.y / mpp), 0, 0).grown(math.ceil(reach / mpp) + 1)
-        return self._cut(
-            Raster(slide.read_mirrored(box, mpp), box, mpp), patch, pose, self.size, cv2.INTER_LINEAR
-        )
+        return self._cut(Raster(slide.read_mirrored(box, mpp), box, mpp), patch, pose, self.size, cv2.INTER_LINEAR)
 
     def _truth(self, cache: TileCache, patch: Patch, pose: Pose) -> Array:
         if patch.label is not None:
@@ -94,14 +92,10 @@ class PatchReader(Dataset[Sample]):
     def _cut(self, raster: Raster, patch: Patch, pose: Pose, size: int, interpolation: int) -> Array:
         side = self.recipe.patch_um
         linear = pose.matrix * side / size / raster.mpp
-        centre = (
-            np.array([patch.x, patch.y + pose.shift * side]) / raster.mpp - (raster.box.x, raster.box.y) - 0.5
-        )
+        centre = np.array([patch.x, patch.y + pose.shift * side]) / raster.mpp - (raster.box.x, raster.box.y) - 0.5
         to_source = np.column_stack([linear, centre - linear.sum(axis=1) * (size - 1) / 2])
         flags = interpolation | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(
-            raster.values, to_source, (size, size), flags=flags, borderValue=(UNLABELLED,) * 3
-        )
+        return cv2.warpAffine(raster.values, to_source, (size, size), flags=flags, borderValue=(UNLABELLED,) * 3)
 
 
 def _loading_processes() -> int:
@@ -109,9 +103,7 @@ def _loading_processes() -> int:
     return min(8, usable_cores() - 1) if torch.cuda.is_available() else usable_cores() // 8
 
 
-def load_batches(
-    samples: Dataset[Sample], batches: Iterable[Sequence[Any]]
-) -> Iterator[tuple[Tensor, Tensor]]:
+def load_batches(samples: Dataset[Sample], batches: Iterable[Sequence[Any]]) -> Iterator[tuple[Tensor, Tensor]]:
     workers = _loading_processes() if isinstance(samples, PatchReader) else 0
     return iter(
         DataLoader(

@@ -82,9 +82,7 @@ def predict_patches(
     with machine.autocast():
         pairs = [
             labelled_pixels(network(inputs.to(machine.device)).logits.cpu(), allowed)
-            for inputs, allowed in load_batches(
-                samples, chunks(patches, min(recipe.batch, recipe.micro_batch))
-            )
+            for inputs, allowed in load_batches(samples, chunks(patches, min(recipe.batch, recipe.micro_batch)))
         ]
     return torch.cat([logits for logits, _ in pairs]), torch.cat([allowed for _, allowed in pairs])
 
@@ -179,9 +177,7 @@ class _Trainer:
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
             raise UsageError(f"the checkpoint {path} is damaged; delete it to start again") from error
         if state["identity"] != self.run.identity:
-            raise UsageError(
-                f"{path} is from another recipe or other data; delete it, or choose another output"
-            )
+            raise UsageError(f"{path} is from another recipe or other data; delete it, or choose another output")
         self.network.load_state_dict(state["network"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.step, self.curves, self.sums = state["step"], state["curves"], state["sums"]

@@ -38,11 +38,7 @@ def focal_tversky(logits: Tensor, allowed: Tensor, summed: int = _OVER_PIXELS) -
 
 
 def hybrid(logits: Tensor, allowed: Tensor, summed: int = _OVER_PIXELS) -> Tensor:
-    parts = (
-        cross_entropy(logits, allowed),
-        dice(logits, allowed, summed),
-        focal_tversky(logits, allowed, summed),
-    )
+    parts = (cross_entropy(logits, allowed), dice(logits, allowed, summed), focal_tversky(logits, allowed, summed))
     return torch.stack([weight * part for weight, part in zip(_WEIGHTS, parts, strict=True)]).sum()
 
 

@@ -104,21 +104,15 @@ class Recipe(Architecture):
     def _consistent(self) -> Self:
         if self.frozen and self.task != "classification":
             raise ValueError("only a classifier's encoder can be frozen")
-        if min(self.pools) < 1 or (
-            self.decomposition == "windows" and not all(side % 2 for side in self.pools)
-        ):
+        if min(self.pools) < 1 or (self.decomposition == "windows" and not all(side % 2 for side in self.pools)):
             raise ValueError("pools must be positive, and odd for windows")
         if self.margin and self.pools_whole_input:
-            raise ValueError(
-                "this network pools over its whole input, so it is graded in tiles: set margin=0"
-            )
+            raise ValueError("this network pools over its whole input, so it is graded in tiles: set margin=0")
         return self
 
     @property
     def pools_whole_input(self) -> bool:
-        return self.decoder in ("pspnet", "dsrl") or (
-            self.decoder == "paper" and self.decomposition == "grids"
-        )
+        return self.decoder in ("pspnet", "dsrl") or (self.decoder == "paper" and self.decomposition == "grids")
 
 
 def load_recipe(name_or_file: StrPath = "compact", changes: Mapping[str, object] | None = None) -> Recipe:
@@ -134,11 +128,7 @@ def adapting_recipe(bundle: Bundle) -> Recipe:
     """A bundle's own recipe, shortened and slowed so that it adapts the model and does not replace it."""
     own = _validated(json.loads(bundle.read(RECIPE)))
     return own.changed(
-        name=f"{own.name}-adapted",
-        learning_rate=own.learning_rate / 5,
-        epochs=4,
-        test_share=0.2,
-        split_by="patient",
+        name=f"{own.name}-adapted", learning_rate=own.learning_rate / 5, epochs=4, test_share=0.2, split_by="patient"
     )
 
 
@@ -149,9 +139,7 @@ def _read(name_or_file: StrPath) -> dict[str, Any]:
         parse = json.loads if path.suffix == ".json" else tomllib.loads
         return {"name": path.stem, **parse(path.read_text(encoding="utf-8"))}
     except OSError as error:
-        raise UsageError(
-            f"the recipe {name_or_file} is neither a file nor one of {', '.join(named)}"
-        ) from error
+        raise UsageError(f"the recipe {name_or_file} is neither a file nor one of {', '.join(named)}") from error
     except (ValueError, TypeError) as error:
         raise UsageError(f"the recipe {path} cannot be parsed: {error}") from error
 

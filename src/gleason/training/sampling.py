@@ -54,10 +54,7 @@ def load_examples(entries: Sequence[Entry], recipe: Recipe) -> list[Example]:
 def data_id(entries: Sequence[Entry]) -> str:
     """Changes with the images or anything said about them, but not with where they are kept."""
     described = (
-        (
-            replace(entry, image=type(entry.image)(), masks=()),
-            [content_id(f) for f in (entry.image, *entry.masks) if f],
-        )
+        (replace(entry, image=type(entry.image)(), masks=()), [content_id(f) for f in (entry.image, *entry.masks) if f])
         for entry in entries
     )
     return checksum("".join(map(repr, described)))
@@ -68,9 +65,7 @@ def list_patches(examples: Sequence[Example], recipe: Recipe) -> list[Patch]:
     patches = []
     for example in examples:
         if recipe.task == "classification":
-            cut = centre_labelled_patches(
-                example, recipe.labels, recipe.mpp, recipe.patch, recipe.step, recipe.centre
-            )
+            cut = centre_labelled_patches(example, recipe.labels, recipe.mpp, recipe.patch, recipe.step, recipe.centre)
         else:
             cut = tiled_patches(example, recipe.patch_um)
         limit = min(recipe.patches_per_image or len(cut), len(cut))
@@ -116,8 +111,6 @@ def _varied(patches: Sequence[Patch], recipe: Recipe, random: np.random.Generato
     variants = [int(random.integers(1, 1 << 62)) for _ in patches]
     swaps = random.random(len(patches)) < recipe.stain_swap
     return [
-        replace(
-            patch, variant=variants[index], stained_like=patches[index - 1].example if swaps[index] else None
-        )
+        replace(patch, variant=variants[index], stained_like=patches[index - 1].example if swaps[index] else None)
         for index, patch in enumerate(patches)
     ]

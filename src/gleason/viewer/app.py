@@ -12,10 +12,11 @@ from gleason.cohort import export_reviews, save_review
 from gleason.errors import GleasonError, explain
 from gleason.files import StrPath
 from gleason.report.pages import TEMPLATES
+from gleason.report.shading import heat_map, uncertainty_map
 from gleason.results import Corrections, load_review
 from gleason.results.storage import REPORT, THUMBNAIL
 from gleason.viewer.cohort import OpenCohort
-from gleason.viewer.layers import MAX_ZOOM, describe_result, describe_review, uncertainty_png
+from gleason.viewer.layers import MAX_ZOOM, describe_result, describe_review
 
 _EXPORT = "reviewed.csv"
 _HEADERS = {
@@ -93,15 +94,16 @@ def _add_files(app: Flask, cohort: OpenCohort) -> None:
     def report(folder: str) -> Response:
         return send_from_directory(cohort.out, f"{cohort.listed(folder)}/{REPORT}")
 
-    @app.get(
-        f"/tiles/<int(max={MAX_ZOOM}):zoom>/<int(max=999999):column>/<int(max=999999):row>/<path:folder>"
-    )
+    @app.get(f"/tiles/<int(max={MAX_ZOOM}):zoom>/<int(max=999999):column>/<int(max=999999):row>/<path:folder>")
     def tile(zoom: int, column: int, row: int, folder: str) -> Response:
         return Response(cohort.open(folder).tile(zoom, column, row), mimetype="image/jpeg")
 
-    @app.get("/uncertainty/<path:folder>")
-    def uncertainty(folder: str) -> Response:
-        return Response(uncertainty_png(cohort.open(folder).result.maps or abort(404)), mimetype="image/png")
+    @app.get("/<any(heat, uncertainty):kind>/<path:folder>")
+    def shading(kind: str, folder: str) -> Response:
+        result = cohort.open(folder).result
+        maps = result.maps or abort(404)
+        picture = heat_map(maps, result.classes) if kind == "heat" else uncertainty_map(maps)
+        return Response(picture, mimetype="image/png")
 
 
 def _add_api(app: Flask, cohort: OpenCohort) -> None:
@@ -121,9 +123,7 @@ def _add_api(app: Flask, cohort: OpenCohort) -> None:
         with cohort.writing:
             current = cohort.open(folder, afresh=True).result
             if request.headers.get("If-Match", current.digest) != current.digest:
-                return jsonify(
-                    error="This slide was graded again while you had it open. Reload the page."
-                ), 412
+                return jsonify(error="This slide was graded again while you had it open. Reload the page."), 412
             review = save_review(cohort.out, folder, corrections)
         return jsonify(describe_review(review, current))
 

@@ -42,9 +42,7 @@ class ShownSlide:
             return to_jpeg(self._slide.read(box, mpp))
         if not self.result.maps:
             abort(404)
-        return to_jpeg(
-            self._overview.crop(box.scaled(mpp / MAP_MPP).grown(1), fill=255).resampled(box, mpp).values
-        )
+        return to_jpeg(self._overview.crop(box.scaled(mpp / MAP_MPP).grown(1), fill=255).resampled(box, mpp).values)
 
     @cached_property
     def _overview(self) -> Raster:
@@ -59,9 +57,7 @@ def _find_slide(result: Result, elsewhere: Path | None) -> Slide:
         namesakes = [Path(parent, path.name) for parent, _, names in os.walk(elsewhere) if path.name in names]
         path = namesakes[0] if len(namesakes) == 1 else path
     if not path.exists():
-        raise GleasonError(
-            f"The slide is no longer at {path}. Put it back, or start the viewer with --slides FOLDER"
-        )
+        raise GleasonError(f"The slide is no longer at {path}. Put it back, or start the viewer with --slides FOLDER")
     slide = open_slide(path, result.slide.mpp[0] if result.slide.mpp_source == "the user" else None)
     if (slide.width, slide.height) != (result.slide.width, result.slide.height):
         slide.source.close()
@@ -106,11 +102,7 @@ class OpenCohort:
             known = self._open.get(folder)
             if not known or (
                 afresh
-                and (
-                    known.problem
-                    or known.stamp != _stamp(path / RESULT)
-                    or not Path(known.result.path).exists()
-                )
+                and (known.problem or known.stamp != _stamp(path / RESULT) or not Path(known.result.path).exists())
             ):
                 known = self._open[folder] = ShownSlide(path, self._slides)
             return known

@@ -1,23 +1,20 @@
 """A result as the page draws it. The page's coordinates are µm from the slide's top left corner."""
 
-import io
 from typing import Any
 
 import numpy as np
 import shapely
-from PIL import Image
 
 from gleason.geometry import MAP_MPP
 from gleason.labels import css_colour
 from gleason.report.slide import headline
-from gleason.results import Findings, Maps, Measurements, Result, Review
+from gleason.results import Findings, Measurements, Result, Review
 from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
 
 TILE = 512
 MAX_ZOOM = 11
 
 _ZOOM_0_MPP = 128
-_UNCERTAIN = (86, 180, 233)
 
 
 def zoom_mpp(zoom: int) -> float:
@@ -26,37 +23,24 @@ def zoom_mpp(zoom: int) -> float:
 
 def describe_result(result: Result) -> dict[str, Any]:
     classes = [
-        {"name": each.name, "title": each.title, "colour": css_colour(each.colour)}
-        for each in result.classes.classes
+        {"name": each.name, "title": each.title, "colour": css_colour(each.colour)} for each in result.classes.classes
     ]
     described = result.model_dump(mode="json", include={"status", "review_reasons", "notes", "left_out_mm2"})
     described |= {"title": result.title, "digest": result.digest, "classes": classes}
-    described |= {
-        "measured": _measured(result, result.status),
-        "foci": [],
-        "left_out": [],
-        "axes": {},
-        "view": None,
-    }
+    described |= {"measured": _measured(result, result.status), "foci": [], "left_out": [], "axes": {}, "view": None}
     if slide := result.slide:
         um = np.array(slide.mpp)
         corners = np.array([(0, 0), (slide.width, slide.height)]) * um
         if result.core_circle:
-            corners = (
-                np.array(result.core_circle[:2]) + np.outer((-1.5, 1.5), [result.core_circle[2]] * 2)
-            ) * um
+            corners = (np.array(result.core_circle[:2]) + np.outer((-1.5, 1.5), [result.core_circle[2]] * 2)) * um
         if maps := result.maps:
             corners = np.array([(maps.box.x, maps.box.y), (maps.box.right, maps.box.bottom)]) * MAP_MPP
             described["foci"] = [
                 focus.model_dump(include={"number", "name", "core", "area_mm2"}) | {"rings": _rings(shape)}
                 for focus, shape in focus_outlines(result)
             ]
-            described["left_out"] = [
-                _rings(shape) for shape in left_out_outlines(maps, result.left_out_mm2).values()
-            ]
-            described["axes"] = {
-                core.number: (um * core.axis).round().tolist() for core in result.needle_cores
-            }
+            described["left_out"] = [_rings(shape) for shape in left_out_outlines(maps, result.left_out_mm2).values()]
+            described["axes"] = {core.number: (um * core.axis).round().tolist() for core in result.needle_cores}
         finest = min(MAX_ZOOM, int(np.ceil(np.log2(_ZOOM_0_MPP / min(slide.mpp)) - 0.1)))
         described["view"] = {
             "corners": corners.tolist(),
@@ -85,28 +69,10 @@ def describe_review(review: Review | None, result: Result) -> dict[str, Any] | N
 def _measured(measured: Measurements, status: str) -> dict[str, Any]:
     def figures(findings: Findings) -> dict[str, Any]:
         shares = {"involved_percent": findings.involved_percent, "span_percent": findings.span_percent}
-        return (
-            findings.model_dump(include={*Findings.model_fields, "number", "repeats", "grade_note"}) | shares
-        )
+        return findings.model_dump(include={*Findings.model_fields, "number", "repeats", "grade_note"}) | shares
 
-    return figures(measured) | {
-        "headline": headline(measured, status),
-        "cores": list(map(figures, measured.cores)),
-    }
+    return figures(measured) | {"headline": headline(measured, status), "cores": list(map(figures, measured.cores))}
 
 
 def _rings(shape: shapely.Geometry) -> list[Any]:
     return [(ring * MAP_MPP).astype(int).tolist() for ring in display_rings(shape)]
-
-
-def uncertainty_png(maps: Maps) -> bytes:
-    """The more opaque, the less the network favours its likeliest class."""
-    doubt, examined = np.zeros(maps.classes.shape, np.uint8), maps.classes > 0
-    doubt[examined] = 255 - maps.probabilities[examined].max(axis=1)
-    image = Image.fromarray(doubt)
-    image.putpalette(_UNCERTAIN * 256)
-    stream = io.BytesIO()
-    image.save(
-        stream, "PNG", transparency=bytes(min(255, 2 * value) for value in range(256)), compress_level=1
-    )
-    return stream.getvalue()

@@ -49,9 +49,7 @@ def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, relu: bool = True) 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
     """Says so when the size is the same or double: a graph then needs no arithmetic on shapes."""
     for factor in (1, 2):
-        if all(
-            statically_known_true(new == factor * old) for new, old in zip(size, maps.shape[2:], strict=True)
-        ):
+        if all(statically_known_true(new == factor * old) for new, old in zip(size, maps.shape[2:], strict=True)):
             return functional.interpolate(maps, scale_factor=2.0, mode="bilinear") if factor == 2 else maps
     return functional.interpolate(maps, size=tuple(size), mode="bilinear")
 

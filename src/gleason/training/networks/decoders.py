@@ -27,9 +27,7 @@ class HierarchicalDecomposition(nn.Module):
             if self.windows:  # pooling commutes with the 1x1 convolution, and is cheaper after it
                 views.append(_window_means(branch(maps), side).relu())
             else:
-                views.append(
-                    resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:])
-                )
+                views.append(resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:]))
         return self.fuse(torch.cat(views, dim=1))
 
 
@@ -47,9 +45,7 @@ class PaperDecoder(nn.Module):
         skips = channels[-2::-1]
         widths = [architecture.width >> step for step in range(len(skips) + 1)]
         self.narrow = nn.ModuleList(conv_norm(wide, wide // 2, 3, relu=False) for wide in widths[:-1])
-        self.skips = nn.ModuleList(
-            conv_norm(*pair, relu=False) for pair in zip(skips, widths[1:], strict=True)
-        )
+        self.skips = nn.ModuleList(conv_norm(*pair, relu=False) for pair in zip(skips, widths[1:], strict=True))
         self.head = nn.Conv2d(widths[-1], classes, 3, padding=1)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
@@ -90,9 +86,7 @@ class FCN8Decoder(nn.Module):
     def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
         super().__init__()
         self.neck = conv_norm(channels[-1], architecture.width, 3)
-        self.scores = nn.ModuleList(
-            nn.Conv2d(inputs, classes, 1) for inputs in (architecture.width, *channels[-2::-1])
-        )
+        self.scores = nn.ModuleList(nn.Conv2d(inputs, classes, 1) for inputs in (architecture.width, *channels[-2::-1]))
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         logits = self.scores[0](self.neck(maps[-1]))

@@ -28,9 +28,7 @@ class DSRLDecoder(nn.Module):
         self.detail = conv_norm(channels[0], width // 4)
         self.fuse = conv_norm(width + width // 4, width, 3)
         self.segmentation = nn.Sequential(
-            nn.ConvTranspose2d(width, width // 2, 2, stride=2),
-            nn.BatchNorm2d(width // 2),
-            nn.ReLU(inplace=True),
+            nn.ConvTranspose2d(width, width // 2, 2, stride=2), nn.BatchNorm2d(width // 2), nn.ReLU(inplace=True)
         )
         self.head = nn.Conv2d(width // 2, classes, 3, padding=1)
         self.super_resolution = nn.Sequential(conv_norm(width, 4 * (width // 2), 3), nn.PixelShuffle(2))
@@ -46,9 +44,7 @@ class DSRLDecoder(nn.Module):
         structural = self.super_resolution(shared)
         rebuilt = resize(self.rebuild(structural), images.shape[2:])
         loss = _RECONSTRUCTION_WEIGHT * functional.mse_loss(rebuilt.float(), images)
-        return self.head(semantic), loss + _AFFINITY_WEIGHT * affinity_loss(
-            self.transform(semantic), structural
-        )
+        return self.head(semantic), loss + _AFFINITY_WEIGHT * affinity_loss(self.transform(semantic), structural)
 
 
 def affinity_loss(first: Tensor, second: Tensor) -> Tensor:

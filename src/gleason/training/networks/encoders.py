@@ -26,20 +26,12 @@ class Encoder(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         is_drn = architecture.backbone == "drn"
-        name = (
-            architecture.drn_base
-            if is_drn
-            else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
-        )
+        name = architecture.drn_base if is_drn else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
         deepest = architecture.stages - 4
         self.body = create_timm(name, architecture, features_only=True, out_indices=tuple(range(-4, deepest)))
         if self.body.feature_info.reduction() != [4, 8, 16, 32][: architecture.stages]:
-            raise UsageError(
-                f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here"
-            )
-        if hasattr(
-            self.body, "blocks"
-        ):  # timm's MobileNets would run, and never train, their unused last blocks
+            raise UsageError(f"{name} has no feature maps at strides 4 to 32, so it cannot be a backbone here")
+        if hasattr(self.body, "blocks"):  # timm's MobileNets would run, and never train, their unused last blocks
             self.body.blocks = self.body.blocks[: self.body.feature_info.get("stage")[-1]]
         self.channels: list[int] = self.body.feature_info.channels()
         self.normalise = Normalise(self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"])

@@ -47,6 +47,4 @@ def _tiling(recipe: Recipe) -> Tiling:
         tile = _BLOCK_CORE + 2 * recipe.margin
         return Tiling(mpp=recipe.mpp, tile=tile, margin=recipe.margin, stride=8, grain=_GRAIN)
     cells = [size for size in range(1, int(_MAX_CELL_UM / recipe.mpp) + 1) if recipe.patch % size == 0]
-    return Tiling(
-        mpp=recipe.mpp, tile=recipe.patch, margin=0, stride=max(cells, default=1), grain=recipe.patch
-    )
+    return Tiling(mpp=recipe.mpp, tile=recipe.patch, margin=0, stride=max(cells, default=1), grain=recipe.patch)

@@ -100,6 +100,7 @@ const keys = {
   f: stepFocus,
   n: (step) => (location.hash = worklist.neighbour(step) ?? location.hash),
   o: () => byId("overlay").click(),
+  h: () => byId("heat").click(),
   u: () => byId("uncertainty").click(),
   0: () => stage.fit(),
 };

@@ -20,7 +20,7 @@ export class Stage {
   #onFocus;
   #shapes = new Map();
   #others = [];
-  #uncertainty;
+  #shadings = [];
   #hidden = new Set();
   #classOf = () => undefined;
   #selected;
@@ -32,7 +32,7 @@ export class Stage {
 
   show(folder, result) {
     this.#map?.remove();
-    this.#map = this.#uncertainty = this.#selected = undefined;
+    this.#map = this.#selected = undefined;
     this.#result = result;
     this.#shapes.clear();
     this.#others = [];
@@ -51,7 +51,8 @@ export class Stage {
     this.#map.on("zoomend", () => this.#restyle());
     new ScaleBar({ imperial: false, maxWidth: 140 }).addTo(this.#map);
     L.tileLayer(`/tiles/{z}/{x}/{y}/${folder}`, { tileSize: tile, bounds, maxZoom, maxNativeZoom: finest_zoom }).addTo(this.#map);
-    if (result.status === "graded") this.#uncertainty = L.imageOverlay(`/uncertainty/${folder}`, bounds);
+    const kinds = result.status === "graded" ? ["heat", "uncertainty"] : [];
+    this.#shadings = kinds.map((kind) => [kind, L.imageOverlay(`/${kind}/${folder}`, bounds)]);
     for (const focus of result.foci) {
       this.#shapes.set(focus, L.polygon(outline(focus.rings)).on("click", () => this.#onFocus(focus)));
     }
@@ -95,7 +96,7 @@ export class Stage {
     if (!this.#map) return;
     const isOn = byId("overlay").checked;
     const fade = this.#map.getZoom() > GLANDS_VISIBLE_ZOOM ? 0.4 : 1;
-    const display = (layer, isShown) => (isShown ? layer?.addTo(this.#map) : layer?.remove());
+    const display = (layer, isShown) => (isShown ? layer.addTo(this.#map) : layer.remove());
     for (const [focus, shape] of this.#shapes) {
       const name = this.#classOf(focus);
       const isCancer = name !== "benign" && name !== "excluded";
@@ -103,11 +104,11 @@ export class Stage {
         color: this.#result.classes.find((each) => each.name === name)?.colour ?? "#555",
         weight: focus === this.#selected ? 4 : 1.5,
         dashArray: isCancer ? null : "5 5",
-        fillOpacity: isCancer ? fade * byId("opacity").value : 0,
+        fillOpacity: isCancer ? fade * byId("opacity").value * !byId("heat").checked : 0,
       });
       display(shape, isOn && !this.#hidden.has(name));
     }
     for (const layer of this.#others) display(layer, isOn);
-    display(this.#uncertainty, byId("uncertainty").checked);
+    for (const [kind, layer] of this.#shadings) display(layer, byId(kind).checked);
   }
 }
