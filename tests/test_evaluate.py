@@ -79,6 +79,11 @@ def test_intervals_resample_patients_and_not_images():
     assert width(np.repeat(list("abcde"), 100)) > 5 * width(list(map(str, range(500))))
 
 
+def test_a_perfect_score_on_a_few_patients_claims_no_interval():
+    estimate = bootstrap(lambda weights: {"share": 1.0}, list("abc"), 50)["share"]
+    assert (estimate.value, estimate.low) == (1, None)
+
+
 def test_pixel_metrics_and_rater_agreement_on_known_overlaps(tmp_path):
     def stripes(values, widths):
         return np.repeat(np.uint8(values), widths)[None].repeat(100, axis=0)

@@ -103,6 +103,7 @@ def bootstrap(figures: Callable[[Array], Figures], patients: Sequence[str], resa
     estimates = {}
     for name, value in figures(np.ones(len(patients))).items():
         defined = [draw[name] for draw in draws if not np.isnan(draw[name])]
-        low, high = np.percentile(defined, (2.5, 97.5)).round(4).tolist() if defined else (None, None)
+        # Where every resample agrees, as when all of a few slides are right, that shows no certainty.
+        low, high = np.percentile(defined, (2.5, 97.5)).round(4).tolist() if len(set(defined)) > 1 else (None, None)
         estimates[name] = Estimate.of(value, low, high)
     return estimates
