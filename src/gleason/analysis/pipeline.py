@@ -23,6 +23,7 @@ from gleason.slides import Slide
 _MAX_COARSENESS = 3
 _MAX_CORE_WIDTH_MM = 1.6
 _CLOSE_UPS = 6
+_OVERVIEW_SIDE = 1400
 
 
 class Examination(NamedTuple):
@@ -86,7 +87,7 @@ class Grader:
             *novelty_doubts(novelty, self.model),
             *threshold_doubts(probabilities, survey.tissue, measured, self.model, self.settings),
         ]
-        pictures = (to_jpeg(survey.overview), _close_ups(slide, foci))
+        pictures = (_overview(slide, survey), _close_ups(slide, foci))
         maps = Maps(survey.box, found, probabilities, core_numbers, focus_numbers, survey.left_out, *pictures)
         fields: dict[str, Any] = {
             "review_reasons": reasons,
@@ -133,6 +134,13 @@ def describe(slide: Slide) -> SlideInfo:
         mpp_source=slide.scale_source,
         bounds_origin=slide.source.bounds_origin,
     )
+
+
+def _overview(slide: Slide, survey: Survey) -> bytes:
+    """A small specimen is read more finely than its maps, or it would look blurred on a page."""
+    side = max(survey.box.width, survey.box.height)
+    factor = next((factor for factor in (4, 2) if factor * side <= _OVERVIEW_SIDE), None)
+    return to_jpeg(slide.read(survey.box.scaled(factor), MAP_MPP / factor) if factor else survey.overview)
 
 
 def _close_ups(slide: Slide, foci: list[Focus]) -> dict[int, bytes]:

@@ -10,7 +10,7 @@ from gleason.report.pages import render
 from gleason.report.shading import heat_map
 from gleason.results import ArrayPicture, Findings, Result, Review
 from gleason.results.maps import CLOSE_UP_UM
-from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
+from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines, outline
 
 STATUS_TITLES = {"no_tissue": "No tissue", "not_gradable": "Not gradable", "failed": "Failed"}
 
@@ -37,6 +37,7 @@ def slide_report(result: Result, review: Review | None = None) -> str:
         drawing = _frame(result.maps.box) | {
             "foci": [(focus, _svg_path(shape)) for focus, shape in focus_outlines(result)],
             "left_out": [_svg_path(shape) for shape in left_out.values()],
+            "tissue": _svg_path(outline(result.maps.classes > 0, result.maps.box)),
             "heat_map": heat_map(result.maps, result.classes),
             # Without outlines to show, or with a classifier's coarse ones, the probabilities say more.
             "starts_with_heat": result.model.task == "classification" or (result.needs_review and not result.foci),

@@ -28,7 +28,7 @@ class Maps:
     left_out: Array
     """0, or a value of `LEFT_OUT`."""
     overview: bytes
-    """A JPEG of `box`."""
+    """A JPEG of `box`, with a whole number of pixels to a cell."""
     close_ups: dict[int, bytes]
     """JPEGs, `CLOSE_UP_UM` wide, by the number of the focus at whose centre each was taken."""
 

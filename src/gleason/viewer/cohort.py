@@ -42,12 +42,17 @@ class ShownSlide:
             return to_jpeg(self._slide.read(box, mpp))
         if not self.result.maps:
             abort(404)
-        return to_jpeg(self._overview.crop(box.scaled(mpp / MAP_MPP).grown(1), fill=255).resampled(box, mpp).values)
+        needed = box.scaled(mpp / self._overview.mpp).grown(1) & self._overview.box.grown(1)
+        if not needed.area:
+            abort(404)
+        return to_jpeg(self._overview.crop(needed, fill=255).resampled(box, mpp).values)
 
     @cached_property
     def _overview(self) -> Raster:
         assert self.result.maps
-        return Raster(from_jpeg(self.result.maps.overview), self.result.maps.box, MAP_MPP)
+        pixels, box = from_jpeg(self.result.maps.overview), self.result.maps.box
+        factor = pixels.shape[1] // box.width
+        return Raster(pixels, box.scaled(factor), MAP_MPP / factor)
 
 
 def _find_slide(result: Result, elsewhere: Path | None) -> Slide:

@@ -85,7 +85,7 @@ function drawCores({ result, corrections }, measured, actions) {
       element("input", { type: "checkbox", checked: !isExcluded, ariaLabel: `Count core ${core.number}`, onchange }),
     ]);
   });
-  const header = ["", "Score", "Length mm", "Tumour summed", "End to end", "Use"];
+  const header = ["", "Score", "Length mm", "Tumour summed", "End\u00a0to end", "Use"];
   fill("cores", rows.length > 0 && [element("h2", {}, "Cores"), element("div", { className: "scroll" }, table(header, rows))]);
 }
 
