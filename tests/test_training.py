@@ -206,7 +206,7 @@ def test_a_segmentation_study_resumes_and_reports_its_spread(manifest, tmp_path)
     assert (runs, finished, seconds > 0) == (4, 2, True)
     rows = rows_of(tmp_path / "results.csv")
     assert [list(row.values())[:3] for row in rows] == [["drn", "paper", "dice"], ["drn", "fcn8", "dice"]] * 2
-    assert all(part in (tmp_path / "report.html").read_text() for part in ("Table 1", "Table 4", "Figure 3", " ± "))
+    assert all(part in (tmp_path / "report.html").read_text() for part in ("Table 1", "Table 4", "Figure 3", " ±"))
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def _fragment(label: int, labels: Array, box: Box) -> _Fragment:
     cells = labels[box.within()] == label
     points = (np.argwhere(cells)[:, ::-1] + (box.x + 0.5, box.y + 0.5)) * _COARSE
     width = 2 * _COARSE * cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3).max()
-    if len(points) * _COARSE**2 < 4 * width**2:  # too short to curve: its longest direction will do
+    if len(points) * _COARSE**2 < 2.5 * width**2:  # too short to curve: its longest direction will do
         (_, (across, down), degrees) = cv2.minAreaRect(points.astype(np.float32))
         angle = np.radians(degrees + (90 if down > across else 0))
         position = points @ (np.cos(angle), np.sin(angle))

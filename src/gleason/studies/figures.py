@@ -29,6 +29,7 @@ def line_chart(lines: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
         axes.plot(xs, ys, _DASHES[dash % len(_DASHES)], color=_COLOURS[colour], label=name, marker=marker, ms=3)
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params("x", integer=x_label == "Epoch")
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=7)
     picture = io.BytesIO()

@@ -111,7 +111,7 @@ def spread(values: Iterable[float | None]) -> str:
     defined = [value for value in values if value is not None]
     if len(defined) < 2:
         return f"{defined[0]:.3f}" if defined else "–"
-    return f"{statistics.mean(defined):.3f} ± {statistics.stdev(defined):.3f}"
+    return f"{statistics.mean(defined):.3f} ±\N{NO-BREAK SPACE}{statistics.stdev(defined):.3f}"
 
 
 def new_report(title: str, smoke: bool) -> Document:
