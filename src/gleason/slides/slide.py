@@ -25,7 +25,7 @@ MAX_AREA_MM2 = 10_000
 """Over twice a whole-mount slide."""
 
 _ENLARGEMENT = 1.12  # a level this much coarser than asked for still serves: 0.263 x 4 for 1 µm/px
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES = 32 << 20
 _PIECE = 2048  # stored pixels a side that are assembled at once
 _HOW_TO_SET_SCALE = "give the size of a pixel in µm with --mpp, or in a manifest's mpp column"
 
