@@ -14,7 +14,7 @@ _MIN_MAGENTA = 5
 _MAX_GLASS_TINT = 10
 _MIN_FRAGMENT_MM2 = 0.004
 _MAX_LUMEN_MM2 = 0.02
-_SAMPLED_CELLS = 1_000_000
+_SAMPLED_CELLS = 300_000
 _PIECE, _CONTEXT = 640, 40
 _UNSCANNED = 8  # no channel above this: the scanner filled the area with black
 
