@@ -145,7 +145,7 @@ def _without_round_trip(model: onnx.ModelProto) -> onnx.ModelProto:
         cast, centring, transpose, to_bytes, from_bytes = chain
         names = (centring.input[1], *to_bytes.input[1:])
         centre, scale, zero = (onnx.numpy_helper.to_array(constants[name]) for name in names)
-        if (scale, zero) == (1, centre):
+        if scale == 1 and zero == centre:
             transpose.input[0], transpose.output[0] = "pixels", from_bytes.input[0]
             for node in (cast, centring, to_bytes):
                 model.graph.node.remove(node)
