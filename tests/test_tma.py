@@ -88,7 +88,7 @@ def test_an_array_of_real_tissue_is_graded_core_by_core_and_by_patient(cli, shar
     alone = [gleason.grade(core, mpp=0.23, specimen="tma-core") for core in cores]
     for name, row in rows.items():
         assert float(row["tissue_mm2"]) == pytest.approx(alone[layout[name]].tissue_mm2, rel=0.05)
-        assert row["score"] != "benign"
+        assert row["score"] == alone[layout[name]].score
     assert [(row["patient"], row["cores"]) for row in rows_of(tmp_path / "out/cases.csv")] == [
         ("p1", "2"),
         ("p2", "2"),

@@ -11,7 +11,7 @@ from gleason.analysis.inference import OnProgress, predict_tissue
 from gleason.analysis.measure import find_foci, measure
 from gleason.analysis.survey import Survey, without_blur
 from gleason.errors import NotGradableError, SlideError
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box
+from gleason.geometry import MAP_MPP, Array, Box
 from gleason.models import Model
 from gleason.pictures import to_jpeg
 from gleason.results import Core, Focus, Maps, ModelInfo, Result, Settings, SlideInfo
@@ -65,13 +65,14 @@ class Grader:
         return Examination(survey, probabilities, novelty)
 
     def grade(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Result:
+        if not survey.tissue.any():
+            return self._nothing_examined(slide, survey.left_out_mm2)
         if survey.is_flat:
             note = "the image is made of flat colours: it looks like a mask, not tissue"
             return self.blank(str(slide.path), "not_gradable", note, slide=describe(slide))
         survey, probabilities, novelty = self.examine(slide, survey, on_progress)
         info, classes = describe(slide), self.model.classes
-        counts = np.bincount(survey.left_out[survey.left_out > 0], minlength=len(LEFT_OUT) + 1)
-        left_out = {cause: round(counts[code] * CELL_MM2, 6) for cause, code in LEFT_OUT.items() if counts[code]}
+        left_out = survey.left_out_mm2
         if not survey.tissue.any():
             return self._nothing_examined(slide, left_out)
 

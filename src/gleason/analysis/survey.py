@@ -38,6 +38,11 @@ class Survey:
         return Survey(self.box, self.overview, self.tissue & ~cells, left_out)
 
     @property
+    def left_out_mm2(self) -> dict[str, float]:
+        counts = np.bincount(self.left_out[self.left_out > 0], minlength=len(LEFT_OUT) + 1)
+        return {cause: round(counts[code] * CELL_MM2, 6) for cause, code in LEFT_OUT.items() if counts[code]}
+
+    @property
     def is_flat(self) -> bool:
         """Whether the tissue is in fact painted in plain colours, as a mask is."""
         rows = slice(None, None, 1 + len(self.tissue) // 500)
