@@ -85,7 +85,8 @@ def test_an_array_of_real_tissue_is_graded_core_by_core_and_by_patient(cli, shar
     assert cli(*command, "-o", tmp_path / "out").status == 0
     rows = {row["core"]: row for row in rows_of(tmp_path / "out/summary.csv")}
     assert rows.pop("B2")["status"] == "no_tissue"
-    alone = [gleason.grade(core, mpp=0.23, specimen="tma-core") for core in cores]
+    cut_out = [save(tmp_path / f"{n}.png", pixels[:896, 896 * n : 896 * (n + 1)]) for n in (0, 1)]
+    alone = [gleason.grade(core, mpp=1, specimen="tma-core") for core in cut_out]
     for name, row in rows.items():
         assert float(row["tissue_mm2"]) == pytest.approx(alone[layout[name]].tissue_mm2, rel=0.05)
         assert row["score"] == alone[layout[name]].score
