@@ -42,7 +42,7 @@ def test_blocks_cover_each_tissue_cell_once_and_stay_bounded(mask, largest, marg
     covered = np.zeros((30, 36), int)
     for block in blocks:
         covered[block.within()] += 1
-        assert max(block.width, block.height) <= largest
+        assert block.area <= largest**2
     assert covered.max() == 1
     assert covered[7:, 5:][mask].all()
 

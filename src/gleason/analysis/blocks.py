@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from gleason.geometry import Array, Box, Raster, occupied_boxes, runs
 
 
 def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) -> list[Box]:
-    """Disjoint boxes that hold all of `tissue`, on a lattice of `grain_um` pixels and at most `largest` a side.
+    """Disjoint boxes that hold all of `tissue`, on a lattice of `grain_um` pixels, and of at most `largest`² each.
 
     `margin` is the context, in grains, that each box will cost on every side.
     """
@@ -46,15 +47,26 @@ def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
         if cells[top].any():
             widths = np.count_nonzero(np.maximum.accumulate(widened[top : top + largest]), axis=1)
             heights = np.arange(1, len(widths) + 1)
-            totals = widths * (heights + 2 * reach) + cost[top + heights]
+            cuts = (widths - 2 * reach - 1) // _longest(heights, largest)
+            totals = (widths + 2 * reach * cuts) * (heights + 2 * reach) + cost[top + heights]
             cost[top], height[top] = totals.min(), heights[totals.argmin()]
 
     boxes, top = [], 0
     while top < len(cells):
         band = cells[top : top + height[top]]
         for start, stop in runs(band.any(axis=0), 2 * reach):
-            edges = np.linspace(start, stop, math.ceil((stop - start) / largest) + 1).round().astype(int).tolist()
+            edges = (
+                np.linspace(start, stop, math.ceil((stop - start) / _longest(len(band), largest)) + 1)
+                .round()
+                .astype(int)
+                .tolist()
+            )
             for left, right in pairwise(edges):
                 boxes.append(Box.around(band[:, left:right]).moved(left, top))
         top += len(band)
     return [box for box in boxes if box.area]
+
+
+def _longest(height: Array | int, largest: int) -> Any:
+    """A lower band may have longer boxes, which lets one box reach across a slanted core."""
+    return np.minimum(largest**2 // height, 2 * largest)

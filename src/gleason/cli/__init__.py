@@ -55,3 +55,5 @@ def main() -> None:
     except (GleasonError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # nor need it walk them on the way out

@@ -26,7 +26,7 @@ class Tiling(Record):
 
     mpp: float = Field(ge=0.05, le=40)
     tile: int = Field(ge=16, le=4096)
-    """Side of the largest input, margins included."""
+    """Side of a square input of the largest size, margins included. A core may be longer, of the same area."""
     margin: int = Field(ge=0)
     stride: int = Field(ge=1)
     """Side of one output cell."""
