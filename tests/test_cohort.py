@@ -157,7 +157,9 @@ def test_a_full_disk_leaves_no_half_result_and_a_rerun_recovers(cli, core_slide,
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_run_resumes_to_the_same_results(slides, tmp_path, stop):
     folder, out = slides(*(f"{number}.tif" for number in range(12))), tmp_path / "out"
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C
     run = subprocess.Popen([*GLEASON, "grade", folder, "-o", out], stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, inherited)
     wait_for(lambda: len(stamps(out)) >= 2)
     run.send_signal(getattr(signal, stop))
     assert "Traceback" not in run.communicate(timeout=60)[1]
