@@ -14,7 +14,6 @@ PATTERNS = (3, 4, 5)
 GROUP_VALUES = (11, 12, 13, 14, 15)  # Grade Groups 1 to 5
 PATTERN_4_OR_5 = 45
 UNLABELLED = 255
-CANCER_VALUES = (CANCER, *PATTERNS, *GROUP_VALUES, PATTERN_4_OR_5)
 
 Colour = tuple[int, int, int]
 

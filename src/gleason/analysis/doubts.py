@@ -1,10 +1,10 @@
 """Reasons, in plain words, for a person to look at a result before trusting it."""
 
 from gleason.geometry import Array
-from gleason.labels import Thresholds, count_values
+from gleason.labels import Thresholds
 from gleason.models import Model
 from gleason.results import Measurements, Settings
-from gleason.scoring import Grade, believed_classes, grade_areas
+from gleason.scoring import Grade, believed_classes, grade_map
 
 _MUCH_LEFT_OUT = 0.1
 _COARSE = 1.5
@@ -37,16 +37,15 @@ def threshold_doubts(
     if settings.rule == "max":
         return []
 
-    def regrade(factor: float) -> tuple[Grade, bool]:
-        counts = count_values(believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor)))
-        areas = {member.value: counts[member.value] for member in model.classes.cancers}
-        return grade_areas(areas, model.classes, settings.specimen), any(areas.values())
+    def regrade(factor: float) -> Grade:
+        believed = believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor))
+        return grade_map(believed, model.classes, settings.specimen)
 
-    lenient, any_cancer = regrade(0.5)
+    lenient = regrade(0.5)
     if not found.tumour_mm2:
-        return ["A suspicious focus is just too small or too faint to be called cancer."] if any_cancer else []
-    strict, still_cancer = regrade(2)
-    if not still_cancer:
+        return ["A suspicious focus is just too small or too faint to be called cancer."] if lenient.is_cancer else []
+    strict = regrade(2)
+    if not strict.is_cancer:
         return ["The cancer found is small or faint, and may be benign."]
     others = {str(other.score) for other in (lenient, strict) if other.score and other.grade_group != found.grade_group}
     return [f"The score is borderline: it could be {' or '.join(sorted(others))}."] if others else []

@@ -73,7 +73,7 @@ def _entry(result: Result, review: Review, stem: Path) -> Entry:
         patient=result.patient,
         case=result.case,
         part=result.part,
-        mpp=slide.mpp[0] if slide and slide.mpp_source == "the user" else None,
+        mpp=slide.given_mpp if slide else None,
     )
     if slide and result.core_circle:  # a manifest's row is a whole image, so a core is cut out
         x, y, radius = result.core_circle

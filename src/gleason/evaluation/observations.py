@@ -20,9 +20,9 @@ from gleason.evaluation.sections import (
     pixel_section,
 )
 from gleason.geometry import CELL_MM2, MAP_MPP, Array
-from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass, count_values
+from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
 from gleason.pictures import fitted, tinted, to_jpeg
-from gleason.scoring import Score, grade_areas
+from gleason.scoring import Score, grade_map
 from gleason.slides import Slide, open_slide
 
 UNKNOWN_PATTERN = TissueClass("cancer", "Cancer of unknown pattern", CANCER, (90, 90, 90), ())
@@ -105,9 +105,7 @@ def _observe(entry: Entry, grader: Grader) -> Observation:
         image = fitted(slide.read(survey.box.scaled(MAP_MPP / mpp), mpp), _PICTURE_SIDE)
 
     found = grader.classify(probabilities, survey.tissue)
-    counts = count_values(found)
-    areas = {member.value: counts[member.value] for member in classes.cancers}
-    grade = grade_areas(areas, classes, grader.settings.specimen, grader.settings.rule)
+    grade = grade_map(found, classes, grader.settings.specimen, grader.settings.rule)
     odds = probabilities[survey.tissue] / 255
     known = survey.tissue & (truth >= 0)
     size = len(classes)
@@ -116,7 +114,7 @@ def _observe(entry: Entry, grader: Grader) -> Observation:
     return Observation(
         entry,
         probabilities=odds.mean(axis=0) / odds.mean(axis=0).sum(),
-        is_cancer=any(areas.values()),
+        is_cancer=grade.is_cancer,
         suspicion=1 - float(np.sort(odds[:, 0])[: round(_SUSPICION_MM2 / CELL_MM2)].mean()),
         score=grade.score,
         grade_group=grade.grade_group,

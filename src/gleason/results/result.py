@@ -67,6 +67,11 @@ class SlideInfo(Record):
     mpp_source: str
     bounds_origin: tuple[int, int]
 
+    @property
+    def given_mpp(self) -> float | None:
+        """The scale to open the slide with again, if it did not come from the file."""
+        return self.mpp[0] if self.mpp_source == "the user" else None
+
     def to_pixels(self, column: float, row: float) -> Point:
         """From a position on the maps' lattice to level-0 pixels."""
         return round(column * MAP_MPP / self.mpp[0], 1), round(row * MAP_MPP / self.mpp[1], 1)

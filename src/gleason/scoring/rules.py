@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gleason.labels import GROUP_VALUES, PATTERN_4_OR_5, PATTERNS, ClassSet
+from gleason.geometry import Array
+from gleason.labels import GROUP_VALUES, PATTERN_4_OR_5, PATTERNS, ClassSet, count_values
 
 Specimen = Literal["biopsy", "resection", "tma-core", "tma"]
 Rule = Literal["isup", "max"]
@@ -42,6 +43,10 @@ class Grade:
     score: Score | None
     grade_group: int | None
     note: str = ""
+
+    @property
+    def is_cancer(self) -> bool:
+        return self.grade_group != 0
 
 
 def parse_score(text: str) -> Score:
@@ -94,3 +99,8 @@ def grade_areas(
         return Grade(None, Score(highest, highest).grade_group, note)
     score = score_areas(areas, specimen)
     return Grade(score, score.grade_group, f"With minor pattern {score.minor}." if score.minor else "")
+
+
+def grade_map(found: Array, classes: ClassSet, specimen: Specimen = "biopsy", rule: Rule = "isup") -> Grade:
+    """Grade a map of mask values."""
+    return grade_areas(dict(enumerate(count_values(found))), classes, specimen, rule)

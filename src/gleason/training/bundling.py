@@ -119,7 +119,7 @@ def _int8_graph(
 
     kind, quantised = "weights and activations", quantise(exported, calibration)
     if (share := agreement(quantised)) < MIN_AGREEMENT:
-        # The activations of some networks, such as EfficientNet, do not survive 8 bits.
+        # The activations of some networks do not survive 8 bits.
         kind, quantised = "weights", with_narrow_weights(exported, np.int8)
         share = agreement(quantised)
     return quantised, {"int8": kind, "int8_agreement": round(share, 4)}

@@ -13,9 +13,9 @@ from gleason.analysis import Grader, survey_slide
 from gleason.datasets import Entry
 from gleason.errors import NotGradableError
 from gleason.geometry import CELL_MM2, Array
-from gleason.labels import Thresholds, count_values
+from gleason.labels import Thresholds
 from gleason.models import Model
-from gleason.scoring import believed_classes, believed_tumour, grade_areas
+from gleason.scoring import believed_classes, believed_tumour, grade_map
 from gleason.slides import open_slide
 from gleason.training.losses import cross_entropy, forgiving
 
@@ -84,8 +84,8 @@ def _groups(probabilities: Array, tissue: Array, model: Model) -> Array:
     groups = []
     for area, share in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES):
         thresholds = replace(model.thresholds, pattern_mm2=area, pattern_share=share)
-        counts = count_values(believed_classes(probabilities, tissue, model.classes, thresholds))
-        groups.append(grade_areas(dict(enumerate(counts)), model.classes).grade_group)
+        believed = believed_classes(probabilities, tissue, model.classes, thresholds)
+        groups.append(grade_map(believed, model.classes).grade_group)
     return np.array(groups).reshape(len(_PATTERN_AREAS), -1)
 
 

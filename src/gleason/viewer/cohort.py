@@ -63,7 +63,7 @@ def _find_slide(result: Result, elsewhere: Path | None) -> Slide:
         path = namesakes[0] if len(namesakes) == 1 else path
     if not path.exists():
         raise GleasonError(f"The slide is no longer at {path}. Put it back, or start the viewer with --slides FOLDER")
-    slide = open_slide(path, result.slide.mpp[0] if result.slide.mpp_source == "the user" else None)
+    slide = open_slide(path, result.slide.given_mpp)
     if (slide.width, slide.height) != (result.slide.width, result.slide.height):
         slide.source.close()
         raise GleasonError(f"The slide at {path} is not the one that was graded. Grade it again")
