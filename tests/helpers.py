@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import time
 
 import cv2
 import numpy as np
@@ -17,12 +18,21 @@ from gleason.synthetic import draw_tissue
 
 GLEASON = [sys.executable, "-m", "gleason"]
 PAINTED_MPP = 2
+TINY = {"pretrained": False, "drn_base": "test_resnet", "width": 32, "patch": 64, "batch": 8, "validation_patches": 16}
 _GREEN = {1: 150, 3: 120, 4: 90, 5: 60}
 
 
 def rows_of(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
 
 
 def save(path, pixels):

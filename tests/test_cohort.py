@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ import psutil
 import pytest
 import tifffile
 from filelock import FileLock
-from helpers import GLEASON, rows_of, save
+from helpers import GLEASON, rows_of, save, wait_for
 
 import gleason
 
@@ -34,14 +33,6 @@ def slides(core_slide, tmp_path):
 
 def stamps(out):
     return {path.parent.name.split("-")[0]: path.stat().st_mtime_ns for path in out.glob("*/result.json")}
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return found
 
 
 def test_each_slide_gets_a_result_and_a_bad_one_stops_no_other(cli, slides):

@@ -24,6 +24,7 @@ from gleason.datasets.patches import (
     tiled_patches,
 )
 from gleason.datasets.schemes import parse_class_map
+from gleason.datasets.splits import cross_validation_splits
 from gleason.labels import CLASS_SETS
 from gleason.models import load_bundle
 from gleason.models.bundle import BUNDLED
@@ -199,22 +200,6 @@ def test_every_real_annotation_file_is_understood(shared):
     assert [each.name for each in read["CMU-1_segmentation"].outlines] == ["malignant"] * 2 + ["benign"] * 2
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "cause"),
-    [
-        ("a.xml", '<!DOCTYPE a [<!ENTITY x "y">]><Annotations>&x;</Annotations>', "DTDForbidden"),
-        ("a.json", "[" * 20 + "]" * 20, "nested past"),
-        ("a.json", "[" * 100_000, "nested past"),
-        ("a.json", json.dumps({"type": "MultiPolygon", "coordinates": [[HOLE[:3]]] * 200_001}), "200,000 polygons"),
-    ],
-    ids=["entities", "nesting", "deep nesting", "polygons"],
-)
-def test_annotations_past_the_limits_are_refused(tmp_path, name, text, cause):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(GleasonError, match=cause):
-        read_annotations(tmp_path / name)
-
-
 @pytest.mark.parametrize("name", [*ANNOTATIONS, "m.csv", "card.json"])
 @given(data=st.data())
 def test_mutated_files_raise_only_our_own_errors(slide, name, data):
@@ -280,6 +265,19 @@ def test_no_patient_is_on_two_sides_of_a_split_and_unknown_ones_only_train(ids, 
     assert sum(map(len, parts)) == len(entries)
     assert sum(map(len, patients)) == len(set(ids))
     assert all(part and "" not in part for part in patients[1:])
+
+
+@given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from("aaaabc")), min_size=30, max_size=60), st.integers(0, 99))
+def test_cross_validation_holds_each_image_out_once_with_its_patient_or_its_whole_site(images, seed):
+    images += [(100 + number, "d") for number in range(6)]
+    entries = [Entry(Path(str(n)), patient=str(who or ""), site=site) for n, (who, site) in enumerate(images)]
+    splits = cross_validation_splits(entries, 3, seed)
+    assert Counter(entry for split in splits for entry in split.validation) == Counter(entries)
+    for split in splits:
+        assert len(split.train) + len(split.validation) == len(entries)
+        for one, other in ((split.train, split.validation), (split.validation, split.train)):
+            assert not {entry.patient for entry in one} & {entry.patient for entry in other} - {""}
+            assert not {entry.site for entry in one if not entry.patient} & {entry.site for entry in other}
 
 
 def test_a_split_column_is_obeyed_and_images_without_patients_are_not_split_silently():

@@ -8,15 +8,20 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import openslide
 import pytest
 import tifffile
 from helpers import rows_of, save
+from PIL import Image
 
 import gleason
 from gleason.analysis import Grader, survey_slide
-from gleason.geometry import Box, Raster
-from gleason.models import load_model
+from gleason.geometry import CELL_MM2, Box, Raster
+from gleason.models import load_bundle, load_model
 from gleason.models.bundle import BUNDLED
+from gleason.models.runtime import graph_predictor
+from gleason.scoring import believe, grade_map
+from gleason.slides import find_tissue
 from gleason.synthetic import write_pyramid
 
 CORE_MM2 = 72 * 256 * 64e-6
@@ -43,6 +48,9 @@ def test_the_command_stores_what_the_api_returns(cli, core_slide, reference, tmp
     assert (row["image"], row["score"], stored.foci) == (str(core_slide), reference.score, reference.foci)
     assert float(row["tissue_mm2"]) == pytest.approx(CORE_MM2, rel=0.03)
     assert sum(float(row[f"pattern_{n}_percent"]) for n in (3, 4, 5)) == pytest.approx(100, abs=0.1)
+    chances = [float(row[name]) for name in ("p_benign", *(f"p_group_{group}" for group in range(1, 6)))]
+    assert (chances, sum(chances)) == (reference.group_probabilities, pytest.approx(1, abs=0.01))
+    assert "How likely each Grade Group is" in (tmp_path / row["folder"] / "report.html").read_text()
     tissue = reference.maps.classes > 0
     assert np.array_equal(stored.maps.classes, reference.maps.classes)
     assert np.array_equal(stored.maps.probabilities[tissue], reference.maps.probabilities[tissue])
@@ -87,6 +95,27 @@ def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared
     assert max((one != other).mean() for one, other in ((found[0], found[1]), (found[0], expected))) <= 0.01
 
 
+@pytest.mark.parametrize("stored", [0.25, 0.5])
+def test_the_fast_path_gives_the_score_and_areas_of_a_plain_one(shared, tmp_path, stored):
+    """Plain: OpenSlide decodes everything at full size, and the floating-point graph takes it in one piece."""
+    source = np.asarray(Image.open(shared / "data/tolkach/regions/01.jpg"))[:576, :896]
+    padded = cv2.copyMakeBorder(source, 96, 96, 64, 320, cv2.BORDER_CONSTANT, value=(242, 242, 242))
+    write_pyramid(tmp_path / "s.tif", cv2.resize(padded, None, None, 1 / stored, 1 / stored, cv2.INTER_CUBIC), stored)
+    with openslide.OpenSlide(tmp_path / "s.tif") as slide:
+        full = slide.read_region((0, 0), 0, slide.dimensions).convert("RGB")
+    pixels, overview = (np.asarray(full.reduce(round(mpp / stored))) for mpp in (1, 8))
+    model = load_model()
+    framed = cv2.copyMakeBorder(pixels, *[model.tiling.margin] * 4, cv2.BORDER_REFLECT)
+    odds = graph_predictor(load_bundle().read("model.float.onnx"))(framed[None]).probabilities[0]
+    tissue = find_tissue(overview).stained
+    plain = believe((odds * 255).round().astype(np.uint8), tissue, model.classes, model.thresholds).classes
+
+    result = gleason.grade(tmp_path / "s.tif")
+    assert result.score == str(grade_map(plain, model.classes).score) != "benign"
+    expected = (tissue.sum() * CELL_MM2, (plain > 1).sum() * CELL_MM2)
+    assert (result.tissue_mm2, result.tumour_mm2) == pytest.approx(expected, rel=0.03)
+
+
 @pytest.mark.parametrize("glass", [(255, 255, 255), (238, 236, 240), (200, 200, 200), (226, 219, 226)])
 @pytest.mark.parametrize("noise", [0, 12])
 def test_glass_is_never_benign(tmp_path, glass, noise):
@@ -124,7 +153,7 @@ def test_what_is_not_h_and_e_is_not_graded(core_pixels, tmp_path, change, cause)
     assert cause in result.message
 
 
-@pytest.mark.parametrize("pen", [(20, 40, 130), (30, 130, 90), (25, 25, 28)])
+@pytest.mark.parametrize("pen", [(20, 40, 130), (30, 130, 90), (25, 25, 28), (200, 30, 35)])
 def test_ink_is_left_out_and_much_of_it_asks_for_review(core_pixels, tmp_path, pen):
     pixels = core_pixels.copy()
     pixels[160:736, 900:1300] = pen

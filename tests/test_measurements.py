@@ -97,6 +97,17 @@ def test_resections_get_areas_and_no_lengths(tmp_path):
     assert "minor pattern 5" in result.message
 
 
+@pytest.mark.parametrize(
+    ("cells", "score", "reason"),
+    [(6, "benign", ""), (13, "benign", "suspicious"), (15, "3+3", "may be benign"), (40, "3+3", "")],
+)
+def test_a_focus_near_the_threshold_asks_for_review(tmp_path, cells, score, reason):
+    mask = np.ones((100, 100), np.uint8)
+    mask[20 : 20 + cells, 20 : 20 + cells] = 3
+    (result,) = grade_painted(tmp_path, mask, specimen="tma-core")
+    assert (result.score, result.needs_review, reason in result.message) == (score, bool(reason), True)
+
+
 def test_a_case_has_a_highest_and_a_global_score_and_is_not_benign_until_all_is_seen(three_cores):
     def row(case, **findings):
         return summary_row(three_cores[1].model_copy(update={"case": case, **findings}), "folder", None)

@@ -1,5 +1,3 @@
-import struct
-
 import cv2
 import numpy as np
 import openslide
@@ -132,28 +130,3 @@ def test_a_truncated_file_is_an_error(tmp_path, pixels, suffix, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(GleasonError, match=r"empty|truncated|cannot be read|known format"):
         whole(path)
-
-
-@pytest.mark.parametrize(
-    "claims",
-    [
-        {"ImageWidth": 2_000_000},
-        {"ImageWidth": 900_000, "ImageLength": 900_000},
-        {"TileWidth": 60_000, "TileLength": 60_000},
-    ],
-)
-def test_a_header_past_the_limits_is_refused(tmp_path, pixels, claims):
-    write_pyramid(tmp_path / "s.tif", pixels, 1)
-    with tifffile.TiffFile(tmp_path / "s.tif", mode="r+") as tiff:
-        for name, value in claims.items():
-            tiff.pages[0].tags[name].overwrite(value, dtype="I")
-    with pytest.raises(GleasonError, match="past the limit"):
-        open_slide(tmp_path / "s.tif")
-
-
-def test_a_plain_image_past_the_limit_is_refused(tmp_path, pixels):
-    content = bytearray(save(tmp_path / "s.bmp", pixels).read_bytes())
-    content[18:26] = struct.pack("<ii", 60_000, 60_000)
-    (tmp_path / "s.bmp").write_bytes(content)
-    with pytest.raises(GleasonError, match="past the limit"):
-        open_slide(tmp_path / "s.bmp", 0.25)

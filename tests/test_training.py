@@ -10,21 +10,23 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import paint, rows_of, save, write_dataset
+from helpers import ORACLE, TINY, paint, rows_of, save, write_dataset
 
 import gleason
 from gleason.datasets import read_manifest
 from gleason.datasets.patches import Patch
 from gleason.models import load_bundle
 from gleason.models.runtime import graph_predictor, load_model
+from gleason.scoring.patterns import Sample
 from gleason.studies import Listener, study_classification, study_segmentation
 from gleason.training import load_recipe, run_folder, train
+from gleason.training.calibration import Evidence, calibrated
 from gleason.training.learner import Learner
-from gleason.training.loading import PatchReader
+from gleason.training.loading import PatchReader, load_batches
 from gleason.training.networks import Classifier, build_network
-from gleason.training.sampling import load_examples
+from gleason.training.sampling import load_examples, make_plan
+from gleason.training.twins import TwinReader, disagreement
 
-TINY = {"pretrained": False, "drn_base": "test_resnet", "width": 32, "patch": 64, "batch": 8, "validation_patches": 16}
 TINY_CLASSIFIER = {
     "pretrained": False,
     "backbone": "test_resnet",
@@ -49,7 +51,14 @@ def manifest(tmp_path_factory):
 
 
 def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path):
-    changes = TINY | {"augmentation": "none", "epochs": 2, "steps_per_epoch": 120, "learning_rate": 0.01, "margin": 32}
+    changes = TINY | {
+        "augmentation": "none",
+        "consistency": 0,
+        "epochs": 2,
+        "steps_per_epoch": 120,
+        "learning_rate": 0.01,
+        "margin": 32,
+    }
     changes |= {"test_share": 0.25, "validation_share": 0.3, "batch": 16}
     assert cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes)).status == 0
     run, bundle = run_folder(tmp_path / "bundle"), load_bundle(tmp_path / "bundle")
@@ -68,6 +77,28 @@ def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli,
         str(tmp_path).encode() in path.read_bytes() or b"site-packages" in path.read_bytes()
         for path in bundle.folder.iterdir()
     )
+
+
+def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cli, manifest, tmp_path):
+    changes = TINY | {"epochs": 1, "steps_per_epoch": 2, "folds": 2, "margin": 0}
+    finished = cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes))
+    run, card = run_folder(tmp_path / "bundle"), load_bundle(tmp_path / "bundle").card
+    assert "(15 held out) Cross-validated" in finished.text
+    assert (card.metrics["threshold_slides"], len(card.training_data.patients)) == (15, 15)
+    assert "lab-1" in (run / "cross-validation/report.html").read_text()
+    for fold in run / "fold-1", run / "fold-2":
+        held_out = gleason.evaluate(fold / "validation.csv", fold / "check", model=fold / "bundle")
+        assert held_out.images_in_training == 0
+        assert load_bundle(fold / "bundle").card.metrics["threshold_slides"] == 15 - held_out.sections["pixels"].count
+
+
+def test_a_false_focus_in_a_fragment_counts_as_many_in_whole_cores():
+    def threshold(benign_mm2):
+        slides = [(0, benign_mm2, 0.3)] * 29 + [(0, benign_mm2, 0.8)] + [(1, 1, 0.97)] * 29 + [(1, 1, 0.6)]
+        evidence = [Evidence(group, mm2, 0, np.full(5, peak), Sample(np.eye(3), 1)) for group, mm2, peak in slides]
+        return calibrated(ORACLE, evidence)[0].thresholds.cancer_probability
+
+    assert threshold(benign_mm2=12) <= 0.6 < 0.8 < threshold(benign_mm2=1)
 
 
 def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tissue(shared):
@@ -95,16 +126,50 @@ def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_afte
     assert set(card.training_data.images) > set(original.training_data.images)
 
 
+@pytest.mark.parametrize(("label", "cause"), [("4", "background=benign"), ("benign", "labelled cancer")])
+def test_labels_of_one_kind_alone_are_refused(cli, manifest, tmp_path, label, cause):
+    rows = (f"{manifest.parent}/{number}.png,{label},p{number},1" for number in range(6))
+    (tmp_path / "m.csv").write_text("\n".join(["image,label,patient,mpp", *rows]))
+    finished = cli("train", tmp_path / "m.csv", "--from", "default", "-o", tmp_path / "ours")
+    assert (finished.status, cause in finished.text) == (2, True)
+
+
+def test_labels_are_read_once_and_again_when_a_mask_changes(tmp_path, monkeypatch):
+    entry = gleason.datasets.Entry(
+        save(tmp_path / "s.png", paint(np.ones((40, 40), np.uint8))), (tmp_path / "m.png",), mpp=2
+    )
+    for value in (3, 4):
+        save(entry.masks[0], np.full((40, 40), value, np.uint8))
+        (first,) = load_examples([entry], load_recipe(), tmp_path / "cache")
+        with monkeypatch.context() as patch:
+            patch.delattr("gleason.datasets.patches.open_slide")
+            (second,) = load_examples([entry], load_recipe(), tmp_path / "cache")
+        assert np.unique(second.truth().values).tolist() == [value]
+        assert (second.box, second.width_um, *second.density) == (first.box, first.width_um, *first.density)
+
+
+def test_twins_are_compared_where_they_show_the_same_tissue(tmp_path):
+    mask = np.random.default_rng(0).choice(np.uint8([1, 3, 4, 5]), (8, 8)).repeat(10, axis=0).repeat(10, axis=1)
+    entry = gleason.datasets.Entry(save(tmp_path / "s.png", paint(mask)), (save(tmp_path / "m.png", mask),), mpp=2)
+    examples = load_examples([entry], recipe := load_recipe("compact"))
+    twins = TwinReader(PatchReader(recipe, recipe.patch))
+    _, allowed, to_twin = next(load_batches(twins, [make_plan(examples, examples, recipe).epoch(0)[:16]]))
+    allowed = allowed.flatten(0, 1)
+    perfect = 20.0 * allowed.permute(0, 3, 1, 2)
+    assert disagreement(perfect, allowed, to_twin) < 0.05 < 0.25 < disagreement(perfect, allowed, to_twin.roll(1, 0))
+
+
 def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):
     monkeypatch.setattr("gleason.training.loop._CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("gleason.training.run.write_bundle", lambda *_: pytest.fail("exported"))
     recipe = load_recipe("compact", TINY | {"epochs": 2, "steps_per_epoch": 4, "micro_batch": 4})
     starts = []
 
     def run_until(name, last, recipe=recipe):
         steps = []
 
-        def stop(done, total):
+        def stop(stage, done, total):
+            if stage != "Training":
+                return
             steps.append(done)
             if done == last:
                 raise Stop
@@ -144,7 +209,7 @@ def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
     mask = np.ones((80, 80), np.uint8)
     mask[:, 40:], mask[:36] = 5, 0
     entry = gleason.datasets.Entry(save(tmp_path / "s.png", paint(mask)), (save(tmp_path / "m.png", mask),), mpp=2)
-    recipe = load_recipe("compact", {"augmentation": augmentation})
+    recipe = load_recipe("compact", {"augmentation": augmentation, "consistency": 0, "harsh_contrast": 0, "patch": 160})
     (example,) = load_examples([entry], recipe)
     for variant in range(1, 9):
         pixels, allowed = PatchReader(recipe, 160)[Patch(example, 320, 320, variant=variant)]

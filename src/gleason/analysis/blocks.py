@@ -26,35 +26,35 @@ def plan_blocks(tissue: Raster, grain_um: float, largest: int, margin: float) ->
     if largest == 1:
         return [Box(left + column, top + row, 1, 1) for row, column in np.argwhere(occupied).tolist()]
 
-    reach = math.ceil(margin)
+    border = math.ceil(2 * margin)
     blocks: list[Box] = []
-    for group in occupied_boxes(occupied, 2 * reach):
+    for group in occupied_boxes(occupied, border):
         cells = occupied[group.within()]
-        across = _cover_in_bands(cells, largest, reach)
-        down = [Box(box.y, box.x, box.height, box.width) for box in _cover_in_bands(cells.T, largest, reach)]
-        cheaper = min(across, down, key=lambda boxes: sum(box.grown(reach).area for box in boxes))
+        across = _cover_in_bands(cells, largest, border)
+        down = [Box(box.y, box.x, box.height, box.width) for box in _cover_in_bands(cells.T, largest, border)]
+        cheaper = min(across, down, key=lambda boxes: sum((b.width + border) * (b.height + border) for b in boxes))
         blocks += [box.moved(left + group.x, top + group.y) for box in cheaper]
     return sorted(blocks, key=lambda block: block.y)  # the order in which a file stores them
 
 
-def _cover_in_bands(cells: Array, largest: int, reach: int) -> list[Box]:
+def _cover_in_bands(cells: Array, largest: int, border: int) -> list[Box]:
     """Choose, by dynamic programming, the horizontal bands whose boxes and margins have the least area."""
-    padded = np.pad(cells, ((0, 0), (reach, reach)))
-    widened = cv2.dilate(np.ascontiguousarray(padded), np.ones((1, 2 * reach + 1), np.uint8))
+    padded = np.pad(cells, ((0, 0), (border, border)))
+    widened = cv2.dilate(np.ascontiguousarray(padded), np.ones((1, border + 1), np.uint8))
     cost, height = np.zeros(len(cells) + 1), np.ones(len(cells), int)
     for top in reversed(range(len(cells))):
         cost[top] = cost[top + 1]
         if cells[top].any():
             widths = np.count_nonzero(np.maximum.accumulate(widened[top : top + largest]), axis=1)
             heights = np.arange(1, len(widths) + 1)
-            cuts = (widths - 2 * reach - 1) // _longest(heights, largest)
-            totals = (widths + 2 * reach * cuts) * (heights + 2 * reach) + cost[top + heights]
+            cuts = (widths - border - 1) // _longest(heights, largest)
+            totals = (widths + border * cuts) * (heights + border) + cost[top + heights]
             cost[top], height[top] = totals.min(), heights[totals.argmin()]
 
     boxes, top = [], 0
     while top < len(cells):
         band = cells[top : top + height[top]]
-        for start, stop in runs(band.any(axis=0), 2 * reach):
+        for start, stop in runs(band.any(axis=0), border):
             edges = (
                 np.linspace(start, stop, math.ceil((stop - start) / _longest(len(band), largest)) + 1)
                 .round()

@@ -1,13 +1,12 @@
 """Reasons, in plain words, for a person to look at a result before trusting it."""
 
-from gleason.geometry import Array
-from gleason.labels import Thresholds
+from collections.abc import Sequence
+
 from gleason.models import Model
-from gleason.results import Measurements, Settings
-from gleason.scoring import Grade, believed_classes, grade_map
 
 _MUCH_LEFT_OUT = 0.1
 _COARSE = 1.5
+_SURE_OF_BENIGN, _SURE_OF_CANCER, _SURE_OF_GROUP = 0.85, 0.75, 0.6  # a missed cancer costs most
 
 
 def quality_doubts(left_out_mm2: dict[str, float], examined_mm2: float, coarseness: float) -> list[str]:
@@ -30,28 +29,16 @@ def novelty_doubts(novelty: float, model: Model) -> list[str]:
     return ["The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."]
 
 
-def threshold_doubts(
-    probabilities: Array, tissue: Array, found: Measurements, model: Model, settings: Settings
-) -> list[str]:
-    """A result that changes when the thresholds are halved or doubled is a borderline one."""
-    if settings.rule == "max":
+def grade_doubts(probabilities: Sequence[float], grade_group: int | None) -> list[str]:
+    """`probabilities` are of benign and of each Grade Group, if the model and the rule give any."""
+    if not probabilities or grade_group is None:
         return []
-
-    def regrade(factor: float) -> Grade:
-        believed = believed_classes(probabilities, tissue, model.classes, _scaled(model.thresholds, factor))
-        return grade_map(believed, model.classes, settings.specimen)
-
-    lenient = regrade(0.5)
-    if not found.tumour_mm2:
-        return ["A suspicious focus is just too small or too faint to be called cancer."] if lenient.is_cancer else []
-    strict = regrade(2)
-    if not strict.is_cancer:
+    if not grade_group:
+        suspicious = probabilities[0] < _SURE_OF_BENIGN
+        return ["A suspicious focus is just too small or too faint to be called cancer."] * suspicious
+    if probabilities[0] > 1 - _SURE_OF_CANCER:
         return ["The cancer found is small or faint, and may be benign."]
-    others = {str(other.score) for other in (lenient, strict) if other.score and other.grade_group != found.grade_group}
-    return [f"The score is borderline: it could be {' or '.join(sorted(others))}."] if others else []
-
-
-def _scaled(thresholds: Thresholds, factor: float) -> Thresholds:
-    odds = factor * thresholds.cancer_probability / (1 - thresholds.cancer_probability)
-    sizes = (thresholds.focus_mm2, thresholds.pattern_mm2, thresholds.pattern_share)
-    return Thresholds(odds / (1 + odds), *(size * factor for size in sizes))
+    if probabilities[grade_group] >= _SURE_OF_GROUP:
+        return []
+    rival = max((group for group in range(1, 6) if group != grade_group), key=probabilities.__getitem__)
+    return [f"The score is borderline: it could be Grade Group {rival}."]

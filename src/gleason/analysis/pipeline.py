@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gleason.analysis.cores import find_cores
-from gleason.analysis.doubts import novelty_doubts, quality_doubts, threshold_doubts
+from gleason.analysis.doubts import grade_doubts, novelty_doubts, quality_doubts
 from gleason.analysis.inference import OnProgress, predict_tissue
 from gleason.analysis.measure import find_foci, measure
 from gleason.analysis.survey import Survey, without_blur
@@ -17,7 +17,7 @@ from gleason.pictures import to_jpeg
 from gleason.results import Core, Focus, Maps, ModelInfo, Result, Settings, SlideInfo
 from gleason.results.maps import CLOSE_UP_UM, LEFT_OUT
 from gleason.results.result import Status
-from gleason.scoring import believed_classes, raw_classes
+from gleason.scoring import believe, group_probabilities, raw_classes
 from gleason.slides import Slide
 
 _MAX_COARSENESS = 3
@@ -52,10 +52,14 @@ class Grader:
                 f"{self.model.tiling.mpp:.2g} µm/px, and cannot work beyond {coarsest:.2g}"
             )
 
-    def classify(self, probabilities: Array, tissue: Array) -> Array:
+    def classify(self, probabilities: Array, tissue: Array) -> tuple[Array, list[float]]:
+        """The map of classes, and the probability of each Grade Group."""
+        model = self.model
         if self.settings.rule == "max":
-            return raw_classes(probabilities, tissue, self.model.classes, self.settings.cleanup_um)
-        return believed_classes(probabilities, tissue, self.model.classes, self.model.thresholds)
+            return raw_classes(probabilities, tissue, model.classes, self.settings.cleanup_um), []
+        belief = believe(probabilities, tissue, model.classes, model.thresholds)
+        groups = group_probabilities(belief, model.classes, model.thresholds, model.certainty, self.settings.specimen)
+        return belief.classes, groups
 
     def examine(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Examination:
         survey = without_blur(slide, survey, self.threads)
@@ -76,7 +80,7 @@ class Grader:
         if not survey.tissue.any():
             return self._nothing_examined(slide, left_out)
 
-        found = self.classify(probabilities, survey.tissue)
+        found, groups = self.classify(probabilities, survey.tissue)
         core_numbers, cores = self._cores(survey, info)
         measured = measure(found, core_numbers, cores, survey.box, info, classes, self.settings)
         hidden = left_out.get("ink", 0) + left_out.get("blur", 0)
@@ -86,11 +90,12 @@ class Grader:
         reasons = [
             *quality_doubts(left_out, measured.tissue_mm2 or 0, max(slide.scale) / self.model.tiling.mpp),
             *novelty_doubts(novelty, self.model),
-            *threshold_doubts(probabilities, survey.tissue, measured, self.model, self.settings),
+            *grade_doubts(groups, measured.grade_group),
         ]
         pictures = (_overview(slide, survey), _close_ups(slide, foci))
         maps = Maps(survey.box, found, probabilities, core_numbers, focus_numbers, survey.left_out, *pictures)
         fields: dict[str, Any] = {
+            "group_probabilities": groups,
             "review_reasons": reasons,
             "left_out_mm2": left_out,
             "foci": foci,

@@ -48,8 +48,6 @@ def train(
 ) -> None:
     """Train a model and write it as a bundle. A rerun resumes."""
     from gleason.cli.display import Bar, print_table, say
-    from gleason.evaluation.sections import Section
-    from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
     from gleason.models import load_bundle
     from gleason.training import adapting_recipe, load_recipe, run_folder, train
 
@@ -58,21 +56,29 @@ def train(
     else:
         chosen = load_recipe(recipe or "compact", _parse_changes(changes))
     with Bar() as bar:
-        bundle = train(
-            manifests, out, chosen, lambda done, total: bar.show("Training", done, total), start_from=start_from
-        )
+        bundle = train(manifests, out, chosen, bar.show, start_from=start_from)
     print_table(("", ""), bundle.facts().items())
     metrics: dict[str, Any] = bundle.card.metrics
-    columns = {title: metrics[key] for title, key in (("Before", "test_before"), ("Now", "test")) if key in metrics}
-    for name in metrics.get("test", ()):
+    for figures in ({"Cross-validated": "cross_validation"}, {"Before": "test_before", "Now": "test"}):
+        _print_figures({title: metrics[key] for title, key in figures.items() if key in metrics})
+    say(f"\nWrote {out}. Its curves, reports, checkpoint and lists of images are in {run_folder(out)}.")
+
+
+def _print_figures(columns: dict[str, dict[str, Any]]) -> None:
+    """Each column is a set of sections, as a card holds them. The last says which are shown."""
+    from gleason.cli.display import print_table, say
+    from gleason.evaluation.sections import Section
+    from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
+
+    for name in next(reversed(columns.values()), ()):
         sections = {title: Section(**found[name]) for title, found in columns.items() if name in found}
+        last = list(sections.values())[-1]
         rows = (
             (title_of(metric), *(each.metrics[metric] for each in sections.values()))
-            for metric in headline_metrics(sections["Now"])
+            for metric in headline_metrics(last)
         )
         say("")
-        print_table((f"{SECTION_TITLES[name]} ({sections['Now'].count} held out)", *sections), rows)
-    say(f"\nWrote {out}. Its curves, checkpoint and lists of images are in {run_folder(out)}.")
+        print_table((f"{SECTION_TITLES[name]} ({last.count} held out)", *sections), rows)
 
 
 def evaluate(

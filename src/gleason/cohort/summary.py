@@ -23,9 +23,10 @@ _AREAS = ("score", "grade_group", "tissue_mm2", "tumour_mm2", *(f"pattern_{n}_pe
 _LENGTHS = ("length_mm", "tumour_length_mm", "involved_percent", "tumour_span_mm", "span_percent")
 _COUNTS = ("cores", "positive_cores", "repeated_cores")
 _FINDINGS = (*_AREAS, *_LENGTHS, *_COUNTS)
+_PROBABILITIES = ("p_benign", *(f"p_group_{group}" for group in range(1, 6)))
 COLUMNS = (
     *("image", "core", "status", *_AREAS, "needs_review", "message", "folder"),
-    *("patient", "case", "part", *_LENGTHS, *_COUNTS, "specimen", "model"),
+    *("patient", "case", "part", *_LENGTHS, *_COUNTS, *_PROBABILITIES, "specimen", "model"),
     *("review", *(f"reviewed_{name}" for name in _FINDINGS), "cribriform", "intraductal", "review_note"),
 )
 
@@ -52,6 +53,7 @@ def summary_row(result: Result, folder: str, review: Review | None) -> Row:
     }
     fields |= _findings(result) | {"needs_review": result.needs_review, "folder": folder}
     fields |= {"specimen": result.settings.specimen, "model": result.model.name}
+    fields |= dict(zip(_PROBABILITIES, result.group_probabilities, strict=False))
     if review:
         final = _findings(review.measured) | {"score": review.final_score, "grade_group": review.final_grade_group}
         fields |= {f"reviewed_{name}": value for name, value in final.items()}

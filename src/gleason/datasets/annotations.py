@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
 import shapely
-from defusedxml import ElementTree
+from defusedxml import DefusedXmlException, ElementTree
 
 from gleason.errors import SlideError
 from gleason.geometry import Array
@@ -18,6 +18,8 @@ ANNOTATION_SUFFIXES = {".geojson", ".json", ".xml"}
 MAX_BYTES = 300 << 20
 MAX_POLYGONS = 200_000
 MAX_NESTING = 8
+MAX_OUTLINE_METRES = 30
+"""Drawing costs time and memory by length. This is 60,000 glands of half a millimetre round."""
 UNCLASSIFIED = "unclassified"
 
 _MAX_COORDINATE = 1e8
@@ -54,6 +56,8 @@ def read_annotations(path: Path, bounds_origin: tuple[int, int] = (0, 0)) -> Ann
                 passed_over += 1
             if len(outlines) > MAX_POLYGONS:
                 raise SlideError(f"the file is past the limit of {MAX_POLYGONS:,} polygons")
+    except DefusedXmlException as error:
+        raise SlideError("it declares an XML document type or entities, which no annotation tool writes") from error
     except RecursionError as error:
         raise SlideError(f"the file is nested past the limit of {MAX_NESTING} levels") from error
     except (OSError, ParseError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:

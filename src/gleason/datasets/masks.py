@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason.datasets.annotations import ANNOTATION_SUFFIXES, read_annotations
+from gleason.datasets.annotations import ANNOTATION_SUFFIXES, MAX_OUTLINE_METRES, read_annotations
 from gleason.datasets.manifest import Entry
 from gleason.datasets.schemes import MASK_SCHEMES, parse_class, plain_name
 from gleason.errors import SlideError
@@ -34,6 +34,9 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     annotations = read_annotations(path, slide.source.bounds_origin)
     if annotations.passed_over:
         _log.warning("%s: passed over %d points and lines", path, annotations.passed_over)
+    pixels = sum(np.hypot(*np.diff(ring, axis=0).T).sum() for each in annotations.outlines for ring in each.rings)
+    if pixels * max(slide.scale) > MAX_OUTLINE_METRES * 1e6:
+        raise SlideError(f"the file is past the limit of {MAX_OUTLINE_METRES} m of outline")
     mapped = {plain_name(name): value for name, value in entry.class_map}
     values, unknown = {}, []
     for name in sorted({outline.name for outline in annotations.outlines}):

@@ -1,15 +1,18 @@
 """Choosing where to cut patches from labelled images. The pixels themselves are read only when needed."""
 
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from gleason.datasets.manifest import Entry
 from gleason.datasets.masks import read_truth
+from gleason.files import atomic
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet, count_values
 from gleason.slides import find_tissue, open_slide
@@ -47,6 +50,23 @@ class Example:
         size = (slide.width * slide.scale.x, slide.height * slide.scale.y)
         return cls(entry, *size, zlib.compress(truth[labelled.within()].tobytes(), 1), labelled, mpp, density)
 
+    @classmethod
+    def restore(cls, entry: Entry, path: Path) -> "Example | None":
+        """What `keep` wrote, if it is there and whole."""
+        try:
+            with np.load(path) as kept:
+                width, height, mpp = kept["sizes"].tolist()
+                return cls(
+                    entry, width, height, kept["truth"].tobytes(), Box(*kept["box"].tolist()), mpp, kept["density"]
+                )
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+            return None
+
+    def keep(self, path: Path) -> None:
+        sizes, truth = (self.width_um, self.height_um, self.mpp), np.frombuffer(self._packed, np.uint8)
+        with atomic(path) as scratch:
+            np.savez(scratch, sizes=sizes, truth=truth, box=astuple(self.box), density=self.density)
+
     def truth(self) -> Raster:
         values = np.frombuffer(zlib.decompress(self._packed), np.uint8)
         return Raster(values.reshape(self.box.height, self.box.width), self.box, self.mpp)
@@ -63,6 +83,8 @@ class Patch:
     variant: int = 0
     """Seeds the augmentation; 0 is the patch as it is."""
     stained_like: Example | None = None
+    twin: "Patch | None" = None
+    """The same place in another variant."""
 
 
 def window_starts(length: int, side: int, step: int) -> list[int]:

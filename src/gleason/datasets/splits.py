@@ -52,6 +52,40 @@ def split_entries(
     return split
 
 
+def cross_validation_splits(
+    entries: Sequence[Entry], folds: int, seed: int, by: Literal["patient", "scan"] = "patient"
+) -> list[Split]:
+    """Splits that hold each image out once: by patient, evenly by diagnosis.
+
+    A site that names no patients, or too few to give each fold two, is held out whole, and so tried as a new lab.
+    """
+    units = {entry: entry.patient if by == "patient" else str(entry.image) for entry in entries}
+    by_site: dict[str, set[str]] = defaultdict(set)
+    for entry, unit in units.items():
+        by_site[entry.site].add(unit)
+    whole = {site for site, members in by_site.items() if "" in members or len(members) < 2 * folds}
+    # Whatever shares a patient with such a site goes with it.
+    linked: dict[str, frozenset[str]] = {}
+    for site in sorted(whole):
+        members = {f"site {site}", *(f"unit {unit}" for unit in by_site[site] if unit)}
+        group = frozenset(members.union(*(linked.get(member, ()) for member in members)))
+        linked |= dict.fromkeys(group, group)
+    groups: dict[Entry, str] = {}
+    strata: dict[str, str] = {}
+    for entry, unit in units.items():
+        key = f"unit {unit}" if unit else f"site {entry.site}"
+        name = groups[entry] = min(linked.get(key, [key]))
+        strata[name] = "" if key in linked else max(strata.get(name, ""), _diagnosis(entry))
+    if len(strata) < folds:
+        raise UsageError(f"too few {by}s and sites ({len(strata)}) for {folds} folds")
+    fold_of = assign_folds(strata, folds, seed)
+    folded = [(entry, fold_of[groups[entry]]) for entry in entries]
+    return [
+        Split([entry for entry, own in folded if own != fold], [entry for entry, own in folded if own == fold], [])
+        for fold in range(1, folds + 1)
+    ]
+
+
 def stratified_order(strata: dict[T, str], seed: int) -> list[T]:
     """The keys shuffled, then sorted by stratum: items taken at even steps then represent every stratum."""
     keys = sorted(strata, key=str)

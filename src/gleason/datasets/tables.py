@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gleason.files import write_atomically
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 MAX_TABLE_BYTES = 200 << 20
+MAX_SHEET_CELLS = 20_000_000
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 20
@@ -23,8 +25,7 @@ Record = dict[str, str]
 def read_grids(path: Path) -> list[list[list[str]]]:
     """Every way to read the file as rows of cells: one per sheet, or one per separator."""
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise TableError(f"{path} is past the limit of {MAX_TABLE_BYTES >> 20} MB for a table")
+        _check_size(path, path.stat().st_size)
         if path.suffix.lower() == ".xlsx":
             return _read_sheets(path)
         text = path.read_text(encoding="utf-8-sig")
@@ -32,18 +33,32 @@ def read_grids(path: Path) -> list[list[list[str]]]:
         return [[[_unescape(cell.strip()) for cell in row] for row in reader] for reader in readers]
     except UnicodeDecodeError as error:
         raise TableError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8' or as .xlsx") from error
-    except (OSError, csv.Error, zipfile.BadZipFile, KeyError) as error:
+    except (OSError, csv.Error, zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError) as error:
         raise TableError(f"{path} cannot be read as a table: {error}") from error
 
 
 def _read_sheets(path: Path) -> list[list[list[str]]]:
     import openpyxl  # slow to load, and few tables need it
 
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
+    grids: list[list[list[str]]] = []
+    cells = 0
     with path.open("rb") as file:
-        return [
-            [["" if cell is None else str(cell).strip() for cell in row] for row in sheet.values]
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True)
-        ]
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True):
+            sheet.reset_dimensions()  # a sheet's own claim pads every row, or cuts it
+            grids.append([])
+            for row in sheet.values:
+                cells += len(row) + 1
+                if cells > MAX_SHEET_CELLS:
+                    raise TableError(f"{path} is past the limit of {MAX_SHEET_CELLS:,} cells for a spreadsheet")
+                grids[-1].append(["" if cell is None else str(cell).strip() for cell in row])
+    return grids
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise TableError(f"{path} is past the limit of {MAX_TABLE_BYTES >> 20} MB for a table")
 
 
 def column_name(heading: str) -> str:

@@ -104,7 +104,7 @@ def _observe(entry: Entry, grader: Grader) -> Observation:
         mpp = max(max(survey.box.width, survey.box.height) * MAP_MPP / _PICTURE_SIDE, min(slide.scale))
         image = fitted(slide.read(survey.box.scaled(MAP_MPP / mpp), mpp), _PICTURE_SIDE)
 
-    found = grader.classify(probabilities, survey.tissue)
+    found, _ = grader.classify(probabilities, survey.tissue)
     grade = grade_map(found, classes, grader.settings.specimen, grader.settings.rule)
     odds = probabilities[survey.tissue] / 255
     known = survey.tissue & (truth >= 0)

@@ -69,7 +69,7 @@ def evaluate(
                 observations.append(observation)
                 on_image(len(observations), len(entries))
         readable = [each.entry for each in observations if not each.failure]
-        evaluation = _evaluation(grader.model.name, observations, classes).model_copy(
+        evaluation = evaluation_of(grader.model.name, observations, classes).model_copy(
             update={
                 "model_checksum": grader.model.checksum,
                 "settings": grader.settings,
@@ -79,9 +79,9 @@ def evaluate(
         evaluation = _with_overlap(evaluation, entries, load_bundle(model).card)
     else:
         observations, classes = read_predictions(Path(predictions), entries)
-        evaluation = _evaluation(Path(predictions).name, observations, classes)
+        evaluation = evaluation_of(Path(predictions).name, observations, classes)
     write_predictions(written, observations, classes, Path(manifest).parent)
-    _write(Path(out), evaluation, observations, classes)
+    write_evaluation(Path(out), evaluation, observations, classes)
     return evaluation
 
 
@@ -90,11 +90,11 @@ def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -
     refuse_to_replace(Path(out, "report.html"), PAGE_MARK)
     section = compare_columns(Path(table), truth, predicted, RESAMPLES)
     evaluation = Evaluation(predictor=f"{predicted} against {truth}", sections={"agreement": section})
-    _write(Path(out), evaluation, [], CLASS_SETS["patterns"])
+    write_evaluation(Path(out), evaluation, [], CLASS_SETS["patterns"])
     return evaluation
 
 
-def _evaluation(predictor: str, observations: Sequence[Observation], classes: ClassSet) -> Evaluation:
+def evaluation_of(predictor: str, observations: Sequence[Observation], classes: ClassSet) -> Evaluation:
     failures = {str(each.entry.image): each.failure for each in observations if each.failure}
     warnings = [f"{len(failures)} of {len(observations)} images have no prediction and are in no figure."] * bool(
         failures
@@ -125,7 +125,7 @@ def _with_overlap(evaluation: Evaluation, entries: Sequence[Entry], card: Card) 
     return evaluation.model_copy(update=changes | {"warnings": [warning, *evaluation.warnings]})
 
 
-def _write(out: Path, evaluation: Evaluation, observations: Sequence[Observation], classes: ClassSet) -> None:
+def write_evaluation(out: Path, evaluation: Evaluation, observations: Sequence[Observation], classes: ClassSet) -> None:
     document = Document(f"Evaluation of {evaluation.predictor}")
     for warning in evaluation.warnings:
         document.warning(warning)

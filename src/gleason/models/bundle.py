@@ -27,7 +27,7 @@ class Bundle:
     @property
     def checksum(self) -> str:
         """Changes with anything that can change a grade: the card holds the thresholds and the graph's hash."""
-        return checksum(self.card.model_dump_json())
+        return checksum(self.card.model_dump_json(exclude_unset=True))  # not with fields that a later release adds
 
     def facts(self) -> dict[str, object]:
         card, data, limits = self.card, self.card.training_data, self.card.thresholds
@@ -36,7 +36,7 @@ class Bundle:
             "Backbone": card.architecture.get("backbone"),
             "Classes": ", ".join(card.classes),
             "Scale": f"{card.tiling.mpp:.3g} µm/px, in tiles of up to {card.tiling.tile} pixels",
-            "A focus needs": f"{limits.focus_mm2} mm² at a probability of {limits.cancer_probability}",
+            "A focus needs": f"a mean probability of {limits.cancer_probability} over {limits.focus_mm2} mm²",
             "Thresholds": f"fitted on {count} slides"
             if (count := card.metrics.get("threshold_slides"))
             else "not fitted",

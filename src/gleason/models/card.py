@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from gleason.files import checksum
-from gleason.labels import CLASS_SETS, ClassSet, ClassSetName, Thresholds
+from gleason.labels import CLASS_SETS, Certainty, ClassSet, ClassSetName, Thresholds
 
 BUNDLE_FORMAT = 1
 
@@ -69,6 +69,7 @@ class Card(Record):
     colour: Literal["rgbx8"] = "rgbx8"
     """8-bit RGB as scanned, with a fourth channel that is ignored. The graph normalises it."""
     thresholds: Thresholds
+    certainty: Certainty = Certainty()
     novelty_limit: float | None
     """Tissue whose median novelty is higher asks for review. None if too few images were there to set it."""
     temperature: float = Field(gt=0)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import cv2
@@ -10,7 +10,7 @@ import cv2
 from gleason.errors import BundleError, UsageError
 from gleason.files import StrPath
 from gleason.geometry import Array
-from gleason.labels import ClassSet, Thresholds
+from gleason.labels import Certainty, ClassSet, Thresholds
 from gleason.models.bundle import FLOAT_GRAPH, GRAPH, load_bundle
 from gleason.models.card import Task, Tiling
 
@@ -42,6 +42,7 @@ class Model:
     checksum: str = ""
     novelty_limit: float | None = None
     task: Task = "segmentation"
+    certainty: Certainty = field(default_factory=Certainty)
 
 
 def import_runtime() -> Any:
@@ -82,6 +83,5 @@ def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     bundle = load_bundle(folder)
     card = bundle.card
     predict = graph_predictor(bundle.read(GRAPH if device == "cpu" else FLOAT_GRAPH), device)
-    return Model(
-        predict, card.tiling, card.labels, card.thresholds, card.name, bundle.checksum, card.novelty_limit, card.task
-    )
+    described = (card.name, bundle.checksum, card.novelty_limit, card.task, card.certainty)
+    return Model(predict, card.tiling, card.labels, card.thresholds, *described)

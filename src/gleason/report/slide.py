@@ -29,6 +29,13 @@ def headline(findings: Findings, status: str = "graded") -> tuple[str, str]:
     return group or ("Cancer" if findings.tumour_mm2 else "No tissue left"), ""
 
 
+def likely_groups(result: Result) -> list[tuple[str, str]]:
+    """Benign and each Grade Group, with its probability in words; none if the result has no probabilities."""
+    names = ("Benign", *(f"Group {group}" for group in range(1, 6)))
+    shares = (f"{share:.0%}" if share >= 0.005 else "<1%" for share in result.group_probabilities)
+    return list(zip(names, shares, strict=False))
+
+
 def slide_report(result: Result, review: Review | None = None) -> str:
     """One self-contained page. Drawings are in cells of the maps' lattice."""
     drawing = {}
@@ -52,6 +59,7 @@ def slide_report(result: Result, review: Review | None = None) -> str:
         review=review,
         drawing=drawing,
         members=members,
+        likely_groups=likely_groups(result),
         headline=headline,
     )
 

@@ -153,6 +153,8 @@ class Result(Measurements):
     case: str = ""
     part: str = ""
     status: Status
+    group_probabilities: list[float] = []
+    """Of benign, then of Grade Groups 1 to 5. Empty where the model or the rule gives none."""
     review_reasons: list[str] = []
     notes: list[str] = []
     left_out_mm2: dict[str, float] = {}

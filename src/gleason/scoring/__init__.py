@@ -1,6 +1,7 @@
 """From class probabilities to a grade, in two steps: which foci are believed, then the exact clinical rule."""
 
-from gleason.scoring.foci import believed_classes, believed_tumour, raw_classes
+from gleason.scoring.foci import Belief, believe, raw_classes
+from gleason.scoring.likelihood import group_probabilities
 from gleason.scoring.rules import (
     BENIGN_SCORE,
     Grade,
@@ -15,14 +16,15 @@ from gleason.scoring.rules import (
 
 __all__ = [
     "BENIGN_SCORE",
+    "Belief",
     "Grade",
     "Rule",
     "Score",
     "Specimen",
-    "believed_classes",
-    "believed_tumour",
+    "believe",
     "grade_areas",
     "grade_map",
+    "group_probabilities",
     "parse_score",
     "raw_classes",
     "score_areas",

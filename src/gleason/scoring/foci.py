@@ -4,17 +4,23 @@ The clinical rules count a higher pattern at any amount, which holds for a patho
 network's noise. Probabilities here are (height, width, classes) arrays of 0 to 255 on the `MAP_MPP` lattice.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, morph, occupied_boxes, regions_with, without_specks
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph, regions_with
 from gleason.labels import BENIGN, GLASS, ClassSet, Thresholds
+from gleason.scoring.patterns import Sample, draw_patterns
 
-_SLIVER_MM2 = 0.004
-_PATTERN_CONTEXT_UM = 56  # a pattern is an arrangement of glands, so it cannot change from cell to cell
+
+class Belief(NamedTuple):
+    classes: Array
+    """Mask values, with doubtful foci benign and doubtful patterns absorbed."""
+    peak: float
+    """The probability of cancer in the strongest focus, believed or not."""
+    sample: Sample
+    """Of the tumour or, without one, of the strongest focus."""
 
 
 def raw_classes(probabilities: Array, tissue: Array, classes: ClassSet, cleanup_um: float = 0) -> Array:
@@ -30,60 +36,29 @@ def raw_classes(probabilities: Array, tissue: Array, classes: ClassSet, cleanup_
     return found
 
 
-def believed_classes(probabilities: Array, tissue: Array, classes: ClassSet, thresholds: Thresholds) -> Array:
-    """The class of each cell, as mask values, with doubtful foci benign and doubtful patterns absorbed."""
-    found = tissue * np.uint8(BENIGN)
-    for window, indices in _believed_patterns(probabilities, tissue, thresholds):
-        np.copyto(found[window], classes.values[indices], where=indices > 0)
-    return found
+def believe(probabilities: Array, tissue: Array, classes: ClassSet, thresholds: Thresholds) -> Belief:
+    """A focus is believed if it is strong enough somewhere, and then reaches as far as cancer is likelier than not."""
+    strength = focus_strength(probabilities, tissue, thresholds.focus_mm2)
+    peak, found = int(strength.max()), tissue * np.uint8(BENIGN)
+    strong = strength >= 255 * thresholds.cancer_probability
+    if not strong.any():
+        row, column = divmod(int(cv2.add(strength, tissue.astype(np.uint8)).argmax()), strength.shape[1])
+        whole = Box(0, 0, *strength.shape[::-1])
+        around = (Box(column, row, 1, 1).grown(_side(thresholds.focus_mm2) // 2) & whole).within()
+        sample = Sample(probabilities[around][tissue[around]][:, 1:], thresholds.focus_mm2)
+        return Belief(found, peak / 255, sample)
+    tumour = regions_with((tissue & (probabilities[..., 0] < 128)) | strong, strong, 1)
+    return Belief(found, peak / 255, draw_patterns(found, probabilities, tumour, classes, thresholds))
 
 
-def believed_tumour(benign_probability: Array, tissue: Array, thresholds: Thresholds) -> Array:
-    """The foci that are believed. Each reaches as far as cancer is likelier than not."""
-    benign = np.ascontiguousarray(benign_probability)
-    confident = benign <= int(255 * (1 - thresholds.cancer_probability))
-    # An image smaller than the threshold could otherwise never be called cancer.
-    needed = max(1, min(thresholds.focus_mm2 / CELL_MM2, np.count_nonzero(tissue) / 3))
-    return regions_with(tissue & (benign < 128), confident, needed)
+def focus_strength(probabilities: Array, tissue: Array, focus_mm2: float) -> Array:
+    """The mean probability of cancer over the tissue in a square of `focus_mm2` round each cell."""
+    cancer, square = cv2.bitwise_not(cv2.extractChannel(probabilities, 0)) * tissue, (_side(focus_mm2),) * 2
+    total, cover = (cv2.blur(each, square, borderType=cv2.BORDER_CONSTANT) for each in (cancer, tissue * np.uint8(255)))
+    # A corner or a crumb fills too little of a square to speak for it, unless the image has nothing larger.
+    return cv2.divide(total, np.maximum(cover, min(128, cover.max())), scale=255) * tissue
 
 
-def _believed_patterns(
-    probabilities: Array, tissue: Array, thresholds: Thresholds
-) -> Iterator[tuple[tuple[slice, slice], Array]]:
-    """Windows round the tumour, each with its cells' class indices; 0 outside the tumour."""
-    tumour = believed_tumour(probabilities[..., 0], tissue, thresholds)
-    windows = [box.within() for box in occupied_boxes(tumour)]
-    side, cancers = round(_PATTERN_CONTEXT_UM / MAP_MPP), list(range(1, probabilities.shape[2]))
-    odds = [
-        cv2.split(cv2.blur(cv2.copyTo(probabilities[window], tumour[window].astype(np.uint8)), (side, side)))
-        for window in windows
-    ]
-    likeliest = [_likeliest(planes, cancers) * tumour[window] for planes, window in zip(odds, windows, strict=True)]
-    sizes = {index: sum(int(np.count_nonzero(part == index)) for part in likeliest) for index in cancers}
-    needed, region = max(1, thresholds.pattern_share * sum(sizes.values())), thresholds.pattern_mm2 / CELL_MM2
-
-    def is_solid(index: int) -> bool:
-        solid = (np.count_nonzero(without_specks(part == index, region)) for part in likeliest)
-        return sizes[index] >= needed and any(total >= needed for total in itertools.accumulate(solid))
-
-    believed = [index for index in cancers if index == max(sizes, key=sizes.__getitem__) or is_solid(index)]
-    for planes, window in zip(odds, windows, strict=True):
-        yield window, _without_slivers(_likeliest(planes, believed) * tumour[window], believed)
-
-
-def _without_slivers(patterns: Array, indices: list[int]) -> Array:
-    """Let larger regions grow into those that are too small to show a pattern."""
-    if len(indices) == 1:
-        return patterns
-    solid = np.any([without_specks(patterns == index, _SLIVER_MM2 / CELL_MM2) for index in indices], axis=0)
-    grown = cv2.dilate(patterns * solid, np.ones((9, 9), np.uint8))
-    return np.where((patterns > 0) & ~solid & (grown > 0), grown, patterns)
-
-
-def _likeliest(planes: Sequence[Array], indices: list[int]) -> Array:
-    """As argmax over the planes at `indices`, which numpy does slowly on so short an axis."""
-    likeliest, best = np.full(planes[0].shape, indices[0], np.uint8), planes[indices[0]]
-    for index in indices[1:]:
-        np.putmask(likeliest, planes[index] > best, index)
-        best = np.maximum(best, planes[index])
-    return likeliest
+def _side(mm2: float) -> int:
+    """An odd number of cells, so that a square has a centre."""
+    return int((mm2 / CELL_MM2) ** 0.5) | 1

@@ -51,11 +51,11 @@ def find_tissue(overview: Array) -> Tissue:
 
 class _Colours:
     def __init__(self, pixels: Array) -> None:
-        self.red, self.green, blue = cv2.split(pixels)
-        self.brightest = cv2.max(cv2.max(self.red, self.green), blue)
-        self.darkest = cv2.min(cv2.min(self.red, self.green), blue)
+        self.red, self.green, self.blue = cv2.split(pixels)
+        self.brightest = cv2.max(cv2.max(self.red, self.green), self.blue)
+        self.darkest = cv2.min(cv2.min(self.red, self.green), self.blue)
         self.chroma = cv2.subtract(self.brightest, self.darkest)
-        self.magenta = cv2.subtract(cv2.addWeighted(self.red, 0.5, blue, 0.5, 0), self.green)
+        self.magenta = cv2.subtract(cv2.addWeighted(self.red, 0.5, self.blue, 0.5, 0), self.green)
         self.scanned = self.brightest > _UNSCANNED
 
 
@@ -68,6 +68,9 @@ def _find_in(colours: _Colours, min_magenta: float, max_cells: float) -> Tissue 
         (colours.red < colours.brightest // 5 * 2) & (colours.green >= colours.red) & colours.scanned
     )  # dense blue over eosin
     ink |= (colours.brightest < 70) & (colours.chroma < 16) & colours.scanned
+    # A red pen absorbs blue nearly as much as green. Eosin that dark lets much more blue through.
+    red = (colours.red > 120) & (colours.green < colours.red // 5 * 2)
+    ink |= red & (cv2.subtract(colours.blue, colours.green) < colours.chroma // 7)
     if ink.any():
         ink = morph(without_specks(morph(ink, cv2.MORPH_OPEN, 1), min_cells), cv2.MORPH_DILATE, 2)
     coloured = cv2.medianBlur(colours.magenta, 3) > int(min_magenta)

@@ -64,6 +64,17 @@ def restain(pixels: Array, random: Generator) -> Array:
     return cv2.convertScaleAbs(cv2.exp(density), alpha=255)
 
 
+def stretch_contrast(pixels: Array, random: Generator) -> Array:
+    """Push the darkest and lightest pixels towards black and white, as some scanners and image editors do."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[::4, ::4]
+    darkest, lightest = np.percentile(grey, (random.uniform(0, 8), random.uniform(80, 100)))
+    amount = random.uniform(0.3, 1)
+    black, white = amount * darkest, 255 - amount * (255 - lightest)
+    if white - black < 60:  # bare glass or stroma would turn to noise
+        return pixels
+    return cv2.LUT(pixels, np.interp(np.arange(256), (black, white), (0, 255)).astype(np.uint8))
+
+
 def rescan(pixels: Array, random: Generator) -> Array:
     """Vary focus, sharpening, noise and compression, by which a scanner could be recognised."""
     blurred = cv2.GaussianBlur(pixels, (5, 5), random.uniform(0.6, 1.2))

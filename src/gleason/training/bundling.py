@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,53 +11,60 @@ import safetensors.torch
 import torch
 from pydantic import JsonValue
 
-from gleason.analysis import Grader
-from gleason.datasets import Entry, Split
+from gleason.datasets import Entry
 from gleason.datasets.patches import Patch
-from gleason.evaluation.metrics import RESAMPLES
-from gleason.evaluation.observations import observe, summarise
-from gleason.files import checksum, content_id, usable_cores, write_atomically
+from gleason.files import checksum, content_id, write_atomically
 from gleason.geometry import Array
 from gleason.labels import Thresholds
-from gleason.models import Card, Model, load_model
+from gleason.models import Card, Model
 from gleason.models.bundle import CARD, FLOAT_GRAPH, GRAPH, RECIPE, WEIGHTS
 from gleason.models.card import TrainingData, patient_id
 from gleason.models.runtime import graph_predictor
-from gleason.results import Settings
-from gleason.training.calibration import calibrate, fit_prototypes, fit_temperature
 from gleason.training.export import Graph, export_float, quantise, with_narrow_weights
 from gleason.training.learner import Learner
 from gleason.training.loading import PatchReader
+from gleason.training.novelty import Novelty
 from gleason.training.recipe import Architecture
 from gleason.training.sampling import Plan
 from gleason.version import __version__
 
 MIN_AGREEMENT = 0.98
 _SAMPLE_PIXELS = 16_000_000
-_PROTOTYPE_PIXELS = 40_000_000
+_NOVELTY_PIXELS = 40_000_000
 _MAX_SAMPLES = 600
 
 
-def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> None:
-    recipe, network = learner.recipe, learner.network
-    temperature = fit_temperature(*learner.logits(plan.validation), recipe.label_noise)
-    reference = Graph(network, temperature, _prototypes(learner, plan)).cpu().eval()
+@dataclass(frozen=True)
+class Export:
+    """A network as ONNX graphs, with the model that grades by the int8 one."""
+
+    float_graph: onnx.ModelProto
+    graph: bytes
+    temperature: float
+    model: Model
+    metrics: dict[str, JsonValue]
+
+
+def export_network(learner: Learner, plan: Plan, temperature: float) -> Export:
+    """The model has the thresholds and certainty of the bundle that training started from, or plain defaults."""
+    reference = Graph(learner.network, temperature, _novelty(learner, plan)).cpu().eval()
     exported = export_float(reference)
     graph, metrics = _int8_graph(exported, reference, learner, plan)
-    thresholds = learner.start.card.thresholds if learner.start else Thresholds()
-    model = Model(graph_predictor(graph), network.tiling, recipe.labels, thresholds)
-    model, metrics["threshold_slides"] = calibrate(split.validation, Grader(model, Settings(), usable_cores()))
-    if split.test:
-        metrics["test"] = _tested(model, split.test)
-        if learner.start:
-            metrics["test_before"] = _tested(load_model(learner.start.folder), split.test)
+    model = Model(graph_predictor(graph), learner.network.tiling, learner.recipe.labels, Thresholds())
+    if start := learner.start:
+        model = replace(model, thresholds=start.card.thresholds, certainty=start.card.certainty)
+    return Export(exported, graph, temperature, model, metrics)
 
+
+def write_bundle(folder: Path, learner: Learner, export: Export, seen: Sequence[Entry]) -> None:
+    """`seen` are the images that the model was trained or calibrated on."""
+    recipe, network, model = learner.recipe, learner.network, export.model
     halves = {name: t.half() if t.is_floating_point() else t for name, t in network.state_dict().items()}
     # A bundle travels, and its maker's paths should not.
     public = recipe.changed(weights=Path(recipe.weights).name)
     files = {
-        GRAPH: graph,
-        FLOAT_GRAPH: with_narrow_weights(exported, np.float16),
+        GRAPH: export.graph,
+        FLOAT_GRAPH: with_narrow_weights(export.float_graph, np.float16),
         WEIGHTS: safetensors.torch.save({name: tensor.contiguous() for name, tensor in halves.items()}),
         RECIPE: public.model_dump_json(indent=2).encode(),
     }
@@ -71,10 +78,11 @@ def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> No
         classes=recipe.labels.names,
         tiling=network.tiling,
         thresholds=model.thresholds,
+        certainty=model.certainty,
         novelty_limit=model.novelty_limit,
-        temperature=temperature,
-        training_data=_training_data([*split.train, *split.validation], learner),
-        metrics=metrics,
+        temperature=export.temperature,
+        training_data=_training_data(seen, learner),
+        metrics=export.metrics,
         licence=recipe.licence,
         checksums={name: checksum(content) for name, content in files.items()},
     )
@@ -83,20 +91,12 @@ def write_bundle(folder: Path, learner: Learner, plan: Plan, split: Split) -> No
     write_atomically(folder / CARD, card.model_dump_json(indent=2))  # last, since it vouches for the others
 
 
-def _tested(model: Model, entries: Sequence[Entry]) -> JsonValue:
-    grader = Grader(model, Settings(), usable_cores())
-    sections = summarise([observe(entry, grader) for entry in entries], model.classes, RESAMPLES)
-    return {name: section.model_dump(mode="json") for name, section in sections.items()}
-
-
-def _prototypes(learner: Learner, plan: Plan) -> Array:
+def _novelty(learner: Learner, plan: Plan) -> Novelty:
     graph = Graph(learner.network).cpu().eval()
     plain = [replace(patch, variant=0) for patch in plan.epoch(0)]
     with torch.no_grad():
-        cells = [
-            graph(torch.from_numpy(batch))[2].flatten(0, 2) for batch in _inputs(plain, learner, _PROTOTYPE_PIXELS)
-        ]
-    return fit_prototypes(torch.cat(cells).numpy())
+        cells = [graph(torch.from_numpy(batch))[2].flatten(0, 2) for batch in _inputs(plain, learner, _NOVELTY_PIXELS)]
+    return Novelty(torch.cat(cells).numpy())
 
 
 def _int8_graph(

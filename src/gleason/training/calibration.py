@@ -1,12 +1,11 @@
-"""Fitting, on validation patients, the numbers that turn a network's output into a grade."""
+"""Fitting, on patients that a network never trained on, the numbers that turn its output into a grade."""
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.preprocessing import normalize
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from gleason.analysis import Grader, survey_slide
@@ -15,19 +14,40 @@ from gleason.errors import NotGradableError
 from gleason.geometry import CELL_MM2, Array
 from gleason.labels import Thresholds
 from gleason.models import Model
-from gleason.scoring import believed_classes, believed_tumour, grade_map
+from gleason.scoring import believe
+from gleason.scoring.foci import focus_strength
+from gleason.scoring.likelihood import cancer_groups, focus_margin
+from gleason.scoring.patterns import Sample
 from gleason.slides import open_slide
 from gleason.training.losses import cross_entropy, forgiving
 
+CORE_MM2 = 10
+"""The tissue of a whole needle core, in which a false focus has more chances than in a fragment."""
+
 _TEMPERATURES = np.geomspace(0.5, 4, 31)
-_PROBABILITIES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-_FOCUS_AREAS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.08)
+_PROBABILITIES = np.arange(40, 100, 5) / 100
+_FOCUS_AREAS = (0.01, 0.02, 0.03, 0.05, 0.08)
 # Capped: slides of one pure pattern would reward never believing a second.
 _PATTERN_SHARES = (0.02, 0.05, 0.1, 0.15)
 _PATTERN_AREAS = (0.01, 0.02, 0.05, 0.1)
-_PROTOTYPES = 512
-_MIN_NOVELTY_MM2, _MIN_NOVELTY_IMAGES, _NOVELTY_ROOM = 0.1, 5, 1.04
+_PATTERN_SPREADS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+_MIN_NOVELTY_MM2, _NOVELTY_ROOM = 0.1, 1.04
+_MIN_IMAGES = 5
+_COMPOSED_CORES = 200
 _MISS_COST = 2  # a missed cancer against a false alarm, each as a share of its kind of slide
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a network made of one held-out image: enough to regrade it under any thresholds."""
+
+    grade_group: int | None
+    """The truth."""
+    tissue_mm2: float
+    novelty: float
+    peaks: Array
+    """The strongest focus's probability, for each of `_FOCUS_AREAS`."""
+    sample: Sample
 
 
 def fit_temperature(logits: Tensor, allowed: Tensor, label_noise: float) -> float:
@@ -35,58 +55,86 @@ def fit_temperature(logits: Tensor, allowed: Tensor, label_noise: float) -> floa
     return round(float(min(_TEMPERATURES, key=lambda t: cross_entropy(logits / t, allowed).item())), 3)
 
 
-def calibrate(entries: Iterable[Entry], grader: Grader) -> tuple[Model, int]:
-    """The grader's model with its thresholds and novelty limit fitted, and how many slides the former rest on.
+def gather_evidence(entry: Entry, grader: Grader) -> Evidence | None:
+    """None for an image that grading would refuse."""
+    try:
+        with open_slide(entry.image, entry.mpp) as slide:
+            grader.check_scale(slide)
+            survey, probabilities, novelty = grader.examine(slide, survey_slide(slide))
+    except NotGradableError:
+        return None
+    if not (tissue := survey.tissue).any():
+        return None
+    belief = believe(probabilities, tissue, grader.model.classes, grader.model.thresholds)
+    peaks = np.array([focus_strength(probabilities, tissue, area).max() / 255 for area in _FOCUS_AREAS])
+    truth = entry.score.grade_group if entry.score else None
+    return Evidence(truth, np.count_nonzero(tissue) * CELL_MM2, novelty, peaks, belief.sample)
 
-    Without both benign and cancer slides to go by, the model keeps the thresholds it has.
+
+def calibrated(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
+    """`model` with its thresholds, certainty and novelty limit fitted, and how many slides the first two rest on.
+
+    Whatever there are too few images for stays as it is.
     """
-    model, missed, false_alarms, misgraded, novelties = grader.model, [], [], [], []
-    for entry in entries:
-        try:
-            with open_slide(entry.image, entry.mpp) as slide:
-                grader.check_scale(slide)
-                survey, probabilities, novelty = grader.examine(slide, survey_slide(slide))
-        except NotGradableError:
-            continue
-        if np.count_nonzero(survey.tissue) * CELL_MM2 > _MIN_NOVELTY_MM2:
-            novelties.append(novelty)
-        if entry.score and entry.score.primary:
-            missed.append(~_calls(probabilities, survey.tissue))
-            misgraded.append(_groups(probabilities, survey.tissue, model) != entry.score.grade_group)
-        elif entry.score:
-            false_alarms.append(_calls(probabilities, survey.tissue))
-    if len(novelties) >= _MIN_NOVELTY_IMAGES:
-        model = replace(model, novelty_limit=round(_NOVELTY_ROOM * float(np.percentile(novelties, 98)), 4))
-    if not (missed and false_alarms):
+    novelties = [each.novelty for each in evidence if each.tissue_mm2 > _MIN_NOVELTY_MM2]
+    if len(novelties) >= _MIN_IMAGES:
+        model = replace(model, novelty_limit=round(_NOVELTY_ROOM * float(np.percentile(novelties, 95)), 4))
+    cancers, benign = [each for each in evidence if each.grade_group], [e for e in evidence if e.grade_group == 0]
+    if not (cancers and benign):
         return model, 0
-    probability, focus = _best(_MISS_COST * np.mean(missed, axis=0) + np.mean(false_alarms, axis=0))
-    area, share = _best(np.mean(misgraded, axis=0))
-    thresholds = Thresholds(
-        _PROBABILITIES[probability], _FOCUS_AREAS[focus], _PATTERN_AREAS[area], _PATTERN_SHARES[share]
+    cancer_peaks, benign_peaks = (np.array([each.peaks for each in kind]) for kind in (cancers, benign))
+    cores = compose_cores([each.tissue_mm2 for each in benign], _COMPOSED_CORES)
+    core_peaks = np.array([benign_peaks[core].max(axis=0) for core in cores])
+
+    def called(peaks: Array) -> Array:
+        return (peaks >= _PROBABILITIES[:, None, None]).mean(axis=1)
+
+    level, area = _best(_MISS_COST * (1 - called(cancer_peaks)) + (called(benign_peaks) + called(core_peaks)) / 2)
+    thresholds = Thresholds(float(_PROBABILITIES[level]), _FOCUS_AREAS[area], *_pattern_thresholds(model, cancers))
+    model = replace(model, thresholds=thresholds)
+    if min(len(cancers), len(benign)) >= _MIN_IMAGES:
+        model = _with_certainty(model, cancers, [peaks[:, area] for peaks in (cancer_peaks, benign_peaks, core_peaks)])
+    return model, len(cancers) + len(benign)
+
+
+def compose_cores(areas: Sequence[float], count: int) -> list[Array]:
+    """Random sets of fragments, as indices into their `areas`, that each have the tissue of a whole core."""
+    random = np.random.default_rng(0)
+    orders = (random.permutation(len(areas)) for _ in range(count))
+    return [order[: np.searchsorted(np.take(areas, order).cumsum(), CORE_MM2) + 1] for order in orders]
+
+
+def _pattern_thresholds(model: Model, cancers: Sequence[Evidence]) -> tuple[float, float]:
+    if model.classes.name == "three-class":  # it gives no Grade Group to be right about
+        return model.thresholds.pattern_mm2, model.thresholds.pattern_share
+    candidates = [
+        replace(model, thresholds=replace(model.thresholds, pattern_mm2=area, pattern_share=share))
+        for area, share in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES)
+    ]
+    right = np.array([_likelihoods(candidate, cancers, spread=0).mean() for candidate in candidates])
+    area, share = _best(-right.reshape(len(_PATTERN_AREAS), -1))
+    return _PATTERN_AREAS[area], _PATTERN_SHARES[share]
+
+
+def _with_certainty(model: Model, cancers: Sequence[Evidence], peaks: Sequence[Array]) -> Model:
+    """`peaks` are of cancers, benign slides and composed cores. The fit takes half of all slides to hold cancer."""
+    margins = [[focus_margin(peak, model.thresholds)] for peak in np.concatenate(peaks)]
+    counts = np.array([len(kind) for kind in peaks])
+    weights = np.repeat(counts[:2].sum() * np.array([0.5, 0.25, 0.25]) / counts, counts)
+    line = LogisticRegression().fit(margins, np.repeat([1, 0, 0], counts), weights)
+    certainty = replace(
+        model.certainty, cancer_slope=round(line.coef_.item(), 3), cancer_offset=round(line.intercept_.item(), 3)
     )
-    return replace(model, thresholds=thresholds), len(missed) + len(false_alarms)
+    if model.classes.name != "three-class":
+        spread = max(_PATTERN_SPREADS, key=lambda spread: np.log(_likelihoods(model, cancers, spread)).sum())
+        certainty = replace(certainty, pattern_spread=spread)
+    return replace(model, certainty=certainty)
 
 
-def fit_prototypes(features: Array) -> Array:
-    """Unit vectors that stand for the (cells, channels) features of the training tissue."""
-    directions = np.unique(normalize(features), axis=0)
-    clusters = KMeans(min(_PROTOTYPES, len(directions)), init="random", n_init=1, max_iter=15, random_state=0)
-    return normalize(clusters.fit(directions).cluster_centers_)
-
-
-def _calls(probabilities: Array, tissue: Array) -> Array:
-    candidates = itertools.starmap(Thresholds, itertools.product(_PROBABILITIES, _FOCUS_AREAS))
-    calls = [believed_tumour(probabilities[..., 0], tissue, thresholds).any() for thresholds in candidates]
-    return np.reshape(calls, (len(_PROBABILITIES), -1))
-
-
-def _groups(probabilities: Array, tissue: Array, model: Model) -> Array:
-    groups = []
-    for area, share in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES):
-        thresholds = replace(model.thresholds, pattern_mm2=area, pattern_share=share)
-        believed = believed_classes(probabilities, tissue, model.classes, thresholds)
-        groups.append(grade_map(believed, model.classes).grade_group)
-    return np.array(groups).reshape(len(_PATTERN_AREAS), -1)
+def _likelihoods(model: Model, cancers: Sequence[Evidence], spread: float) -> Array:
+    """Of each cancer's true Grade Group."""
+    groups = [cancer_groups(each.sample, model.classes, model.thresholds, spread) for each in cancers]
+    return np.array([shares[(each.grade_group or 0) - 1] for shares, each in zip(groups, cancers, strict=True)])
 
 
 def _best(costs: Array) -> tuple[int, int]:

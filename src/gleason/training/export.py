@@ -18,8 +18,9 @@ from torch.nn import functional
 
 from gleason.geometry import Array
 from gleason.models.runtime import import_runtime, with_fourth_channel
-from gleason.training.networks import Network
+from gleason.training.networks import Network, Segmenter
 from gleason.training.networks.common import Normalise, resize
+from gleason.training.novelty import Novelty
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _BETWEEN = ("Add", "Clip", "Concat", "MaxPool", "Relu")
@@ -28,33 +29,29 @@ _BETWEEN = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 class Graph(nn.Module):
     """What a bundle runs: RGB bytes in; the core's probabilities, novelty and pooled features out, channels last."""
 
-    prototypes: Tensor | None
-
-    def __init__(self, network: Network, temperature: float = 1.0, prototypes: Array | None = None) -> None:
+    def __init__(self, network: Network, temperature: float = 1.0, novelty: Novelty | None = None) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
-        self.register_buffer("prototypes", None if prototypes is None else torch.tensor(prototypes.T.copy()))
+        self.network, self.temperature, self.novelty = network, temperature, novelty
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tiling = self.network.tiling
         logits, features, _ = self.network(pixels)
-        if tiling.is_fixed:
+        if tiling.is_fixed or not isinstance(self.network, Segmenter):
             cells = tiling.core // tiling.stride
             logits, features = resize(logits, (cells, cells)), features.mean(dim=(2, 3), keepdim=True)
         else:
             logits = resize(logits, (pixels.shape[1] // tiling.stride, pixels.shape[2] // tiling.stride))
             logits = _trimmed(logits, tiling.margin // tiling.stride)
-            pooled = functional.avg_pool2d(features, tiling.grain // self.network.feature_stride)
-            features = _trimmed(pooled, tiling.margin // tiling.grain)
+            # A cell for each grain, which takes in a little of its neighbours: several glands say more than one.
+            grain, margin = (size // self.network.feature_stride for size in (tiling.grain, tiling.margin))
+            features = functional.avg_pool2d(_trimmed(features, margin - 1), grain + 2, grain)
         features = features.float().permute(0, 2, 3, 1)
-        novelty = torch.zeros_like(features[..., 0])
-        if self.prototypes is not None:
-            novelty = 1 - (functional.normalize(features, dim=3) @ self.prototypes).amax(dim=3)
+        novelty = self.novelty(features) if self.novelty else torch.zeros_like(features[..., 0])
         return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), novelty, features
 
 
 def _trimmed(maps: Tensor, margin: int) -> Tensor:
-    return maps[..., margin:-margin, margin:-margin]
+    return maps[..., margin:-margin, margin:-margin] if margin else maps
 
 
 def _with_fast_stem(graph: Graph) -> Graph:
@@ -124,7 +121,7 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
             target,
             Batches(),
             op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
-            nodes_to_exclude=[node.name for node in model.graph.node if "prototypes" in node.input],
+            nodes_to_exclude=[node.name for node in model.graph.node if "novelty." in " ".join(node.input)],
             per_channel=True,
             # 7-bit weights: x86 processors without VNNI sum pairs of products in 16 bits, and 8 would overflow.
             reduce_range=True,

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from gleason.datasets.patches import Patch
-from gleason.errors import UsageError
+from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, content_id
 from gleason.geometry import Array
 from gleason.labels import Thresholds
@@ -86,7 +86,10 @@ class Learner:
         if not (self.recipe.frozen and isinstance(self.network, Classifier)):
             return self.network, self.reader
         with accelerator().main_process_first():
-            return self.network.head, _Features(self._encode(self.network, patches), self.recipe)
+            try:
+                return self.network.head, _Features(self._encode(self.network, patches), self.recipe)
+            except sqlite3.DatabaseError as error:
+                raise GleasonError(f"{self._features}: {error}; free some space, or delete this cache") from error
 
     def _encode(self, network: Classifier, patches: Sequence[Patch]) -> dict[Patch, Array]:
         machine, recipe, image_id = accelerator(), self.recipe, cache(content_id)
@@ -118,6 +121,8 @@ class Learner:
 
 
 class _Features(Dataset[Sample]):
+    is_in_memory = True
+
     def __init__(self, vectors: dict[Patch, Array], recipe: Recipe) -> None:
         self._vectors = vectors
         self._allowed = np.eye(len(recipe.labels), dtype=bool)[:, None, None]

@@ -18,7 +18,16 @@ from gleason.files import usable_cores
 from gleason.geometry import Array, Box, Raster
 from gleason.labels import UNLABELLED
 from gleason.slides import Slide, TileCache, open_slide
-from gleason.training.augmentation import Pose, any_pose, cut_edges, paper_pose, rescan, restain, swap_stain
+from gleason.training.augmentation import (
+    Pose,
+    any_pose,
+    cut_edges,
+    paper_pose,
+    rescan,
+    restain,
+    stretch_contrast,
+    swap_stain,
+)
 from gleason.training.recipe import Recipe
 
 LABEL_STRIDE = 4
@@ -27,7 +36,7 @@ LABEL_STRIDE = 4
 _CACHE_BYTES = 2 << 30  # shared out among the loading processes
 _OPEN_SLIDES = 128
 
-Sample = tuple[Array, Array]
+Sample = tuple[Array, ...]
 """A network's input, and the classes that each cell of its output may be."""
 
 
@@ -60,18 +69,28 @@ class PatchReader(Dataset[Sample]):
     def __getitem__(self, patch: Patch) -> Sample:
         if self._slides is None or self._slides.process != os.getpid():  # a fork must not share open files
             self._slides = _OpenSlides()
-        random = np.random.default_rng([patch.variant, round(abs(patch.x)), round(abs(patch.y))])
-        style = self.recipe.augmentation if patch.variant else "none"
-        pose = Pose() if style == "none" else any_pose(random) if style == "strong" else paper_pose(random)
+        pose, random = self._chance(patch)
         pixels = self._pixels(self._slides[patch.example.entry], patch, pose)
         truth = self._truth(self._slides.tiles, patch, pose)
-        if style == "strong":
+        if patch.variant and self.recipe.augmentation == "strong":
             if patch.label is None:
                 cut_edges(pixels, truth, random)
             if patch.stained_like:
                 pixels = swap_stain(pixels, patch.example.density, patch.stained_like.density)
-            pixels = rescan(restain(pixels, random), random)
+            pixels = restain(pixels, random)
+            if self.recipe.harsh_contrast and random.random() < self.recipe.harsh_contrast:
+                pixels = stretch_contrast(pixels, random)
+            pixels = rescan(pixels, random)
         return pixels, self.recipe.labels.allowed[truth]
+
+    def pose(self, patch: Patch) -> Pose:
+        return self._chance(patch)[0]
+
+    def _chance(self, patch: Patch) -> tuple[Pose, np.random.Generator]:
+        """A patch's pose, and the source of its other random changes."""
+        random = np.random.default_rng([patch.variant, round(abs(patch.x)), round(abs(patch.y))])
+        style = self.recipe.augmentation if patch.variant else "none"
+        return Pose() if style == "none" else any_pose(random) if style == "strong" else paper_pose(random), random
 
     def _pixels(self, slide: Slide, patch: Patch, pose: Pose) -> Array:
         wanted = self.recipe.patch_um / self.size
@@ -103,8 +122,8 @@ def _loading_processes() -> int:
     return min(8, usable_cores() - 1) if torch.cuda.is_available() else usable_cores() // 8
 
 
-def load_batches(samples: Dataset[Sample], batches: Iterable[Sequence[Any]]) -> Iterator[tuple[Tensor, Tensor]]:
-    workers = _loading_processes() if isinstance(samples, PatchReader) else 0
+def load_batches(samples: Dataset[Sample], batches: Iterable[Sequence[Any]]) -> Iterator[Sequence[Tensor]]:
+    workers = 0 if getattr(samples, "is_in_memory", False) else _loading_processes()
     return iter(
         DataLoader(
             samples,

@@ -1,5 +1,6 @@
 """The training loop that both papers' models share. It runs alike on a CPU, a GPU or several of either."""
 
+import io
 import itertools
 import math
 import pickle
@@ -18,11 +19,12 @@ from torch.utils.data import Dataset
 from gleason.datasets.patches import Patch
 from gleason.datasets.tables import write_table
 from gleason.errors import GleasonError, UsageError
-from gleason.files import atomic
-from gleason.training.loading import Sample, load_batches
+from gleason.files import write_atomically
+from gleason.training.loading import PatchReader, Sample, load_batches
 from gleason.training.losses import compute_loss, labelled_pixels
 from gleason.training.recipe import Recipe
 from gleason.training.sampling import Plan
+from gleason.training.twins import TwinReader, disagreement
 
 Curves = list[dict[str, float]]
 OnStep = Callable[[int, int], None]
@@ -31,6 +33,7 @@ OnStep = Callable[[int, int], None]
 CHECKPOINT = "checkpoint.pt"
 _CHECKPOINT_SECONDS = 120
 _WARM_UP_SHARE = 0.03
+_EASING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,11 @@ def fit(network: nn.Module, samples: Dataset[Sample], plan: Plan, recipe: Recipe
     trainer = _Trainer(network, recipe, run)
     steps = math.ceil(len(plan.epoch(0)) / recipe.batch)
     total = steps * recipe.epochs
+    seen = TwinReader(samples) if recipe.consistency and isinstance(samples, PatchReader) else samples
     run.on_step(trainer.step, total)
     for epoch in range(len(trainer.curves), recipe.epochs):
         batches = trainer.share_out(plan.epoch(epoch))[trainer.step - epoch * steps :]
-        loaded = load_batches(samples, list(itertools.chain.from_iterable(batches)))
+        loaded = load_batches(seen, list(itertools.chain.from_iterable(batches)))
         for batch in batches:
             trainer.take_step(loaded, len(batch), total)
             run.on_step(trainer.step, total)
@@ -114,7 +118,7 @@ class _Trainer:
             steps.append(chunks(filled, size)[rank::processes])
         return steps
 
-    def take_step(self, loaded: Iterator[tuple[Tensor, Tensor]], micro_batches: int, total: int) -> None:
+    def take_step(self, loaded: Iterator[Sequence[Tensor]], micro_batches: int, total: int) -> None:
         started = time.perf_counter()
         torch.manual_seed(hash((self.recipe.seed, self.step, self.machine.process_index)) % 2**32)
         for group in self.optimiser.param_groups:
@@ -122,12 +126,17 @@ class _Trainer:
         self.prepared.train()
         for remaining in reversed(range(micro_batches)):
             asked = time.perf_counter()
-            inputs, allowed = (tensor.to(self.machine.device, non_blocking=True) for tensor in next(loaded))
+            inputs, allowed, *twins = (tensor.to(self.machine.device, non_blocking=True) for tensor in next(loaded))
+            if twins:
+                inputs, allowed = inputs.flatten(0, 1), allowed.flatten(0, 1)
             self.sums["loading_seconds"] += time.perf_counter() - asked
             with self.machine.no_sync(self.prepared) if remaining else nullcontext():
                 output = self.prepared(inputs)
                 loss = compute_loss(self.recipe.loss, output.logits, allowed, self.recipe.label_noise)
                 loss = loss + output.auxiliary_loss
+                if twins:  # eased in, since a network that knows nothing yet can agree with itself on anything
+                    weight = self.recipe.consistency * min(1, self.step / (_EASING_SHARE * total))
+                    loss = loss + weight * disagreement(output.logits, allowed, *twins)
                 self.machine.backward(loss / micro_batches)
             if not loss.isfinite():
                 raise GleasonError(f"training diverged at step {self.step}; lower the learning_rate")
@@ -163,9 +172,9 @@ class _Trainer:
             return
         state = {name: getattr(self, name) for name in ("step", "curves", "sums")}
         state |= {"network": self.network.state_dict(), "optimiser": self.optimiser.state_dict()}
-        # Through a Python file, so that a full disk is an OSError.
-        with atomic(self.run.folder / CHECKPOINT) as scratch, scratch.open("wb") as file:
-            torch.save(state | {"identity": self.run.identity}, file)
+        content = io.BytesIO()  # in memory first: torch would turn a full disk into an error of its own
+        torch.save(state | {"identity": self.run.identity}, content)
+        write_atomically(self.run.folder / CHECKPOINT, content.getvalue())
         write_table(self.run.folder / "curves.csv", self.curves)
 
     def _resume(self) -> None:

@@ -44,6 +44,11 @@ class Architecture(Record):
     width: int = Field(512, ge=16)
     output_stride: Literal[4, 8] = 4
 
+    @property
+    def feature_stride(self) -> int:
+        """Of a segmentation encoder's deepest map."""
+        return 2 ** (self.stages + 1)
+
 
 class Recipe(Architecture):
     name: str = "custom"
@@ -62,11 +67,15 @@ class Recipe(Architecture):
     augmentation: Literal["none", "rotate-shift", "strong"] = "strong"
     stain_swap: float = Field(0, ge=0, le=1)
     """The share of strongly augmented patches that first take on the colours of another image."""
+    harsh_contrast: float = Field(0, ge=0, le=1)
+    """The share of them whose contrast is then stretched."""
     frozen: bool = False
 
     loss: Loss = "hybrid"
     label_noise: float = Field(0, ge=0, lt=1)
     """The most, of the pixels labelled cancer, that the network may call benign at no cost."""
+    consistency: float = Field(0, ge=0)
+    """Above 0, each patch is seen in two variants, and this weighs their disagreement in the loss."""
     optimiser: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: float = Field(gt=0)
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -81,9 +90,11 @@ class Recipe(Architecture):
     split_by: Literal["patient", "scan"] = "patient"
     test_share: float = Field(0, ge=0, lt=1)
     validation_share: float = Field(0.2, gt=0, lt=1)
+    folds: int = Field(0, ge=0, le=20)
+    """Cross-validate over this many folds in place of one validation share, and then train on all of them."""
     validation_patches: int = Field(512, ge=2)
 
-    margin: int = Field(0, ge=0, multiple_of=32)
+    margin: int = Field(0, ge=0, multiple_of=16)
     """Context round each block when grading. Without one, a slide is graded in tiles of `patch` pixels."""
 
     licence: str = "Not stated"
@@ -106,6 +117,12 @@ class Recipe(Architecture):
             raise ValueError("only a classifier's encoder can be frozen")
         if min(self.pools) < 1 or (self.decomposition == "windows" and not all(side % 2 for side in self.pools)):
             raise ValueError("pools must be positive, and odd for windows")
+        if self.consistency and (self.task, self.augmentation) != ("segmentation", "strong"):
+            raise ValueError("consistency needs a segmentation network and strong augmentation: set consistency=0")
+        if self.folds == 1:
+            raise ValueError("folds must be 0, for no cross-validation, or at least 2")
+        if self.margin % self.feature_stride:
+            raise ValueError(f"the margin must be a multiple of the encoder's stride, {self.feature_stride}")
         if self.margin and self.pools_whole_input:
             raise ValueError("this network pools over its whole input, so it is graded in tiles: set margin=0")
         return self
@@ -127,9 +144,8 @@ def load_recipe(name_or_file: StrPath = "compact", changes: Mapping[str, object]
 def adapting_recipe(bundle: Bundle) -> Recipe:
     """A bundle's own recipe, shortened and slowed so that it adapts the model and does not replace it."""
     own = _validated(json.loads(bundle.read(RECIPE)))
-    return own.changed(
-        name=f"{own.name}-adapted", learning_rate=own.learning_rate / 5, epochs=4, test_share=0.2, split_by="patient"
-    )
+    gentle = own.changed(name=f"{own.name}-adapted", learning_rate=own.learning_rate / 5, epochs=4)
+    return gentle.changed(test_share=0.2, folds=0, split_by="patient")
 
 
 def _read(name_or_file: StrPath) -> dict[str, Any]:

@@ -1,17 +1,35 @@
 """From manifests to a bundle."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from gleason.datasets import read_manifests, split_entries, write_manifest
+import torch
+from pydantic import JsonValue
+
+from gleason.analysis import Grader
+from gleason.datasets import Entry, Split, read_manifests, split_entries, write_manifest
+from gleason.datasets.splits import cross_validation_splits
 from gleason.errors import UsageError
-from gleason.files import StrPath, checksum
-from gleason.models import Bundle, load_bundle
-from gleason.training.bundling import write_bundle
+from gleason.evaluation.observations import Observation, observe
+from gleason.evaluation.run import evaluation_of, write_evaluation
+from gleason.files import StrPath, checksum, usable_cores
+from gleason.models import Bundle, Model, load_bundle, load_model
+from gleason.results import Settings
+from gleason.training.bundling import Export, export_network, write_bundle
+from gleason.training.calibration import calibrated, fit_temperature, gather_evidence
 from gleason.training.learner import Learner
-from gleason.training.loop import OnStep, Run, accelerator
+from gleason.training.loop import Run, accelerator
 from gleason.training.recipe import Recipe, adapting_recipe, load_recipe
-from gleason.training.sampling import data_id, load_examples, make_plan
+from gleason.training.sampling import Plan, data_id, load_examples, make_plan, require_both_kinds
+
+T = TypeVar("T")
+
+OnStage = Callable[[str, int, int], None]
+"""Told what is under way, how much of it is done, and how much there is."""
 
 
 def run_folder(bundle: StrPath) -> Path:
@@ -24,7 +42,7 @@ def train(
     manifests: Iterable[StrPath],
     out: StrPath,
     recipe: Recipe | StrPath | None = None,
-    on_step: OnStep = lambda done, total: None,
+    on_progress: OnStage = lambda stage, done, total: None,
     *,
     start_from: StrPath | None = None,
 ) -> Bundle:
@@ -40,16 +58,105 @@ def train(
     entries = read_manifests(manifests)
     split = split_entries(entries, recipe.validation_share, recipe.test_share, recipe.seed, recipe.split_by)
     identity = checksum(f"{recipe.model_dump_json()} {data_id(entries)} {start and start.checksum}")
-    run = Run(run_folder(out), identity, on_step)
-    learner = Learner(recipe, run.folder / "features.sqlite", start)
-    plan = make_plan(load_examples(split.train, recipe), load_examples(split.validation, recipe), recipe)
-    learner.fit(plan, run)
+    training = _Training(recipe, start, run_folder(out), identity, on_progress)
+    folds = []
+    if recipe.folds:
+        split = Split([*split.train, *split.validation], [], split.test)
+        parts = cross_validation_splits(split.train, recipe.folds, recipe.seed, recipe.split_by)
+        folds = [training.fit(part, f"fold-{number}") for number, part in enumerate(parts, 1)]
+    final = training.fit(split)
 
     machine = accelerator()
     if machine.is_main_process:
-        for name, part in vars(split).items():
-            if part:
-                write_manifest(run.folder / f"{name}.csv", part)
-        write_bundle(Path(out), learner, plan, split)
+        training.finish(final, folds, Path(out))
     machine.wait_for_everyone()
     return load_bundle(out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """A trained network, and the images that it has and has not seen."""
+
+    learner: Learner
+    plan: Plan
+    split: Split
+    folder: Path
+
+
+@dataclass(frozen=True)
+class _Training:
+    recipe: Recipe
+    start: Bundle | None
+    folder: Path
+    identity: str
+    on_progress: OnStage
+
+    def fit(self, split: Split, fold: str = "") -> _Fit:
+        learner = Learner(self.recipe, self.folder / "features.sqlite", self.start)
+        train, validation = (
+            load_examples(part, self.recipe, self.folder / "labels", partial(self.on_progress, "Reading labels"))
+            for part in (split.train, split.validation)
+        )
+        require_both_kinds(train)
+        # After cross-validation, the last network trains on everything and is only watched on that.
+        plan = make_plan(train, validation if split.validation else train, self.recipe)
+        run = Run(self.folder / fold, self.identity, partial(self.on_progress, f"Training {fold}".strip()))
+        learner.fit(plan, run)
+        return _Fit(learner, plan, split, run.folder)
+
+    def finish(self, final: _Fit, folds: Sequence[_Fit], out: Path) -> None:
+        """Calibrate `final` on the folds' held-out images or, without folds, on its own, and write its bundle."""
+        # A fold is calibrated on the others, so that its own images decide nothing about how they are graded.
+        judges = {fit: [other for other in folds if other is not fit] or [final] for fit in (*folds, final)}
+        logits = {fit: fit.learner.logits(fit.plan.validation) for fit in judges[final]}
+        exports: dict[_Fit, Export] = {}
+        for fit in judges:
+            self.on_progress("Exporting", len(exports), len(judges))
+            pairs = [logits[judge] for judge in judges[fit]]
+            pooled_logits, allowed = (torch.cat(part) for part in zip(*pairs, strict=True))
+            temperature = fit_temperature(pooled_logits, allowed, self.recipe.label_noise)
+            exports[fit] = export_network(fit.learner, fit.plan, temperature)
+        evidence = {
+            fit: self._each("Fitting thresholds", gather_evidence, fit.split.validation, exports[fit].model)
+            for fit in judges[final]
+        }
+
+        def calibrate(fit: _Fit) -> Export:
+            found = [each for judge in judges[fit] for each in evidence[judge] if each]
+            model, slides = calibrated(exports[fit].model, found)
+            return replace(exports[fit], model=model, metrics=exports[fit].metrics | {"threshold_slides": slides})
+
+        export, metrics, held_out = calibrate(final), {}, []
+        for fit in folds:
+            fold_export = calibrate(fit)
+            _write(fit, fold_export, fit.folder / "bundle", fit.split.train)
+            held_out += self._each("Cross-validating", observe, fit.split.validation, fold_export.model)
+        if folds:
+            metrics["cross_validation"] = self._judged("cross-validation", held_out)
+        if final.split.test:
+            before = {"test_before": load_model(self.start.folder)} if self.start else {}
+            for name, model in (before | {"test": export.model}).items():
+                metrics[name] = self._judged(name, self._each("Testing", observe, final.split.test, model))
+        seen = [*final.split.train, *final.split.validation]
+        _write(final, replace(export, metrics=export.metrics | metrics), out, seen)
+
+    def _each(self, stage: str, ask: Callable[[Entry, Grader], T], entries: Sequence[Entry], model: Model) -> list[T]:
+        grader, answers = Grader(model, Settings()), []
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for answer in pool.map(lambda entry: ask(entry, grader), entries):
+                answers.append(answer)
+                self.on_progress(stage, len(answers), len(entries))
+        return answers
+
+    def _judged(self, name: str, observations: Sequence[Observation]) -> JsonValue:
+        """Write a report on `observations`, and return its overall figures, which name no image."""
+        evaluation = evaluation_of(f"{self.recipe.name}: {name.replace('_', ' ')}", observations, self.recipe.labels)
+        write_evaluation(self.folder / name.replace("_", "-"), evaluation, observations, self.recipe.labels)
+        return evaluation.model_dump(mode="json")["sections"]
+
+
+def _write(fit: _Fit, export: Export, out: Path, seen: Sequence[Entry]) -> None:
+    for name, part in vars(fit.split).items():
+        if part:
+            write_manifest(fit.folder / f"{name}.csv", part)
+    write_bundle(out, fit.learner, export, seen)

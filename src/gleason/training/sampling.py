@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from gleason.datasets.patches import (
 )
 from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, content_id, usable_cores
+from gleason.labels import BENIGN, GLASS, UNLABELLED
 from gleason.training.loading import LABEL_STRIDE
 from gleason.training.recipe import Recipe
+from gleason.version import __version__
 
 _CLASSIFIER_LABEL_MPP = 4.0
 _FAULTS_SHOWN = 50
@@ -34,21 +37,47 @@ class Plan:
     """Every patch that an epoch can hold, where that is known beforehand."""
 
 
-def load_examples(entries: Sequence[Entry], recipe: Recipe) -> list[Example]:
-    """The entries whose pixels have a known class."""
+def load_examples(
+    entries: Sequence[Entry],
+    recipe: Recipe,
+    cache: Path | None = None,
+    on_image: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Example]:
+    """The entries whose pixels have a known class. What is kept in the folder `cache` is not read again."""
     mpp = LABEL_STRIDE * recipe.mpp if recipe.task == "segmentation" else _CLASSIFIER_LABEL_MPP
 
     def load(entry: Entry) -> Example | str:
+        kept = cache and cache / f"{checksum(f'{data_id([entry])} {mpp} {recipe.classes} {__version__}')[:32]}.npz"
+        if kept and (example := Example.restore(entry, kept)):
+            return example
         try:
-            return Example.load(entry, mpp, recipe.labels)
+            example = Example.load(entry, mpp, recipe.labels)
         except GleasonError as error:
             return f"  {entry.image}: {error}"
+        if kept:
+            example.keep(kept)
+        return example
 
+    labelled, loaded = [entry for entry in entries if entry.has_pixel_truth], []
     with ThreadPoolExecutor(usable_cores()) as pool:
-        loaded = list(pool.map(load, (entry for entry in entries if entry.has_pixel_truth)))
+        for each in pool.map(load, labelled):
+            loaded.append(each)
+            on_image(len(loaded), len(labelled))
     if faults := [each for each in loaded if isinstance(each, str)]:
         raise UsageError("\n".join([f"{len(faults)} images cannot be trained on:", *faults[:_FAULTS_SHOWN]]))
     return [each for each in loaded if isinstance(each, Example) and each.box.area]
+
+
+def require_both_kinds(examples: Sequence[Example]) -> None:
+    """A network that is shown one kind of tissue learns to call everything that."""
+    if examples and not any((each.truth().values == BENIGN).any() for each in examples):
+        raise UsageError(
+            "no training image has tissue labelled benign; outline some or, if every cancer is outlined, put "
+            "background=benign in the manifest's class_map column"
+        )
+    cancerous = (np.isin(each.truth().values, (GLASS, BENIGN, UNLABELLED), invert=True).any() for each in examples)
+    if examples and not any(cancerous):
+        raise UsageError("no training image has tissue labelled cancer; a score alone needs a mask to train on")
 
 
 def data_id(entries: Sequence[Entry]) -> str:
@@ -107,10 +136,16 @@ def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recip
 
 
 def _varied(patches: Sequence[Patch], recipe: Recipe, random: np.random.Generator) -> list[Patch]:
-    """The patches are in random order, so the one before is a donor of colours that ignores the class."""
-    variants = [int(random.integers(1, 1 << 62)) for _ in patches]
-    swaps = random.random(len(patches)) < recipe.stain_swap
-    return [
-        replace(patch, variant=variants[index], stained_like=patches[index - 1].example if swaps[index] else None)
-        for index, patch in enumerate(patches)
-    ]
+    """The patches are in random order, so an earlier one is a donor of colours that ignores the class."""
+
+    def variants(donor: int) -> list[Patch]:
+        seeds = [int(random.integers(1, 1 << 62)) for _ in patches]
+        swaps = random.random(len(patches)) < recipe.stain_swap
+        return [
+            replace(patch, variant=seeds[index], stained_like=patches[index - donor].example if swaps[index] else None)
+            for index, patch in enumerate(patches)
+        ]
+
+    if not recipe.consistency:
+        return variants(1)
+    return [replace(patch, twin=twin) for patch, twin in zip(variants(1), variants(2), strict=True)]

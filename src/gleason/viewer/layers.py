@@ -7,7 +7,7 @@ import shapely
 
 from gleason.geometry import MAP_MPP
 from gleason.labels import css_colour
-from gleason.report.slide import headline
+from gleason.report.slide import headline, likely_groups
 from gleason.results import Findings, Measurements, Result, Review
 from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
 
@@ -26,7 +26,7 @@ def describe_result(result: Result) -> dict[str, Any]:
         {"name": each.name, "title": each.title, "colour": css_colour(each.colour)} for each in result.classes.classes
     ]
     described = result.model_dump(mode="json", include={"status", "review_reasons", "notes", "left_out_mm2"})
-    described |= {"title": result.title, "digest": result.digest, "classes": classes}
+    described |= {"title": result.title, "digest": result.digest, "classes": classes, "likely": likely_groups(result)}
     described |= {"measured": _measured(result, result.status), "foci": [], "left_out": [], "axes": {}, "view": None}
     if slide := result.slide:
         um = np.array(slide.mpp)

@@ -54,7 +54,6 @@ class Classifier(nn.Module):
         self.normalise = Normalise(config["mean"], config["std"])
         self.head = Head(features, len(recipe.labels), standardise=recipe.frozen)
         self.input_size = tile = recipe.input_size or size or int(config["input_size"][-1])
-        self.feature_stride = tile
         margin = max(0, round(tile * (1 - recipe.step / recipe.patch) / 2))
         core = tile - 2 * margin
         self.tiling = Tiling(mpp=recipe.patch_um / tile, tile=tile, margin=margin, stride=core, grain=core)

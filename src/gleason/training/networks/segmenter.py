@@ -29,7 +29,7 @@ class Segmenter(nn.Module):
         channels = self.encoder.channels[self.shallowest :]
         self.decoder = _DECODERS[recipe.decoder](channels, len(recipe.labels), recipe)
         self.input_size = recipe.patch
-        self.feature_stride = 2 ** (recipe.stages + 1)
+        self.feature_stride = recipe.feature_stride
         self.tiling = _tiling(recipe)
 
     def forward(self, pixels: Tensor) -> Output:

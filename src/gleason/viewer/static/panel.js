@@ -47,11 +47,13 @@ function drawSummary(result, review, measured) {
     element("li", {}, swatch(colour), `${title}: ${number(measured.percent[name], 0, "%")}`),
   );
   const leftOut = Object.entries(result.left_out_mm2).map(([cause, area]) => `${cause} ${number(area, 2, " mm²")}`);
+  const likely = result.likely.filter(([, share]) => parseInt(share) >= 5).map(([name, share]) => `${name} (${share})`.replaceAll(" ", "\u00a0"));
   const reasons = result.review_reasons.map((reason) => element("li", {}, reason));
   fill(
     "summary",
     element("p", { className: "verdict", id: "verdict" }, verdict, " ", element("span", {}, group)),
     verdict !== original && element("p", { className: "muted" }, `The model's result: ${original}`),
+    likely.length > 0 && element("p", { className: "muted", id: "likely" }, `The model's probabilities: ${likely.join(", ")}`),
     reasons.length > 0 && element("div", { className: "warning" }, element("strong", {}, "Needs review"), element("ul", {}, reasons)),
     measured.tumour_mm2 > 0 && element("ul", { className: "legend" }, shares),
     measured.tissue_mm2 > 0 && element("p", {}, `Tumour: ${number(measured.tumour_mm2, 2)} of ${number(measured.tissue_mm2, 2, " mm²")}`),
