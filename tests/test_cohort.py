@@ -16,6 +16,8 @@ from filelock import FileLock
 from helpers import GLEASON, rows_of, save, wait_for
 
 import gleason
+from gleason.cohort import export_reviews, save_review
+from gleason.results import Corrections
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and named pipes")
 
@@ -69,6 +71,69 @@ def test_a_rerun_redoes_only_what_changed(slides, tmp_path):
         "b": True,
         "c": False,
     }
+
+
+def test_an_archived_slide_stays_in_its_case_and_a_moved_one_counts_once_with_its_review(slides, tmp_path):
+    folder, out = slides("a.tif"), tmp_path / "out"
+    save(folder / "glass.png", np.full((64, 64, 3), 255, np.uint8))
+
+    def grade(*names):
+        (folder / "m.csv").write_text("\n".join(["image,patient,mpp", *(f"{name},p1,1" for name in names)]))
+        results = gleason.grade_cohort(folder / "m.csv", out)
+        (case,) = rows_of(out / "cases.csv")
+        return next(iter(results)), (case["images"], case["highest_score"])
+
+    save_review(out, grade("a.tif")[0], Corrections(confirmed=True, score="5+5"))
+    (folder / "a.tif").rename(folder / "b.tif")
+    assert grade("glass.png")[1] == ("2", "5+5")
+    assert grade("b.tif")[1] == ("2", "5+5")
+    gleason.grade_cohort(folder, out, mpp=1)
+    assert [row["case"] for row in rows_of(out / "summary.csv")] == ["p1", "p1"]
+
+    shutil.copy(folder / "glass.png", folder / "b.tif")
+    assert grade("b.tif")[1] == ("2", "")
+    with pytest.raises(gleason.GleasonError, match="no confirmed review"):
+        export_reviews(out, tmp_path / "reviewed.csv")
+
+
+def test_a_failed_rerun_leaves_the_earlier_result_whole(core_pixels, tmp_path):
+    image, out = save(tmp_path / "s.png", core_pixels), tmp_path / "out"
+    (folder,) = gleason.grade_cohort(image, out, mpp=1)
+    first = stamps(out)
+    gleason.grade_cohort(image, out)
+    (row,) = rows_of(out / "summary.csv")
+    assert (row["status"], gleason.load_result(out / row["folder"]).status) == ("failed", "failed")
+    assert gleason.load_result(out / folder).maps
+    gleason.grade_cohort(image, out, mpp=1)
+    assert ([row["status"] for row in rows_of(out / "summary.csv")], stamps(out)) == (["graded"], first)
+
+
+def test_a_run_stopped_before_its_first_slide_writes_empty_tables(core_slide, tmp_path):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gleason.grade_cohort(core_slide, tmp_path, on_progress=stop)
+    assert not rows_of(tmp_path / "summary.csv")
+
+
+def test_a_case_is_not_summed_up_without_the_slides_that_a_stopped_run_never_reached(slides):
+    def stop(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    folder = slides("a.tif", "b.tif")
+    (folder / "m.csv").write_text("image,patient\na.tif,p1\nb.tif,p1")
+    with pytest.raises(KeyboardInterrupt):
+        gleason.grade_cohort(folder / "m.csv", folder / "out", cores=1, on_progress=stop)
+    assert "1 of its 2 images could not be examined" in rows_of(folder / "out/cases.csv")[0]["message"]
+
+
+def test_an_image_listed_twice_in_different_ways_is_a_wrong_call(cli, slides):
+    folder = slides("a.tif")
+    (folder / "m.csv").write_text("image,case\na.tif,c1\na.tif,c2")
+    finished = cli("grade", folder / "m.csv", "-o", folder / "out")
+    assert (finished.status, "case c1 and c2" in finished.text) == (2, True)
 
 
 def test_two_dicom_series_in_a_folder_are_two_slides_by_folder_or_by_any_file(shared, tmp_path):
@@ -140,7 +205,7 @@ def test_a_full_disk_leaves_no_half_result_and_a_rerun_recovers(cli, core_slide,
         finished = cli("grade", core_slide, "-o", tmp_path)
     assert finished.status == 1
     assert "No space left" in finished.text
-    assert not [*tmp_path.glob("*/result.json"), *tmp_path.glob("*/.*")]
+    assert not [*tmp_path.glob("*/result.json"), *tmp_path.glob("*/**/.*")]
     assert cli("grade", core_slide, "-o", tmp_path).status == 0
 
 

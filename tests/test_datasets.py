@@ -87,6 +87,19 @@ def test_an_unclear_table_says_why(tmp_path, text, cause):
         read_text(tmp_path, text)
 
 
+def test_a_manifest_replaces_only_one_of_our_own_that_nobody_has_changed(tmp_path):
+    for name in ("a.png", "b.png"):
+        write_manifest(tmp_path / "m.csv", [Entry(tmp_path / name)])
+    edited = (tmp_path / "m.csv").read_text() + "mine.png\n"
+    for name in ("m.csv", "mine.csv"):
+        (tmp_path / name).write_text(edited)
+        with pytest.raises(GleasonError, match="would be replaced"):
+            write_manifest(tmp_path / name, [Entry(tmp_path / "c.png")])
+        assert (tmp_path / name).read_text() == edited
+    with pytest.raises(GleasonError, match=r"end in \.csv"):
+        write_manifest(tmp_path / "m.xlsx", [Entry(tmp_path / "c.png")])
+
+
 def test_a_written_manifest_reads_back(tmp_path):
     masks = (None, tmp_path / "=m.png")
     entries = [
@@ -179,7 +192,7 @@ def test_annotations_are_drawn_with_their_holes_and_own_names_can_be_mapped(slid
     assert read_annotations(path).passed_over == 1
 
     path.write_text(ANNOTATIONS[name].replace("G4", "High grade"))
-    with pytest.raises(GleasonError, match="class_map column, as in 'High grade=3"):
+    with pytest.raises(GleasonError, match=r"'High grade' is not known.*class_map column"):
         read_mask(path, Entry(slide.path), slide, 1)
     mapped = read_mask(path, Entry(slide.path, class_map=parse_class_map("high-grade=5 | background=benign")), slide, 1)
     assert (mapped[15, 15], mapped[0, 0]) == (5, 1)

@@ -6,7 +6,7 @@ import tifffile
 from helpers import save
 from PIL import Image, ImageCms
 
-from gleason import GleasonError, open_slide
+from gleason import GleasonError, grade_cohort, open_slide
 from gleason.geometry import Box
 from gleason.synthetic import write_pyramid
 
@@ -130,3 +130,25 @@ def test_a_truncated_file_is_an_error(tmp_path, pixels, suffix, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(GleasonError, match=r"empty|truncated|cannot be read|known format"):
         whole(path)
+
+
+@pytest.mark.parametrize("ome", [False, True])
+@pytest.mark.parametrize("second", [700, 640])
+def test_a_tiff_of_several_images_is_refused_but_a_label_and_a_thumbnail_are_no_images(tmp_path, pixels, ome, second):
+    def write(*others):
+        with tifffile.TiffWriter(tmp_path / "s.tif", ome=ome) as tiff:
+            for image in (pixels, *others):
+                tiff.write(image, photometric="rgb", metadata={} if ome else None)
+
+    write(pixels[::5, ::5], pixels[:90, :200])
+    assert np.array_equal(whole(tmp_path / "s.tif"), pixels)
+    write(pixels[:, :second])
+    with pytest.raises(GleasonError, match="2 separate images"):
+        whole(tmp_path / "s.tif")
+
+
+def test_formats_that_would_be_misread_are_refused(tmp_path, pixels):
+    Image.fromarray(pixels).convert("CMYK").save(tmp_path / "s.tif")
+    tifffile.imwrite(tmp_path / "s.vsi", pixels)
+    results = grade_cohort(tmp_path, tmp_path / "out", mpp=1).values()
+    assert [(each.status, "not supported" in each.message) for each in results] == [("failed", True)] * 2

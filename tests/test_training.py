@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,7 @@ from helpers import ORACLE, TINY, paint, rows_of, save, write_dataset
 import gleason
 from gleason.datasets import read_manifest
 from gleason.datasets.patches import Patch
+from gleason.labels import Thresholds
 from gleason.models import load_bundle
 from gleason.models.runtime import graph_predictor, load_model
 from gleason.scoring.patterns import Sample
@@ -99,6 +101,12 @@ def test_a_false_focus_in_a_fragment_counts_as_many_in_whole_cores():
         return calibrated(ORACLE, evidence)[0].thresholds.cancer_probability
 
     assert threshold(benign_mm2=12) <= 0.6 < 0.8 < threshold(benign_mm2=1)
+
+
+def test_two_slides_that_are_graded_rightly_already_move_no_threshold():
+    evidence = [Evidence(group, 1, 0, np.full(5, 0.99 * group), Sample(np.eye(3)[:1], 1)) for group in (0, 1)]
+    model = replace(ORACLE, thresholds=Thresholds(0.45, 0.08, 0.01, 0.15))
+    assert calibrated(model, evidence)[0].thresholds == model.thresholds
 
 
 def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tissue(shared):

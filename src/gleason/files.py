@@ -32,6 +32,16 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
+def write_unless_edited(path: Path, text: str) -> None:
+    """For files that users also make and edit. A hidden one beside `path` lists the checksums of what we wrote."""
+    record, content = path.with_name(f".{path.name}.written"), text.encode(errors="replace")
+    ours = {checksum(content), *(record.read_text().split() if record.exists() else ())}
+    if path.exists() and checksum(path.read_bytes()) not in ours:
+        raise UsageError(f"{path} holds your own work, and would be replaced; move it, or choose another output")
+    write_atomically(record, "\n".join(sorted(ours)))
+    write_atomically(path, content)
+
+
 def checksum(content: str | bytes) -> str:
     return hashlib.sha256(os.fsencode(content)).hexdigest()
 

@@ -22,6 +22,7 @@ from gleason.slides import Slide
 
 _MAX_COARSENESS = 3
 _MAX_CORE_WIDTH_MM = 1.6
+_MANY_ROUND_CORES = 4
 _CLOSE_UPS = 6
 _OVERVIEW_SIDE = 1400
 
@@ -169,4 +170,6 @@ def _core_notes(cores: list[Core]) -> list[str]:
             f"Core {', '.join(wide)} is wider than a needle core, so its lengths mean little: cores may touch, or "
             "this may need --specimen resection."
         )
+    if sum((core.length_mm or 0) ** 2 < 2 * (core.tissue_mm2 or 0) for core in cores) >= _MANY_ROUND_CORES:
+        notes.append("Many pieces of tissue are round: a tissue microarray needs --specimen tma.")
     return notes

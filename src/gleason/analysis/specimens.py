@@ -51,6 +51,9 @@ def _grade_array(slide: Slide, survey: Survey, entry: Entry, grader: Grader, on_
         patient = patients.get(position.name, "")
         result = _grade_core(slide, part, grader)
         place = {"core": position.name, "core_circle": _circle(slide, position), "patient": patient, "case": patient}
+        if entry.tma_map and not patient and result.status == "graded":
+            doubt = "The map has no patient at this position, though it holds tissue: is the map flipped or turned?"
+            result = result.model_copy(update={"review_reasons": [*result.review_reasons, doubt]})
         results.append(result.model_copy(update=place))
         if on_progress:
             on_progress(len(results) / len(positions))

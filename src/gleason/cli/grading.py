@@ -78,7 +78,7 @@ def _print_results(results: dict[str, "Result"], out: Path) -> None:
             result.title
             if len(result.title) <= _NAME_WIDTH
             else f"{result.title[:12]}…{result.title[13 - _NAME_WIDTH :]}",
-            result.score or result.status,
+            result.score or ("cancer" if result.tumour_mm2 else result.status),
             result.grade_group,
             *(None if area is None else f"{area:.2f}" for area in (result.tissue_mm2, result.tumour_mm2)),
             "yes" if result.needs_review else "",
@@ -89,9 +89,9 @@ def _print_results(results: dict[str, "Result"], out: Path) -> None:
     if len(shown) < len(results):
         say(f"... and {len(results) - len(shown)} more in {out / 'summary.csv'}")
     for result in shown:
-        if result.message and not result.core:
+        if result.message and (result.needs_review or not result.core):
             say(f"{result.title}: {result.message}")
-    folders = {folder.split("/")[0] for folder in results}
+    folders = {folder.split("/")[0] if result.core else folder for folder, result in results.items()}
     say(f"\nReport: {out / folders.pop() / 'report.html' if len(folders) == 1 else out / 'index.html'}")
     say(NOTICE)
 
@@ -136,9 +136,12 @@ def info(
     from gleason.cli.display import print_table
     from gleason.errors import UsageError
     from gleason.models import load_bundle
+    from gleason.models.bundle import CARD
     from gleason.slides import slide_facts
 
-    if file and not file.exists():
+    if file and file.is_dir() and not (file / CARD).exists():
+        file = next(iter(sorted(file.glob("*.[dD][cC][mM]"))), file)  # a DICOM series
+    if file and not file.exists() and str(file) != "default":
         raise UsageError(f"there is no file or folder {file}")
     facts = slide_facts(file, mpp) if file and file.is_file() else load_bundle(file).facts()
     print_table(("", ""), facts.items())

@@ -61,6 +61,8 @@ def train(
     metrics: dict[str, Any] = bundle.card.metrics
     for figures in ({"Cross-validated": "cross_validation"}, {"Before": "test_before", "Now": "test"}):
         _print_figures({title: metrics[key] for title, key in figures.items() if key in metrics})
+    for warning in dict.fromkeys([*metrics.get("cross_validation_warnings", ()), *metrics.get("test_warnings", ())]):
+        say(warning)
     say(f"\nWrote {out}. Its curves, reports, checkpoint and lists of images are in {run_folder(out)}.")
 
 

@@ -12,6 +12,7 @@ from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.results.storage import MAP_FILES, REPORT
 from gleason.slides import IMAGE_SUFFIXES
+from gleason.slides.formats import UNSUPPORTED_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
             elif image.suffix.lower() == ".mrxs":
                 files = (image, *sorted(image.with_suffix("").glob("*")))
             known = inputs.setdefault(files[0], Input(entry, files)).entry
-            if known.patient and entry.patient and known.patient != entry.patient:
-                raise UsageError(f"{entry.image} is listed for two patients, {known.patient} and {entry.patient}")
+            for column in ("patient", "case", "part", "mpp"):
+                if len(stated := {getattr(each, column) for each in (known, entry)} - {"", None}) > 1:
+                    values = " and ".join(sorted(map(str, stated)))
+                    raise UsageError(f"{entry.image} is listed twice, with the {column} {values}")
             if known == Entry(known.image):  # a manifest's row says more than a bare file
                 inputs[files[0]] = Input(entry if entry != Entry(entry.image) else known, files)
     return list(inputs.values())
@@ -69,7 +72,7 @@ def _search(top: Path, out: Path) -> Iterator[Path]:
         for file in sorted(files):
             suffix = Path(file).suffix.lower()
             belongs_elsewhere = file in ours or (suffix == ".jpg" and file.startswith(owners))
-            if suffix in IMAGE_SUFFIXES and not file.startswith(".") and not belongs_elsewhere:
+            if suffix in IMAGE_SUFFIXES | UNSUPPORTED_SUFFIXES and not file.startswith(".") and not belongs_elsewhere:
                 yield folder / file
 
 

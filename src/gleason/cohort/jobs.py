@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,7 +11,7 @@ from gleason.analysis import Graded, Grader, grade_entry
 from gleason.analysis.inference import OnProgress
 from gleason.cohort.inputs import Input
 from gleason.errors import BundleError, GleasonError
-from gleason.files import checksum, write_atomically
+from gleason.files import checksum, content_id, write_atomically
 from gleason.models import Model, load_model
 from gleason.models.runtime import Device
 from gleason.report.slide import array_report, slide_report
@@ -18,6 +19,7 @@ from gleason.results import ModelInfo, Result, Settings, load_result, load_revie
 from gleason.results.storage import MAP_FILES, REPORT, clear_result, save_result
 from gleason.version import __version__
 
+_FAILED = "failed"
 _POSITIONS = "positions.txt"  # written last in a microarray's folder, as `result.json` is in a slide's
 
 
@@ -58,7 +60,9 @@ class Job:
         return checksum(f"{stamps} {entry.mpp} {entry.patient!r} {entry.case!r} {entry.part!r} {self.options.identity}")
 
     def folder_of(self, result: Result) -> str:
-        return f"{self.folder}/{result.core}" if result.core else self.folder
+        """A failure goes beside an earlier result, not over it: the cause may only be a disk that is offline."""
+        inner = result.core or (_FAILED if result.status == "failed" else "")
+        return f"{self.folder}/{inner}" if inner else self.folder
 
     def finished(self) -> list[Result] | None:
         """The stored results, if they are whole and came from this very input, model and settings."""
@@ -102,16 +106,26 @@ class Job:
     def _name(self) -> str:
         return _as_text(self.slide.entry.image)
 
+    @cached_property
+    def _content(self) -> str:
+        return content_id(self.slide.files[0])
+
     def _identified(self, result: Result) -> Result:
         entry = self.slide.entry
         fields = {"image": self._name, "path": _as_text(self.slide.files[0]), "fingerprint": self.fingerprint}
+        if result.status != "failed":
+            fields["content"] = self._content
         people = {name: getattr(result, name) or getattr(entry, name) for name in ("patient", "case", "part")}
         return result.model_copy(update=fields | people)
 
     def _store(self, graded: Graded) -> list[Result]:
         out, results = self.options.out, [self._identified(result) for result in graded.results]
         reviews = [load_review(out, self.folder_of(result)) for result in results]
-        (out / self.folder / _POSITIONS).unlink(missing_ok=True)
+        if graded.array or results[0].status != "failed":
+            (out / self.folder / _POSITIONS).unlink(missing_ok=True)
+            clear_result(out / self.folder / _FAILED)
+            with suppress(OSError):  # it is absent, or holds the user's own files
+                (out / self.folder / _FAILED).rmdir()
         for result, review in zip(results, reviews, strict=True):
             save_result(result, out / self.folder_of(result), slide_report(result, review), asap=self.options.asap)
         if graded.array:

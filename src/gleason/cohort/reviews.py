@@ -35,18 +35,23 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
     review = Review(
         **{name: getattr(corrections, name) for name in Corrections.model_fields},
         result_digest=result.digest,
+        content=result.content,
         saved_at=datetime.now(UTC),
         measured=remeasure(result, corrections),
         earlier=earlier,
     )
-    write_atomically(review_path(out, folder), review.model_dump_json(indent=1))
-    write_atomically(out / folder / REPORT, slide_report(result, review))
+    store_review(out, folder, result, review)
     with suppress(UsageError), locked(out):  # a run that holds the lock writes the tables when it ends
         row = summary_row(result, folder, review)
         write_tables(
             out, [row | {"image": old["image"]} if old["folder"] == folder else old for old in read_summary(out)]
         )
     return review
+
+
+def store_review(out: Path, folder: str, result: Result, review: Review) -> None:
+    write_atomically(review_path(out, folder), review.model_dump_json(indent=1))
+    write_atomically(out / folder / REPORT, slide_report(result, review))
 
 
 def export_reviews(out: StrPath, manifest: StrPath) -> list[Entry]:
@@ -56,9 +61,12 @@ def export_reviews(out: StrPath, manifest: StrPath) -> list[Entry]:
     for row in read_summary(out):
         review = load_review(out, row["folder"])
         if review and review.confirmed and review.final_score:
+            result = load_result(out / row["folder"])
+            if review.is_of_another_image(result):
+                continue
             # Hidden, so that grading the folder around it does not take these for slides.
             stem = manifest.with_name(f".{manifest.stem}-files") / row["folder"].replace("/", "-")
-            entries.append(_entry(load_result(out / row["folder"]), review, stem))
+            entries.append(_entry(result, review, stem))
     if not entries:
         raise UsageError(f"{out} has no confirmed review with a score")
     write_manifest(manifest, entries)

@@ -1,15 +1,16 @@
 """Grading one image in memory, or a cohort into a folder."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from gleason.analysis import Grader, grade_entry
+from gleason.cohort.earlier import standing_rows, with_earlier_ids
 from gleason.cohort.inputs import Input, find_inputs
 from gleason.cohort.jobs import Job, Options, check_model
-from gleason.cohort.summary import Row, earlier_rows, locked, summary_row, write_tables
+from gleason.cohort.summary import Row, locked, read_summary, summary_row, write_tables
 from gleason.cohort.workers import Finished, run_in_workers, run_on_cluster
 from gleason.datasets import Entry
 from gleason.datasets.tables import read_grids
@@ -83,6 +84,8 @@ def grade_cohort(
     jobs = [Job(_with_defaults(slide, mpp, tma_map), options) for slide in found]
 
     with locked(folder):
+        earlier = read_summary(folder)
+        jobs = with_earlier_ids(jobs, earlier)
         results = {job.folder: job.finished() for job in jobs}
         pending = [job for job in jobs if not results[job.folder]]
         if pending and not cluster:
@@ -94,12 +97,23 @@ def grade_cohort(
                     results[job.folder] = outcome
                     on_progress(done, len(pending))
         finally:  # after Ctrl-C too, the tables list exactly what is finished
+            results |= _unfinished_in_cases([job for job in pending if not results[job.folder]], results, earlier)
             by_folder = {job.folder_of(result): result for job in jobs for result in results[job.folder] or []}
-            rows: list[Row] = [
-                summary_row(result, name, load_review(folder, name)) for name, result in by_folder.items()
-            ]
-            write_tables(folder, earlier_rows(folder, set(results)) + rows)
+            rows = standing_rows(folder, earlier, by_folder)
+            rows += [summary_row(result, name, load_review(folder, name)) for name, result in by_folder.items()]
+            write_tables(folder, rows)
     return by_folder
+
+
+def _unfinished_in_cases(
+    unfinished: Sequence[Job], results: Mapping[str, list[Result] | None], earlier: Sequence[Row]
+) -> dict[str, list[Result] | None]:
+    """A failure for each slide not reached whose case is listed without it, and so might pass for benign."""
+    cases = {result.case for found in results.values() for result in found or []} | {row["case"] for row in earlier}
+    cases.discard("")
+    listed = {row["folder"] for row in earlier}
+    missed = (job for job in unfinished if job.slide.entry.case in cases and job.folder not in listed)
+    return {job.folder: job.fail("the run was stopped before it; run it again") for job in missed}
 
 
 def _with_defaults(slide: Input, mpp: float | None, tma_map: StrPath | None) -> Input:

@@ -8,12 +8,12 @@ from filelock import FileLock, Timeout
 
 from gleason.cohort.cases import case_rows
 from gleason.datasets.tables import read_table, write_table
-from gleason.errors import GleasonError, TableError, UsageError
+from gleason.errors import TableError, UsageError
 from gleason.files import refuse_to_replace, write_atomically
 from gleason.labels import PATTERNS
 from gleason.report.index import cohort_index
 from gleason.report.pages import PAGE_MARK
-from gleason.results import Measurements, Result, Review, load_result
+from gleason.results import Measurements, Result, Review
 
 SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
 
@@ -94,18 +94,6 @@ def read_summary(out: Path) -> list[Row]:
 
 def _is_inside(folder: str) -> bool:
     return bool(folder) and not set(folder) & set(".:\\") and not PurePosixPath(folder).is_absolute()
-
-
-def earlier_rows(out: Path, regraded: set[str]) -> list[Row]:
-    """The rows of other slides that earlier runs left in `out`. One whose slide is gone stays only if reviewed."""
-
-    def still_stands(row: Row) -> bool:
-        try:
-            return Path(load_result(out / row["folder"], with_maps=False).path).exists() or bool(row["review"])
-        except GleasonError:
-            return False
-
-    return [row for row in read_summary(out) if row["folder"].split("/")[0] not in regraded and still_stands(row)]
 
 
 def write_tables(out: Path, rows: Sequence[Row]) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from gleason.datasets.schemes import MASK_SCHEMES, ClassMap, class_name, format_class_map, parse_class_map, parse_label
-from gleason.datasets.tables import Record, parse_number, read_table, write_table
+from gleason.datasets.tables import Record, parse_number, read_table, table_text
 from gleason.errors import TableError, UsageError
-from gleason.files import StrPath, refuse_to_replace
+from gleason.files import StrPath, write_unless_edited
 from gleason.scoring import Score, parse_score
 from gleason.slides import check_mpp
 
@@ -130,7 +130,8 @@ def _one_of(record: Record, column: str, choices: Sequence[str]) -> str:
 
 def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
     """Write the columns that any entry fills. Files below the manifest's folder get relative paths."""
-    refuse_to_replace(path, "image,", "image\n")
+    if path.suffix.lower() != ".csv":
+        raise UsageError(f"a manifest is written as CSV, so {path} must end in .csv")
     folder = path.absolute().parent
     raters = max((len(entry.masks) for entry in entries), default=0)
     mask_columns = ["mask"] if raters == 1 else [f"mask_{rater + 1}" for rater in range(raters)]
@@ -150,7 +151,7 @@ def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
         for entry in entries
     ]
     filled = dict.fromkeys(name for name in rows[0] if any(row[name] for row in rows))
-    write_table(path, ({name: row[name] for name in filled} for row in rows))
+    write_unless_edited(path, table_text({name: row[name] for name in filled} for row in rows))
 
 
 def as_listed(file: Path, folder: Path) -> str:

@@ -47,7 +47,7 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     if unknown:
         raise SlideError(
             f"the class {', '.join(map(repr, unknown[:8]))} is not known; give each a meaning (benign, 3, 4, 5, "
-            f"cancer or ignore) in the manifest's class_map column, as in '{unknown[0]}=3 | Fold=ignore'"
+            "cancer or ignore) in the manifest's class_map column, as in 'Low grade=3 | Fold=ignore'"
         )
     box, to_cells = slide.box(mpp), np.array(slide.scale) / mpp
     mask = np.full((box.height, box.width), mapped.get("background", UNLABELLED), np.uint8)

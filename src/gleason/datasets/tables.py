@@ -98,12 +98,16 @@ def parse_number(text: str) -> float:
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
+    write_atomically(path, table_text(rows, columns))
+
+
+def table_text(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> str:
     rows = list(rows)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns or list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
 
 
 def _cell(value: object) -> object:

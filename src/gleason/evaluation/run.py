@@ -76,7 +76,7 @@ def evaluate(
                 "raters": rater_agreement(readable, classes),
             }
         )
-        evaluation = _with_overlap(evaluation, entries, load_bundle(model).card)
+        evaluation = with_overlap(evaluation, entries, load_bundle(model).card)
     else:
         observations, classes = read_predictions(Path(predictions), entries)
         evaluation = evaluation_of(Path(predictions).name, observations, classes)
@@ -96,9 +96,11 @@ def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -
 
 def evaluation_of(predictor: str, observations: Sequence[Observation], classes: ClassSet) -> Evaluation:
     failures = {str(each.entry.image): each.failure for each in observations if each.failure}
-    warnings = [f"{len(failures)} of {len(observations)} images have no prediction and are in no figure."] * bool(
-        failures
-    )
+    warnings = []
+    if failures:
+        warnings.append(f"{len(failures)} of {len(observations)} images could not be evaluated, and are in no figure.")
+    if blank := sum(each.pixels is not None and not each.pixels.any() for each in observations):
+        warnings.append(f"{blank} masks label none of the tissue in their image.")
     if anonymous := sum(not each.entry.patient for each in observations):
         warnings.append(f"{anonymous} images have no patient and count as one each, so intervals may be too narrow.")
     sections = summarise(observations, classes, RESAMPLES)
@@ -111,7 +113,7 @@ def evaluation_of(predictor: str, observations: Sequence[Observation], classes: 
     return Evaluation(predictor=predictor, warnings=warnings, failures=failures, sections=sections, sites=sites)
 
 
-def _with_overlap(evaluation: Evaluation, entries: Sequence[Entry], card: Card) -> Evaluation:
+def with_overlap(evaluation: Evaluation, entries: Sequence[Entry], card: Card) -> Evaluation:
     seen = card.training_data
     images = len({content_id(entry.image) for entry in entries} & set(seen.images))
     patients = len({patient_id(entry.patient) for entry in entries if entry.patient} & set(seen.patients))

@@ -162,6 +162,8 @@ class Result(Measurements):
     slide: SlideInfo | None = None
     model: ModelInfo
     settings: Settings
+    content: str = ""
+    """A hash by which the image is recognised wherever it is moved."""
     fingerprint: str = ""
     """Of the input, model and settings: a rerun skips the image while this stays the same."""
     maps: Maps | None = Field(None, exclude=True, repr=False)

@@ -35,6 +35,8 @@ class Corrections(Record):
 class Review(Corrections):
     format_version: Literal[1] = 1
     result_digest: str
+    content: str = ""
+    """Of the result that was reviewed."""
     saved_at: datetime
     measured: Measurements
     """The result as corrected, kept so that the review still stands on its own after a regrade."""
@@ -52,6 +54,11 @@ class Review(Corrections):
     def is_for(self, result: Result) -> bool:
         return self.result_digest == result.digest
 
+    def is_of_another_image(self, result: Result) -> bool:
+        return bool(self.content and result.content) and self.content != result.content and not self.is_for(result)
+
     def state(self, result: Result) -> str:
+        if self.is_of_another_image(result):
+            return "set aside, as the image has changed"
         stage = "confirmed" if self.confirmed else "draft"
         return stage if self.is_for(result) else f"{stage} on an earlier result"

@@ -15,6 +15,8 @@ from gleason.slides.tiff import TiffSource, needs_openslide
 _VENDOR_SUFFIXES = {".avs", ".bif", ".czi", ".dcm", ".mrxs", ".ndpi", ".scn", ".svslide", ".vms", ".vmu"}
 _TIFF_SUFFIXES = {".btf", ".qptiff", ".svs", ".tf8", ".tif", ".tiff"}
 IMAGE_SUFFIXES = _VENDOR_SUFFIXES | _TIFF_SUFFIXES | {".bmp", ".jpeg", ".jpg", ".png", ".webp"}
+UNSUPPORTED_SUFFIXES = {".i2syntax", ".isyntax", ".jp2", ".kfb", ".lif", ".nd2", ".sdpc", ".vsi"}
+"""Slides all the same, which must fail and not be passed over. A `.vsi` is a TIFF, but of the overview alone."""
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -26,6 +28,8 @@ def open_source(path: Path) -> Source:
             signature = file.read(4)
         if not signature:
             raise SlideError("the file is empty")
+        if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
+            raise SlideError(f"{path.suffix} files are not supported; export it as a tiled TIFF or OME-TIFF")
         if path.suffix.lower() in _VENDOR_SUFFIXES:
             return _open_vendor(path)
         return _open_tiff(path) if signature in _TIFF_SIGNATURES else PlainSource(path)

@@ -29,6 +29,15 @@ _UM_PER_NAMED_UNIT = {
     "cm": 1e4,
     "m": 1e6,
 }
+_COLOUR_SPACES = (
+    PHOTOMETRIC.RGB,
+    PHOTOMETRIC.YCBCR,
+    PHOTOMETRIC.PALETTE,
+    PHOTOMETRIC.MINISBLACK,
+    PHOTOMETRIC.MINISWHITE,
+)
+_ASSOCIATED = re.compile("label|macro|overview|thumbnail|preview", re.IGNORECASE)
+_MAX_LABEL_PIXELS = 4_000_000
 # Tells the decoder that a tile holds RGB and not YCbCr, which TIFF records outside the JPEG stream.
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
@@ -52,6 +61,10 @@ class TiffSource(Source):
         series = max(tiff.series, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
         self._pages = [level.keyframe for level in series.levels]
         base = self._pages[0]
+        if (count := _count_images(tiff, series)) > 1:
+            raise SlideError(f"the file holds {count} separate images; export each as a file of its own")
+        if base.photometric not in _COLOUR_SPACES:
+            raise SlideError(f"the colour space {PHOTOMETRIC(base.photometric).name} is not supported; save it as RGB")
         self.format = {"svs": "Aperio SVS", "ome": "OME-TIFF"}.get(series.kind, "TIFF")
         self.levels = [level for index in range(len(self._pages)) for level in self._levels_of(index)]
         self.scale, self.scale_source = _stated_scale(tiff, base)
@@ -99,6 +112,18 @@ class TiffSource(Source):
 
     def close(self) -> None:
         self._tiff.close()
+
+
+def _count_images(tiff: tifffile.TiffFile, main: tifffile.TiffPageSeries) -> int:
+    """Scenes and pages that may show other tissue. Channels, focal planes, labels and reduced copies do not."""
+    width, height = main.keyframe.imagewidth, main.keyframe.imagelength
+    count = math.prod(size for axis, size in zip(main.axes, main.shape, strict=True) if axis not in "YXSCZ")
+    for other in tiff.series:
+        across, down = other.keyframe.imagewidth / width, other.keyframe.imagelength / height
+        is_reduced = across < 0.9 and abs(across / down - 1) < 0.02
+        is_small = across * down * width * height < min(_MAX_LABEL_PIXELS, width * height / 10)
+        count += not (other is main or is_reduced or is_small or _ASSOCIATED.search(other.name))
+    return count
 
 
 def _is_colour_jpeg(page: tifffile.TiffPage) -> bool:

@@ -34,7 +34,7 @@ def find_tissue(overview: Array) -> Tissue:
     step = 1 + int((whole.area / _SAMPLED_CELLS) ** 0.5)
     sample = _Colours(np.ascontiguousarray(overview[::step, ::step]))
     if np.count_nonzero(sample.darkest > 50) <= 0.05 * np.count_nonzero(sample.scanned):
-        raise NotGradableError("the image is dark: it looks like fluorescence or a mask, not brightfield H&E")
+        raise NotGradableError("the image is dark, like fluorescence, a mask or 12-bit samples in a 16-bit file")
     glass = (sample.darkest > 170) & (sample.darkest < 253) & (sample.chroma < 1.5 * _MAX_GLASS_TINT)
     tint = min(np.median(sample.magenta[glass]), _MAX_GLASS_TINT) if glass.mean() > 0.1 else 0
 

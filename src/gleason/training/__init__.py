@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from gleason.errors import UsageError
 
-if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript"))):
+if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript", "sklearn", "matplotlib"))):
     raise UsageError('training needs more packages: in the repository, run pip install ".[train]"')
 
 from gleason.training.recipe import Recipe, adapting_recipe, load_recipe

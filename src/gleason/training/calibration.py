@@ -25,7 +25,7 @@ CORE_MM2 = 10
 """The tissue of a whole needle core, in which a false focus has more chances than in a fragment."""
 
 _TEMPERATURES = np.geomspace(0.5, 4, 31)
-_PROBABILITIES = np.arange(40, 100, 5) / 100
+_PROBABILITIES = tuple(percent / 100 for percent in range(40, 100, 5))
 _FOCUS_AREAS = (0.01, 0.02, 0.03, 0.05, 0.08)
 # Capped: slides of one pure pattern would reward never believing a second.
 _PATTERN_SHARES = (0.02, 0.05, 0.1, 0.15)
@@ -87,12 +87,16 @@ def calibrated(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
     core_peaks = np.array([benign_peaks[core].max(axis=0) for core in cores])
 
     def called(peaks: Array) -> Array:
-        return (peaks >= _PROBABILITIES[:, None, None]).mean(axis=1)
+        return (peaks >= np.reshape(_PROBABILITIES, (-1, 1, 1))).mean(axis=1)
 
-    level, area = _best(_MISS_COST * (1 - called(cancer_peaks)) + (called(benign_peaks) + called(core_peaks)) / 2)
-    thresholds = Thresholds(float(_PROBABILITIES[level]), _FOCUS_AREAS[area], *_pattern_thresholds(model, cancers))
-    model = replace(model, thresholds=thresholds)
-    if min(len(cancers), len(benign)) >= _MIN_IMAGES:
+    # A handful of slides may move the thresholds only as far as they must.
+    present = None if min(len(cancers), len(benign)) >= _MIN_IMAGES else model.thresholds
+    near = (present.cancer_probability, present.focus_mm2) if present else None
+    costs = _MISS_COST * (1 - called(cancer_peaks)) + (called(benign_peaks) + called(core_peaks)) / 2
+    focus = _best(costs, _PROBABILITIES, _FOCUS_AREAS, near)
+    model = replace(model, thresholds=Thresholds(*focus, *_pattern_thresholds(model, cancers, present)))
+    if not present:
+        area = _FOCUS_AREAS.index(model.thresholds.focus_mm2)
         model = _with_certainty(model, cancers, [peaks[:, area] for peaks in (cancer_peaks, benign_peaks, core_peaks)])
     return model, len(cancers) + len(benign)
 
@@ -104,7 +108,7 @@ def compose_cores(areas: Sequence[float], count: int) -> list[Array]:
     return [order[: np.searchsorted(np.take(areas, order).cumsum(), CORE_MM2) + 1] for order in orders]
 
 
-def _pattern_thresholds(model: Model, cancers: Sequence[Evidence]) -> tuple[float, float]:
+def _pattern_thresholds(model: Model, cancers: Sequence[Evidence], present: Thresholds | None) -> tuple[float, float]:
     if model.classes.name == "three-class":  # it gives no Grade Group to be right about
         return model.thresholds.pattern_mm2, model.thresholds.pattern_share
     candidates = [
@@ -112,8 +116,8 @@ def _pattern_thresholds(model: Model, cancers: Sequence[Evidence]) -> tuple[floa
         for area, share in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES)
     ]
     right = np.array([_likelihoods(candidate, cancers, spread=0).mean() for candidate in candidates])
-    area, share = _best(-right.reshape(len(_PATTERN_AREAS), -1))
-    return _PATTERN_AREAS[area], _PATTERN_SHARES[share]
+    near = (present.pattern_mm2, present.pattern_share) if present else None
+    return _best(-right.reshape(len(_PATTERN_AREAS), -1), _PATTERN_AREAS, _PATTERN_SHARES, near)
 
 
 def _with_certainty(model: Model, cancers: Sequence[Evidence], peaks: Sequence[Array]) -> Model:
@@ -137,8 +141,11 @@ def _likelihoods(model: Model, cancers: Sequence[Evidence], spread: float) -> Ar
     return np.array([shares[(each.grade_group or 0) - 1] for shares, each in zip(groups, cancers, strict=True)])
 
 
-def _best(costs: Array) -> tuple[int, int]:
-    """Of the cheapest cells, the one nearest their middle: the edge of a plateau is a slide away from failing."""
+def _best(
+    costs: Array, rows: Sequence[float], columns: Sequence[float], near: tuple[float, float] | None
+) -> tuple[float, float]:
+    """Of the cheapest cells, the one closest to `near`, or to their middle: an edge is a slide away from failing."""
     cheapest = np.argwhere(np.isclose(costs, costs.min()))
-    row, column = cheapest[np.linalg.norm(cheapest - cheapest.mean(axis=0), axis=1).argmin()]
-    return int(row), int(column)
+    aim = (np.searchsorted(rows, near[0]), np.searchsorted(columns, near[1])) if near else cheapest.mean(axis=0)
+    row, column = cheapest[np.linalg.norm(cheapest - aim, axis=1).argmin()]
+    return rows[row], columns[column]

@@ -15,9 +15,10 @@ from gleason.datasets import Entry, Split, read_manifests, split_entries, write_
 from gleason.datasets.splits import cross_validation_splits
 from gleason.errors import UsageError
 from gleason.evaluation.observations import Observation, observe
-from gleason.evaluation.run import evaluation_of, write_evaluation
+from gleason.evaluation.run import evaluation_of, with_overlap, write_evaluation
 from gleason.files import StrPath, checksum, usable_cores
 from gleason.models import Bundle, Model, load_bundle, load_model
+from gleason.models.card import patient_id
 from gleason.results import Settings
 from gleason.training.bundling import Export, export_network, write_bundle
 from gleason.training.calibration import calibrated, fit_temperature, gather_evidence
@@ -56,7 +57,13 @@ def train(
     if not isinstance(recipe, Recipe):
         recipe = adapting_recipe(start) if start and recipe is None else load_recipe(recipe or "compact")
     entries = read_manifests(manifests)
-    split = split_entries(entries, recipe.validation_share, recipe.test_share, recipe.seed, recipe.split_by)
+    split = split_entries(
+        _seen_ones_training(entries, start) if start else entries,
+        recipe.validation_share,
+        recipe.test_share,
+        recipe.seed,
+        recipe.split_by,
+    )
     identity = checksum(f"{recipe.model_dump_json()} {data_id(entries)} {start and start.checksum}")
     training = _Training(recipe, start, run_folder(out), identity, on_progress)
     folds = []
@@ -71,6 +78,14 @@ def train(
         training.finish(final, folds, Path(out))
     machine.wait_for_everyone()
     return load_bundle(out)
+
+
+def _seen_ones_training(entries: Sequence[Entry], start: Bundle) -> list[Entry]:
+    """Patients whom `start` knows already are held out only if there are no others, or the manifest says so."""
+    known = set(start.card.training_data.patients)
+    free = {entry.patient for entry in entries} - {entry.patient for entry in entries if entry.split}
+    seen = {patient for patient in free if patient and patient_id(patient) in known}
+    return [replace(entry, split="train") if entry.patient in seen else entry for entry in entries]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,19 +141,20 @@ class _Training:
             model, slides = calibrated(exports[fit].model, found)
             return replace(exports[fit], model=model, metrics=exports[fit].metrics | {"threshold_slides": slides})
 
-        export, metrics, held_out = calibrate(final), {}, []
+        export, held_out = calibrate(final), []
+        metrics = dict(export.metrics)
         for fit in folds:
             fold_export = calibrate(fit)
             _write(fit, fold_export, fit.folder / "bundle", fit.split.train)
             held_out += self._each("Cross-validating", observe, fit.split.validation, fold_export.model)
         if folds:
-            metrics["cross_validation"] = self._judged("cross-validation", held_out)
+            metrics |= self._judged("cross_validation", held_out)
         if final.split.test:
             before = {"test_before": load_model(self.start.folder)} if self.start else {}
             for name, model in (before | {"test": export.model}).items():
-                metrics[name] = self._judged(name, self._each("Testing", observe, final.split.test, model))
+                metrics |= self._judged(name, self._each("Testing", observe, final.split.test, model))
         seen = [*final.split.train, *final.split.validation]
-        _write(final, replace(export, metrics=export.metrics | metrics), out, seen)
+        _write(final, replace(export, metrics=metrics), out, seen)
 
     def _each(self, stage: str, ask: Callable[[Entry, Grader], T], entries: Sequence[Entry], model: Model) -> list[T]:
         grader, answers = Grader(model, Settings()), []
@@ -148,11 +164,13 @@ class _Training:
                 self.on_progress(stage, len(answers), len(entries))
         return answers
 
-    def _judged(self, name: str, observations: Sequence[Observation]) -> JsonValue:
-        """Write a report on `observations`, and return its overall figures, which name no image."""
+    def _judged(self, name: str, observations: Sequence[Observation]) -> dict[str, JsonValue]:
+        """Write a report on `observations`, and return its overall figures and warnings, which name no image."""
         evaluation = evaluation_of(f"{self.recipe.name}: {name.replace('_', ' ')}", observations, self.recipe.labels)
+        if self.start:
+            evaluation = with_overlap(evaluation, [each.entry for each in observations], self.start.card)
         write_evaluation(self.folder / name.replace("_", "-"), evaluation, observations, self.recipe.labels)
-        return evaluation.model_dump(mode="json")["sections"]
+        return {name: evaluation.model_dump(mode="json")["sections"], f"{name}_warnings": [*evaluation.warnings]}
 
 
 def _write(fit: _Fit, export: Export, out: Path, seen: Sequence[Entry]) -> None:
