@@ -96,7 +96,7 @@ def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cl
 
 def test_a_false_focus_in_a_fragment_counts_as_many_in_whole_cores():
     def threshold(benign_mm2):
-        slides = [(0, benign_mm2, 0.3)] * 29 + [(0, benign_mm2, 0.8)] + [(1, 1, 0.97)] * 29 + [(1, 1, 0.6)]
+        slides = [(0, benign_mm2, 0.3)] * 28 + [(0, benign_mm2, 0.8)] * 2 + [(1, 1, 0.97)] * 29 + [(1, 1, 0.6)]
         evidence = [Evidence(group, mm2, 0, np.full(5, peak), Sample(np.eye(3), 1)) for group, mm2, peak in slides]
         return calibrated(ORACLE, evidence)[0].thresholds.cancer_probability
 

@@ -10,6 +10,7 @@ from gleason.analysis.blocks import plan_blocks
 from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, Raster, morph, without_specks
 from gleason.results.maps import LEFT_OUT
 from gleason.slides import Slide, find_tissue
+from gleason.slides.tissue import trim_halo
 
 _BORDER_CELLS = 24
 _FOCUS_MPP = 2.0
@@ -61,6 +62,7 @@ def survey_slide(slide: Slide, threads: int = 1) -> Survey:
     box = slide.box(MAP_MPP)
     overview = slide.read(box, MAP_MPP, threads)
     found = find_tissue(overview)
+    trim_halo(found.stained, overview)
     survey = Survey(box, overview, found.stained, np.zeros(found.stained.shape, np.uint8))
     if found.ink.any():
         # Pen strokes on bare glass hide nothing.

@@ -32,7 +32,7 @@ def title_of(name: str) -> str:
 
 
 def headline_metrics(section: Section) -> list[str]:
-    return [name for name in section.metrics if name == "auc" or name.split("_")[0] not in _PER_CLASS]
+    return [name for name in section.metrics if name in ("auc", "dice_cancer") or name.split("_")[0] not in _PER_CLASS]
 
 
 def add_section(document: Document, section: Section) -> None:

@@ -12,6 +12,8 @@ from gleason.geometry import CELL_MM2, Array, Box, morph, without_specks
 # unlike Otsu's threshold, finds pale tissue beside dark and does not halve an image that has no glass.
 _MIN_MAGENTA = 5
 _MAX_GLASS_TINT = 10
+_DARKEST_GLASS = 170
+_MIN_DARKER = 10  # than the glass beside it
 _MIN_FRAGMENT_MM2 = 0.004
 _MAX_LUMEN_MM2 = 0.02
 _SAMPLED_CELLS = 300_000
@@ -35,7 +37,7 @@ def find_tissue(overview: Array) -> Tissue:
     sample = _Colours(np.ascontiguousarray(overview[::step, ::step]))
     if np.count_nonzero(sample.darkest > 50) <= 0.05 * np.count_nonzero(sample.scanned):
         raise NotGradableError("the image is dark, like fluorescence, a mask or 12-bit samples in a 16-bit file")
-    glass = (sample.darkest > 170) & (sample.darkest < 253) & (sample.chroma < 1.5 * _MAX_GLASS_TINT)
+    glass = (sample.darkest > _DARKEST_GLASS) & (sample.darkest < 253) & (sample.chroma < 1.5 * _MAX_GLASS_TINT)
     tint = min(np.median(sample.magenta[glass]), _MAX_GLASS_TINT) if glass.mean() > 0.1 else 0
 
     # Piece by piece, so that memory stays small and bare glass costs little.
@@ -47,6 +49,21 @@ def find_tissue(overview: Array) -> Tissue:
             tissue.ink[piece.within()] = found.ink[piece.within(context)]
     _require_h_and_e(sample, tissue.stained[::step, ::step], tissue.ink[::step, ::step])
     return tissue
+
+
+def trim_halo(stained: Array, overview: Array) -> None:
+    """Unmark the rim of glass that JPEG tints: it stores colour more coarsely than brightness."""
+    whole, square = Box(0, 0, *stained.shape[::-1]), np.ones((5, 5), np.uint8)
+    halos = []
+    for piece in whole.split(_PIECE):
+        if stained[piece.within()].any():
+            context = piece.grown(2) & whole
+            grey, glass = cv2.cvtColor(overview[context.within()], cv2.COLOR_RGB2GRAY), ~stained[context.within()]
+            nearby_glass = cv2.dilate(grey * glass, square)
+            halo = (nearby_glass > _DARKEST_GLASS) & (cv2.subtract(nearby_glass, grey) < _MIN_DARKER)
+            halos.append((piece, halo[piece.within(context)]))
+    for piece, halo in halos:
+        stained[piece.within()] &= ~halo
 
 
 class _Colours:

@@ -34,7 +34,8 @@ _PATTERN_SPREADS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 _MIN_NOVELTY_MM2, _NOVELTY_ROOM = 0.1, 1.04
 _MIN_IMAGES = 5
 _COMPOSED_CORES = 200
-_MISS_COST = 2  # a missed cancer against a false alarm, each as a share of its kind of slide
+_PEAK_JITTER = 0.03  # about how far a peak moves when its slide is turned or scanned again
+_MISS_COST = 5  # a missed cancer against a false alarm, each as a share of its kind of slide
 
 
 @dataclass(frozen=True)
@@ -78,24 +79,27 @@ def calibrated(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
     """
     novelties = [each.novelty for each in evidence if each.tissue_mm2 > _MIN_NOVELTY_MM2]
     if len(novelties) >= _MIN_IMAGES:
-        model = replace(model, novelty_limit=round(_NOVELTY_ROOM * float(np.percentile(novelties, 95)), 4))
+        model = replace(model, novelty_limit=round(_NOVELTY_ROOM * float(np.percentile(novelties, 90)), 4))
     cancers, benign = [each for each in evidence if each.grade_group], [e for e in evidence if e.grade_group == 0]
     if not (cancers and benign):
         return model, 0
     cancer_peaks, benign_peaks = (np.array([each.peaks for each in kind]) for kind in (cancers, benign))
     cores = compose_cores([each.tissue_mm2 for each in benign], _COMPOSED_CORES)
-    core_peaks = np.array([benign_peaks[core].max(axis=0) for core in cores])
 
     def called(peaks: Array) -> Array:
-        return (peaks >= np.reshape(_PROBABILITIES, (-1, 1, 1))).mean(axis=1)
+        """In part near a threshold, so that no single slide pins it."""
+        return (0.5 + (peaks - np.reshape(_PROBABILITIES, (-1, 1, 1))) / (2 * _PEAK_JITTER)).clip(0, 1).mean(axis=1)
 
     # A handful of slides may move the thresholds only as far as they must.
     present = None if min(len(cancers), len(benign)) >= _MIN_IMAGES else model.thresholds
     near = (present.cancer_probability, present.focus_mm2) if present else None
-    costs = _MISS_COST * (1 - called(cancer_peaks)) + (called(benign_peaks) + called(core_peaks)) / 2
+    # Every false focus of a core counts, or more would cost nothing once most cores had one.
+    false_foci = (called(benign_peaks) + sum(called(benign_peaks[core]) * len(core) for core in cores) / len(cores)) / 2
+    costs = _MISS_COST * (1 - called(cancer_peaks)) + false_foci
     focus = _best(costs, _PROBABILITIES, _FOCUS_AREAS, near)
     model = replace(model, thresholds=Thresholds(*focus, *_pattern_thresholds(model, cancers, present)))
     if not present:
+        core_peaks = np.array([benign_peaks[core].max(axis=0) for core in cores])
         area = _FOCUS_AREAS.index(model.thresholds.focus_mm2)
         model = _with_certainty(model, cancers, [peaks[:, area] for peaks in (cancer_peaks, benign_peaks, core_peaks)])
     return model, len(cancers) + len(benign)

@@ -16,7 +16,7 @@ _DECODERS = {
     "fcn8": FCN8Decoder,
     "dsrl": DSRLDecoder,
 }
-_BLOCK_CORE = 832  # larger blocks waste less on margins, but are no faster and take much more memory
+_BLOCK_CORE = 768  # larger blocks waste less on margins, but are no faster and take much more memory
 _GRAIN = 32  # the encoder's largest stride: blocks that start on it all see the same lattice
 _MAX_CELL_UM = 8
 
