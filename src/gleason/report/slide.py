@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import cv2
+import numpy as np
 import shapely
 
-from gleason.geometry import MAP_MPP, Box
+from gleason.geometry import MAP_MPP, Array, Box
 from gleason.report.pages import render
 from gleason.report.shading import heat_map
 from gleason.results import ArrayPicture, Findings, Result, Review
@@ -44,7 +46,7 @@ def slide_report(result: Result, review: Review | None = None) -> str:
         drawing = _frame(result.maps.box) | {
             "foci": [(focus, _svg_path(shape)) for focus, shape in focus_outlines(result)],
             "left_out": [_svg_path(shape) for shape in left_out.values()],
-            "tissue": _svg_path(outline(result.maps.classes > 0, result.maps.box)),
+            "tissue": _svg_path(outline(_without_fringe(result.maps.classes > 0), result.maps.box)),
             "heat_map": heat_map(result.maps, result.classes),
             # Without outlines to show, or with a classifier's coarse ones, the probabilities say more.
             "starts_with_heat": result.model.task == "classification" or (result.needs_review and not result.foci),
@@ -82,6 +84,11 @@ def _frame(box: Box) -> dict[str, object]:
         "bar": bar_um / MAP_MPP,
         "bar_label": f"{bar_um / 1000:g} mm" if bar_um >= 1000 else f"{bar_um:g} µm",
     }
+
+
+def _without_fringe(tissue: Array) -> Array:
+    """Single cells along the rim are slow to outline, and too small to see."""
+    return cv2.medianBlur(tissue.view(np.uint8), 5).view(bool)
 
 
 def _svg_path(shape: shapely.Geometry) -> str:
