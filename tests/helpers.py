@@ -67,9 +67,9 @@ ORACLE = Model(
 """Never wrong about a painted image, so that what follows the network can be checked exactly."""
 
 
-def grade_painted(folder, mask, tma_map=None, **settings):
+def grade_painted(folder, mask, tma_map=None, model=ORACLE, **settings):
     entry = Entry(save(folder / "painted.bmp", paint(mask)), mpp=PAINTED_MPP, tma_map=tma_map)
-    return grade_entry(entry, Grader(ORACLE, Settings(**settings))).results
+    return grade_entry(entry, Grader(model, Settings(**settings))).results
 
 
 def write_dataset(folder, patients=10):

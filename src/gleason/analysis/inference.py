@@ -1,7 +1,6 @@
 """Running a network over a slide's tissue, a bounded block at a time."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gleason.analysis.survey import Survey
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.models import Model
 from gleason.slides import Slide
+from gleason.threads import map_in_threads
 
 OnProgress = Callable[[float], None]
 """Told the share of the work that is done."""
@@ -39,10 +39,7 @@ def predict_tissue(
     size = max(1, _BATCH_PIXELS // tiling.tile**2) if tiling.is_fixed else 1
     batches = [blocks[start : start + size] for start in range(0, len(blocks), size)]
     # Each thread reads its own block and then runs it, so one's reading overlaps another's inference.
-    with ThreadPoolExecutor(threads) as pool:
-        for done, _ in enumerate(pool.map(run, batches), 1):
-            if on_progress:
-                on_progress(done / len(batches))
+    map_in_threads(run, batches, threads, on_progress and (lambda done, total: on_progress(done / total)))
     on_tissue = novelty[tissue.resampled(grains, grain_um, nearest=True).values & (novelty > 0)]
     answers = Raster(probabilities, lattice, tiling.stride * tiling.mpp)
     return _on_map_lattice(answers, survey), float(np.median(on_tissue)) if len(on_tissue) else 0.0

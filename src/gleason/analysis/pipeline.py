@@ -14,10 +14,10 @@ from gleason.errors import NotGradableError, SlideError
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.models import Model
 from gleason.pictures import to_jpeg
-from gleason.results import Core, Focus, Maps, ModelInfo, Result, Settings, SlideInfo
+from gleason.results import Core, Focus, Maps, Measurements, ModelInfo, Result, Settings, SlideInfo
 from gleason.results.maps import CLOSE_UP_UM, LEFT_OUT
 from gleason.results.result import Status
-from gleason.scoring import believe, group_probabilities, raw_classes
+from gleason.scoring import Belief, believe, group_probabilities, raw_classes
 from gleason.slides import Slide
 
 _MAX_COARSENESS = 3
@@ -53,14 +53,12 @@ class Grader:
                 f"{self.model.tiling.mpp:.2g} µm/px, and cannot work beyond {coarsest:.2g}"
             )
 
-    def classify(self, probabilities: Array, tissue: Array) -> tuple[Array, list[float]]:
-        """The map of classes, and the probability of each Grade Group."""
-        model = self.model
+    def classify(self, probabilities: Array, tissue: Array) -> tuple[Array, Belief | None]:
+        """The map of classes, and the belief behind it. The max rule weighs nothing, and has none."""
         if self.settings.rule == "max":
-            return raw_classes(probabilities, tissue, model.classes, self.settings.cleanup_um), []
-        belief = believe(probabilities, tissue, model.classes, model.thresholds)
-        groups = group_probabilities(belief, model.classes, model.thresholds, model.certainty, self.settings.specimen)
-        return belief.classes, groups
+            return raw_classes(probabilities, tissue, self.model.classes, self.settings.cleanup_um), None
+        belief = believe(probabilities, tissue, self.model.classes, self.model.thresholds)
+        return belief.classes, belief
 
     def examine(self, slide: Slide, survey: Survey, on_progress: OnProgress | None = None) -> Examination:
         survey = without_blur(slide, survey, self.threads)
@@ -81,17 +79,18 @@ class Grader:
         if not survey.tissue.any():
             return self._nothing_examined(slide, left_out)
 
-        found, groups = self.classify(probabilities, survey.tissue)
+        found, belief = self.classify(probabilities, survey.tissue)
         core_numbers, cores = self._cores(survey, info)
         measured = measure(found, core_numbers, cores, survey.box, info, classes, self.settings)
         hidden = left_out.get("ink", 0) + left_out.get("blur", 0)
         if not measured.tumour_mm2 and hidden > (measured.tissue_mm2 or 0):  # too little seen to say benign
             return self._nothing_examined(slide, left_out)
         focus_numbers, foci = find_foci(found, probabilities, core_numbers, survey.box, info, classes)
+        groups, doubts = self._certainty(belief, measured) if belief else ([], [])
         reasons = [
             *quality_doubts(left_out, measured.tissue_mm2 or 0, max(slide.scale) / self.model.tiling.mpp),
             *novelty_doubts(novelty, self.model),
-            *grade_doubts(groups, measured.grade_group),
+            *doubts,
         ]
         pictures = (_overview(slide, survey), _close_ups(slide, foci))
         maps = Maps(survey.box, found, probabilities, core_numbers, focus_numbers, survey.left_out, *pictures)
@@ -105,6 +104,11 @@ class Grader:
         }
         result = self.blank(str(slide.path), "graded", **fields, **dict(measured))
         return result.model_copy(update={"notes": _core_notes(measured.needle_cores)})
+
+    def _certainty(self, belief: Belief, measured: Measurements) -> tuple[list[float], list[str]]:
+        model, specimen = self.model, self.settings.specimen
+        groups = group_probabilities(belief, model.classes, model.thresholds, model.certainty, specimen)
+        return groups, grade_doubts(belief, groups, measured, model, specimen)
 
     def _nothing_examined(self, slide: Slide, left_out: dict[str, float]) -> Result:
         if list(left_out) == ["unreadable"]:

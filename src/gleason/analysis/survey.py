@@ -1,6 +1,5 @@
 """Looking a slide over before the network does: where the tissue is, and what must be left out."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
@@ -11,6 +10,7 @@ from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, Raster, morph, witho
 from gleason.results.maps import LEFT_OUT
 from gleason.slides import Slide, find_tissue
 from gleason.slides.tissue import trim_halo
+from gleason.threads import map_in_threads
 
 _BORDER_CELLS = 24
 _FOCUS_MPP = 2.0
@@ -61,8 +61,8 @@ def survey_slide(slide: Slide, threads: int = 1) -> Survey:
     """Find tissue and ink, and crop to them."""
     box = slide.box(MAP_MPP)
     overview = slide.read(box, MAP_MPP, threads)
-    found = find_tissue(overview)
-    trim_halo(found.stained, overview)
+    found = find_tissue(overview, threads)
+    trim_halo(found.stained, overview, threads)
     survey = Survey(box, overview, found.stained, np.zeros(found.stained.shape, np.uint8))
     if found.ink.any():
         # Pen strokes on bare glass hide nothing.
@@ -90,8 +90,7 @@ def without_blur(slide: Slide, survey: Survey, threads: int) -> Survey:
             detail[(*block.within(lattice), index)] = cv2.resize(band, size, interpolation=cv2.INTER_AREA)
 
     blocks = plan_blocks(Raster(survey.tissue, survey.box, MAP_MPP), grain_um, largest=64, margin=1)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(measure, [block & lattice for block in blocks]))
+    map_in_threads(measure, [block & lattice for block in blocks], threads)
     # The ratio of fine to coarse detail depends on focus, and hardly on how dark the stain is.
     fine, coarse = cv2.split(cv2.blur(detail, (5, 5)))
     soft_cells = Raster(fine < _MIN_SHARPNESS * coarse, lattice, grain_um)

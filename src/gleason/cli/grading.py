@@ -69,6 +69,7 @@ def grade(
 def _print_results(results: dict[str, "Result"], out: Path) -> None:
     from gleason.cli.display import print_table, say
     from gleason.results import NOTICE
+    from gleason.results.storage import slide_folder
 
     shown = list(results.values())
     if len(shown) > _ROWS_SHOWN:
@@ -91,7 +92,7 @@ def _print_results(results: dict[str, "Result"], out: Path) -> None:
     for result in shown:
         if result.message and (result.needs_review or not result.core):
             say(f"{result.title}: {result.message}")
-    folders = {folder.split("/")[0] if result.core else folder for folder, result in results.items()}
+    folders = {slide_folder(folder) if result.core else folder for folder, result in results.items()}
     say(f"\nReport: {out / folders.pop() / 'report.html' if len(folders) == 1 else out / 'index.html'}")
     say(NOTICE)
 

@@ -9,12 +9,12 @@ from gleason.cohort.reviews import store_review
 from gleason.cohort.summary import Row, summary_row
 from gleason.errors import GleasonError
 from gleason.results import Result, load_result, load_review
-from gleason.results.storage import RESULT
+from gleason.results.storage import RESULT, slide_folder
 
 
 def with_earlier_ids(jobs: Sequence[Job], rows: Sequence[Row]) -> list[Job]:
     """A slide that is named without its patient keeps the patient, case and part that a manifest once gave it."""
-    known = {_slide_folder(row): row for row in rows if row["case"] and not row["core"]}
+    known = {slide_folder(row["folder"]): row for row in rows if row["case"] and not row["core"]}
 
     def identified(job: Job) -> Job:
         entry, row = job.slide.entry, known.get(job.folder)
@@ -31,7 +31,7 @@ def standing_rows(out: Path, rows: Sequence[Row], results: Mapping[str, Result])
 
     A slide that has been archived still counts in its case. One that has moved hands its review on.
     """
-    regraded = {folder.split("/")[0] for folder in results}
+    regraded = set(map(slide_folder, results))
     by_content = {(result.content, result.core): folder for folder, result in results.items() if result.content}
     names = {PurePath(result.path).name for result in results.values()}
 
@@ -45,15 +45,16 @@ def standing_rows(out: Path, rows: Sequence[Row], results: Mapping[str, Result])
         if Path(earlier.path).exists():
             return True
         if earlier.status == "failed" and not earlier.core:
-            if (out / _slide_folder(row) / RESULT).exists():
-                has_moved(_slide_folder(row), load_result(out / _slide_folder(row), with_maps=False))
+            graded = slide_folder(row["folder"])
+            if (out / graded / RESULT).exists():
+                has_moved(graded, load_result(out / graded, with_maps=False))
             return bool(row["case"] or row["review"]) and PurePath(earlier.path).name not in names
         return not has_moved(row["folder"], earlier)
 
     kept = []
     for row in rows:
         # Deleting a result's folder is how to take it off the tables.
-        if _slide_folder(row) not in regraded and (out / row["folder"] / RESULT).exists():
+        if slide_folder(row["folder"]) not in regraded and (out / row["folder"] / RESULT).exists():
             try:
                 earlier = load_result(out / row["folder"], with_maps=False)
                 if stands(row, earlier):
@@ -62,7 +63,3 @@ def standing_rows(out: Path, rows: Sequence[Row], results: Mapping[str, Result])
             except GleasonError:  # a damaged file must not take a slide out of its case
                 kept.append(row)
     return kept
-
-
-def _slide_folder(row: Row) -> str:
-    return row["folder"].split("/")[0]

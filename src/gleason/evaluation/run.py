@@ -1,7 +1,6 @@
 """Judging a model, or a table of predictions, against a manifest."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +20,7 @@ from gleason.models.card import patient_id
 from gleason.report.document import Document
 from gleason.report.pages import PAGE_MARK
 from gleason.results import Settings
+from gleason.threads import map_in_threads
 from gleason.version import __version__
 
 _WORST_SHOWN, _OTHERS_SHOWN = 6, 4
@@ -63,11 +63,8 @@ def evaluate(
         raise UsageError(f"{written} would be replaced by the output; choose another folder")
     if predictions is None:
         grader = Grader(load_model(model), settings or Settings())
-        classes, observations = grader.model.classes, []
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            for observation in pool.map(lambda entry: observe(entry, grader), entries):
-                observations.append(observation)
-                on_image(len(observations), len(entries))
+        classes = grader.model.classes
+        observations = map_in_threads(lambda entry: observe(entry, grader), entries, usable_cores(), on_image)
         readable = [each.entry for each in observations if not each.failure]
         evaluation = evaluation_of(grader.model.name, observations, classes).model_copy(
             update={

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from gleason.report.pages import render
 from gleason.report.slide import STATUS_TITLES
+from gleason.results.storage import slide_folder
 
 _GROUPS = {"0": "Benign"} | {str(group): f"Grade Group {group}" for group in range(1, 6)}
 
@@ -29,5 +30,5 @@ def cohort_index(rows: Sequence[Mapping[str, str]]) -> str:
         title="Cohort",
         rows=[{**row, "name": row_title(row), "verdict": row_verdict(row)} for row in rows],
         distribution=distribution,
-        arrays={row["folder"].split("/")[0]: PurePath(row["image"]).name for row in rows if row["core"]},
+        arrays={slide_folder(row["folder"]): PurePath(row["image"]).name for row in rows if row["core"]},
     )

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 import shapely
+from pydantic_core import to_json
 
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.report.pages import render
 from gleason.report.shading import heat_map
 from gleason.results import ArrayPicture, Findings, Result, Review
 from gleason.results.maps import CLOSE_UP_UM
-from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines, outline
+from gleason.results.outlines import display_rings, outline
 
 STATUS_TITLES = {"no_tissue": "No tissue", "not_gradable": "Not gradable", "failed": "Failed"}
 
@@ -42,10 +43,9 @@ def slide_report(result: Result, review: Review | None = None) -> str:
     """One self-contained page. Drawings are in cells of the maps' lattice."""
     drawing = {}
     if result.maps and result.slide:
-        left_out = left_out_outlines(result.maps, result.left_out_mm2)
         drawing = _frame(result.maps.box) | {
-            "foci": [(focus, _svg_path(shape)) for focus, shape in focus_outlines(result)],
-            "left_out": [_svg_path(shape) for shape in left_out.values()],
+            "foci": [(focus, _svg_path(shape)) for focus, shape in result.outlined_foci],
+            "left_out": [_svg_path(result.maps.left_out_outline(cause)) for cause in result.left_out_mm2],
             "tissue": _svg_path(outline(_without_fringe(result.maps.classes > 0), result.maps.box)),
             "heat_map": heat_map(result.maps, result.classes),
             # Without outlines to show, or with a classifier's coarse ones, the probabilities say more.
@@ -92,6 +92,4 @@ def _without_fringe(tissue: Array) -> Array:
 
 
 def _svg_path(shape: shapely.Geometry) -> str:
-    return "".join(
-        "M" + " ".join(f"{value:g}" for value in ring.ravel().tolist()) + "Z" for ring in display_rings(shape)
-    )
+    return "".join(f"M{to_json(ring.ravel().tolist()).decode()[1:-1]}Z" for ring in display_rings(shape))

@@ -1,28 +1,27 @@
 """A result's map in the forms that other programs open."""
 
 import io
-import json
 from xml.etree import ElementTree
 
 import numpy as np
 import shapely
 import tifffile
+from pydantic_core import from_json, to_json
 
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.labels import css_colour
-from gleason.results.outlines import focus_outlines
 from gleason.results.result import Result, SlideInfo
 
 _TILE = 256
 
 
-def to_geojson(result: Result, slide: SlideInfo) -> str:
+def to_geojson(result: Result, slide: SlideInfo) -> bytes:
     """For QuPath: a feature per focus, in level-0 pixels from the start of the scanned area."""
     members = {member.name: member for member in result.classes.classes}
     features = [
         {
             "type": "Feature",
-            "geometry": shapely.geometry.mapping(_in_pixels(shape, slide, slide.bounds_origin)),
+            "geometry": from_json(shapely.to_geojson(_in_pixels(shape, slide, slide.bounds_origin))),
             "properties": {
                 "objectType": "annotation",
                 "name": f"Focus {focus.number}",
@@ -30,9 +29,9 @@ def to_geojson(result: Result, slide: SlideInfo) -> str:
                 "measurements": {"Area mm^2": focus.area_mm2, "Cancer probability": focus.probability},
             },
         }
-        for focus, shape in focus_outlines(result)
+        for focus, shape in result.outlined_foci
     ]
-    return json.dumps({"type": "FeatureCollection", "features": features}, separators=(",", ":"))
+    return to_json({"type": "FeatureCollection", "features": features})
 
 
 def to_asap(result: Result, slide: SlideInfo) -> bytes:
@@ -43,7 +42,7 @@ def to_asap(result: Result, slide: SlideInfo) -> bytes:
     for member in result.classes.cancers:
         group = {"Name": member.title, "PartOfGroup": "None", "Color": css_colour(member.colour)}
         ElementTree.SubElement(ElementTree.SubElement(groups, "Group", group), "Attributes")
-    for focus, shape in focus_outlines(result):
+    for focus, shape in result.outlined_foci:
         for number, piece in enumerate(_without_holes(shape), 1):
             fields = {"Name": f"Focus {focus.number}.{number}", "Type": "Polygon", "PartOfGroup": titles[focus.name]}
             annotation = ElementTree.SubElement(annotations, "Annotation", fields, Color="#F4FA58")

@@ -2,13 +2,17 @@
 
 import io
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from pydantic_core import core_schema
 
 from gleason.geometry import Array, Box
+from gleason.labels import BENIGN
+from gleason.results.outlines import outline, region_outlines
 
 LEFT_OUT = {"ink": 1, "blur": 2, "unreadable": 3}
 CLOSE_UP_UM = 448
@@ -31,6 +35,18 @@ class Maps:
     """A JPEG of `box`, with a whole number of pixels to a cell."""
     close_ups: dict[int, bytes]
     """JPEGs, `CLOSE_UP_UM` wide, by the number of the focus at whose centre each was taken."""
+
+    @cached_property
+    def focus_outlines(self) -> dict[int, shapely.Geometry]:
+        """By the number of the focus, in cells."""
+        return {
+            int(self.foci[cell]): shape
+            for value in np.unique(self.classes[self.classes > BENIGN])
+            for cell, shape in region_outlines(self.classes == value, self.box)
+        }
+
+    def left_out_outline(self, cause: str) -> shapely.Geometry:
+        return outline(self.left_out == LEFT_OUT[cause], self.box)
 
     def to_bytes(self) -> bytes:
         # Most of a slide is glass, so only the examined cells' values are kept.

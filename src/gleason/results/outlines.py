@@ -6,43 +6,39 @@ import cv2
 import numpy as np
 import shapely
 
-from gleason.geometry import Array, Box
-from gleason.results.maps import LEFT_OUT, Maps
-from gleason.results.result import Focus, Result
+from gleason.geometry import Array, Box, occupied_boxes
+
+
+def region_outlines(mask: Array, box: Box) -> Iterator[tuple[tuple[int, int], shapely.Geometry]]:
+    """Each connected region of `mask`, which covers `box`: the index of one of its cells, and its exact outline."""
+    for part in occupied_boxes(mask):
+        # A contour runs through pixel centres. On a mask of twice the size those round to the cells' corners.
+        doubled = cv2.resize(mask[part.within()].view(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+        offset = (2 * part.x, 2 * part.y)
+        contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE, offset=offset)
+        is_outer = hierarchy[0, :, 3] < 0  # an outer ring is followed by its holes
+        corners = (np.concatenate(contours)[:, 0] + 1) // 2 + (box.x, box.y)
+        rings = shapely.linearrings(corners, indices=np.repeat(range(len(contours)), list(map(len, contours))))
+        polygons = shapely.remove_repeated_points(shapely.polygons(rings, indices=is_outer.cumsum() - 1))
+        # Cells that meet only at a corner make a ring touch itself.
+        touching = ~shapely.is_valid(polygons)
+        polygons[touching] = shapely.make_valid(polygons[touching], method="structure", keep_collapsed=False)
+        for index, polygon in zip(np.flatnonzero(is_outer).tolist(), polygons, strict=True):
+            column, row = contours[index][0, 0] // 2
+            yield (row, column), polygon
 
 
 def outline(mask: Array, box: Box) -> shapely.Geometry:
-    """The exact outline of the true cells of `mask`, which covers `box`, with its holes."""
-    # A contour runs through pixel centres. On a mask of twice the size those round to the cells' corners.
-    doubled = mask.view(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    rings: dict[int, list[Array]] = {}
-    for index, contour in enumerate(contours):  # an outer ring is listed before its holes
-        parent = hierarchy[0, index, 3]
-        rings.setdefault(index if parent < 0 else parent, []).append((contour[:, 0] + 1) // 2 + (box.x, box.y))
-    polygons = shapely.MultiPolygon([shapely.Polygon(shell, holes) for shell, *holes in rings.values()])
-    # Cells that meet only at a corner make a ring touch itself.
-    return shapely.make_valid(shapely.remove_repeated_points(polygons), method="structure", keep_collapsed=False)
-
-
-def focus_outlines(result: Result) -> Iterator[tuple[Focus, shapely.Geometry]]:
-    """Each focus with its outline, in cells of the maps' lattice."""
-    if result.maps and result.slide:
-        for focus in result.foci:
-            corners = (*result.slide.to_cells(*focus.bounds[:2]), *result.slide.to_cells(*focus.bounds[2:]))
-            box = Box.between(*map(round, corners))
-            yield focus, outline(result.maps.foci[box.within(result.maps.box)] == focus.number, box)
-
-
-def left_out_outlines(maps: Maps, causes: dict[str, float]) -> dict[str, shapely.Geometry]:
-    return {cause: outline(maps.left_out == LEFT_OUT[cause], maps.box) for cause in causes}
+    """The exact outline of all the true cells of `mask`, which covers `box`, with its holes."""
+    return shapely.MultiPolygon(list(shapely.get_parts([shape for _, shape in region_outlines(mask, box)])))
 
 
 def display_rings(shape: shapely.Geometry) -> list[Array]:
     """Every ring of `shape`, with the staircase of its cells smoothed away. For drawing, not for measuring."""
-    rings = []
-    for ring in shapely.get_rings(shapely.get_parts(shape.segmentize(1))):
-        corners = shapely.get_coordinates(ring)
-        midpoints = shapely.LinearRing((corners[1:] + corners[:-1]) / 2)
-        rings.append(shapely.get_coordinates(midpoints.simplify(0.45)))
-    return rings
+    corners, rings = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(shape)), return_index=True)
+    smooth = []
+    for ring in np.split(corners.astype(np.float32), np.flatnonzero(np.diff(rings)) + 1) if len(rings) else ():
+        half_steps = np.sign(ring[1:] - ring[:-1]) / 2
+        cut_corners = np.hstack([ring[:-1] + half_steps, ring[1:] - half_steps]).reshape(-1, 2)
+        smooth.append(cv2.approxPolyDP(cut_corners, 0.45, closed=True)[:, 0])
+    return smooth

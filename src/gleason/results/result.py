@@ -7,6 +7,7 @@ import json
 from pathlib import PurePath
 from typing import Any, Literal
 
+import shapely
 from pydantic import Field, ValidationError
 
 from gleason.errors import UsageError, explain
@@ -183,6 +184,11 @@ class Result(Measurements):
     @property
     def message(self) -> str:
         return " ".join(filter(None, [*self.review_reasons, self.grade_note, *self.notes]))
+
+    @property
+    def outlined_foci(self) -> list[tuple[Focus, shapely.Geometry]]:
+        """In cells of the maps' lattice. Empty without the maps."""
+        return [(focus, self.maps.focus_outlines[focus.number]) for focus in self.foci] if self.maps else []
 
     @property
     def digest(self) -> str:

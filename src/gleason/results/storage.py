@@ -64,6 +64,11 @@ def load_result(folder: StrPath, *, with_maps: bool = True) -> Result:
         raise GleasonError(f"{Path(folder, MAPS)} is missing or damaged; grade the slide again") from error
 
 
+def slide_folder(folder: str) -> str:
+    """Of a result's folder, as the summary names it: a microarray's cores, and a failure, lie inside their slide's."""
+    return folder.partition("/")[0]
+
+
 def review_path(out: Path, folder: str) -> Path:
     return out / REVIEWS / f"{folder}.json"
 

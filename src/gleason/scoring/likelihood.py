@@ -9,7 +9,7 @@ from gleason.geometry import Array
 from gleason.labels import Certainty, ClassSet, Thresholds
 from gleason.scoring.foci import Belief
 from gleason.scoring.patterns import Sample, believed_patterns
-from gleason.scoring.rules import Specimen, grade_areas
+from gleason.scoring.rules import Grade, Specimen, grade_areas
 
 _DRAWS = 100
 _NEVER_SURE = 0.01  # a few dozen slides cannot show that a model is wrong less often
@@ -43,15 +43,18 @@ def cancer_groups(
 
     A network errs alike over a whole slide, so each draw gives all cells the same bias.
     """
-    odds, mm2 = sample
-    biases = np.random.default_rng(0).normal(0, spread, (_DRAWS // 2, odds.shape[1])) if spread else np.zeros((1, 1))
-    counts = np.zeros(6)
-    for bias in (*biases, *-biases):
-        biased = (odds + 0.5) * np.exp(bias)
-        believed = believed_patterns(_areas(biased, range(odds.shape[1]), mm2), thresholds)
-        areas = {classes.cancers[index].value: area for index, area in _areas(biased, believed, mm2).items()}
-        counts[grade_areas(areas, classes, specimen).grade_group or 0] += 1
+    biases = np.random.default_rng(0).normal(0, spread, (_DRAWS // 2, sample.odds.shape[1]))
+    draws = (sample._replace(odds=(sample.odds + 0.5) * np.exp(bias)) for bias in (*biases, *-biases))
+    counts = np.bincount([regrade(draw, classes, thresholds, specimen).grade_group or 0 for draw in draws], minlength=6)
     return (1 - _NEVER_SURE) * counts[1:] / counts.sum() + _NEVER_SURE / 5
+
+
+def regrade(sample: Sample, classes: ClassSet, thresholds: Thresholds, specimen: Specimen = "biopsy") -> Grade:
+    """The grade of a sample of tumour, by the patterns that `thresholds` believe in it."""
+    odds, mm2 = sample
+    believed = believed_patterns(_areas(odds, range(odds.shape[1]), mm2), thresholds)
+    areas = {classes.cancers[index].value: area for index, area in _areas(odds, believed, mm2).items()}
+    return grade_areas(areas, classes, specimen)
 
 
 def _areas(odds: Array, indices: Sequence[int], mm2: float) -> dict[int, float]:

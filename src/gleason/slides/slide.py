@@ -4,7 +4,6 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Self
@@ -18,6 +17,7 @@ from gleason.files import StrPath
 from gleason.geometry import Array, Box, Scale, resample
 from gleason.slides.formats import open_source
 from gleason.slides.source import DamagedTileError, Level, Source
+from gleason.threads import map_in_threads
 
 PLAUSIBLE_MPP = (0.05, 40.0)
 """Finer is beyond light microscopy; coarser is a printer's default, such as 72 or 600 dpi."""
@@ -96,8 +96,7 @@ class Slide:
         def fill(piece: Box) -> None:
             pixels[piece.within(box)] = self._read_piece(level, piece, mpp)
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, pieces) if threads > 1 else map(fill, pieces))
+        map_in_threads(fill, pieces, threads)
         return pixels
 
     def read_mirrored(self, box: Box, mpp: float) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gleason.errors import NotGradableError
 from gleason.geometry import CELL_MM2, Array, Box, morph, without_specks
+from gleason.threads import map_in_threads
 
 # Both stains absorb green most, so tissue is more magenta than glass however pale it is. A fixed margin,
 # unlike Otsu's threshold, finds pale tissue beside dark and does not halve an image that has no glass.
@@ -30,7 +31,7 @@ class Tissue:
     ink: Array
 
 
-def find_tissue(overview: Array) -> Tissue:
+def find_tissue(overview: Array, threads: int = 1) -> Tissue:
     """Find the tissue in RGB pixels of `MAP_MPP` µm. Raises NotGradableError if they are not H&E."""
     whole = Box(0, 0, overview.shape[1], overview.shape[0])
     step = 1 + int((whole.area / _SAMPLED_CELLS) ** 0.5)
@@ -40,29 +41,33 @@ def find_tissue(overview: Array) -> Tissue:
     glass = (sample.darkest > _DARKEST_GLASS) & (sample.darkest < 253) & (sample.chroma < 1.5 * _MAX_GLASS_TINT)
     tint = min(np.median(sample.magenta[glass]), _MAX_GLASS_TINT) if glass.mean() > 0.1 else 0
 
-    # Piece by piece, so that memory stays small and bare glass costs little.
     tissue = Tissue(np.zeros(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool))
-    for piece in whole.split(_PIECE):
+
+    def search(piece: Box) -> None:
         context = piece.grown(_CONTEXT) & whole
         if found := _find_in(_Colours(overview[context.within()]), tint + _MIN_MAGENTA, whole.area / 4):
             tissue.stained[piece.within()] = found.stained[piece.within(context)]
             tissue.ink[piece.within()] = found.ink[piece.within(context)]
+
+    # Piece by piece, so that memory stays small and bare glass costs little.
+    map_in_threads(search, list(whole.split(_PIECE)), threads)
     _require_h_and_e(sample, tissue.stained[::step, ::step], tissue.ink[::step, ::step])
     return tissue
 
 
-def trim_halo(stained: Array, overview: Array) -> None:
+def trim_halo(stained: Array, overview: Array, threads: int = 1) -> None:
     """Unmark the rim of glass that JPEG tints: it stores colour more coarsely than brightness."""
     whole, square = Box(0, 0, *stained.shape[::-1]), np.ones((5, 5), np.uint8)
-    halos = []
-    for piece in whole.split(_PIECE):
-        if stained[piece.within()].any():
-            context = piece.grown(2) & whole
-            grey, glass = cv2.cvtColor(overview[context.within()], cv2.COLOR_RGB2GRAY), ~stained[context.within()]
-            nearby_glass = cv2.dilate(grey * glass, square)
-            halo = (nearby_glass > _DARKEST_GLASS) & (cv2.subtract(nearby_glass, grey) < _MIN_DARKER)
-            halos.append((piece, halo[piece.within(context)]))
-    for piece, halo in halos:
+
+    def halo_in(piece: Box) -> Array:
+        context = piece.grown(2) & whole
+        grey, glass = cv2.cvtColor(overview[context.within()], cv2.COLOR_RGB2GRAY), ~stained[context.within()]
+        nearby_glass = cv2.dilate(grey * glass, square)
+        halo = (nearby_glass > _DARKEST_GLASS) & (cv2.subtract(nearby_glass, grey) < _MIN_DARKER)
+        return halo[piece.within(context)]
+
+    pieces = [piece for piece in whole.split(_PIECE) if stained[piece.within()].any()]
+    for piece, halo in zip(pieces, map_in_threads(halo_in, pieces, threads), strict=True):
         stained[piece.within()] &= ~halo
 
 

@@ -1,7 +1,6 @@
 """From manifests to a bundle."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from gleason.files import StrPath, checksum, usable_cores
 from gleason.models import Bundle, Model, load_bundle, load_model
 from gleason.models.card import patient_id
 from gleason.results import Settings
+from gleason.threads import map_in_threads
 from gleason.training.bundling import Export, export_network, write_bundle
 from gleason.training.calibration import calibrated, fit_temperature, gather_evidence
 from gleason.training.learner import Learner
@@ -157,12 +157,8 @@ class _Training:
         _write(final, replace(export, metrics=metrics), out, seen)
 
     def _each(self, stage: str, ask: Callable[[Entry, Grader], T], entries: Sequence[Entry], model: Model) -> list[T]:
-        grader, answers = Grader(model, Settings()), []
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            for answer in pool.map(lambda entry: ask(entry, grader), entries):
-                answers.append(answer)
-                self.on_progress(stage, len(answers), len(entries))
-        return answers
+        grader, on_done = Grader(model, Settings()), partial(self.on_progress, stage)
+        return map_in_threads(lambda entry: ask(entry, grader), entries, usable_cores(), on_done)
 
     def _judged(self, name: str, observations: Sequence[Observation]) -> dict[str, JsonValue]:
         """Write a report on `observations`, and return its overall figures and warnings, which name no image."""

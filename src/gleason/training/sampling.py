@@ -1,7 +1,6 @@
 """Which patches each epoch trains on, and which are kept for validation."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from gleason.datasets.patches import (
 from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, content_id, usable_cores
 from gleason.labels import BENIGN, GLASS, UNLABELLED
+from gleason.threads import OnCount, map_in_threads
 from gleason.training.loading import LABEL_STRIDE
 from gleason.training.recipe import Recipe
 from gleason.version import __version__
@@ -41,7 +41,7 @@ def load_examples(
     entries: Sequence[Entry],
     recipe: Recipe,
     cache: Path | None = None,
-    on_image: Callable[[int, int], None] = lambda done, total: None,
+    on_image: OnCount | None = None,
 ) -> list[Example]:
     """The entries whose pixels have a known class. What is kept in the folder `cache` is not read again."""
     mpp = LABEL_STRIDE * recipe.mpp if recipe.task == "segmentation" else _CLASSIFIER_LABEL_MPP
@@ -58,11 +58,7 @@ def load_examples(
             example.keep(kept)
         return example
 
-    labelled, loaded = [entry for entry in entries if entry.has_pixel_truth], []
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        for each in pool.map(load, labelled):
-            loaded.append(each)
-            on_image(len(loaded), len(labelled))
+    loaded = map_in_threads(load, [entry for entry in entries if entry.has_pixel_truth], usable_cores(), on_image)
     if faults := [each for each in loaded if isinstance(each, str)]:
         raise UsageError("\n".join([f"{len(faults)} images cannot be trained on:", *faults[:_FAULTS_SHOWN]]))
     return [each for each in loaded if isinstance(each, Example) and each.box.area]

@@ -9,7 +9,7 @@ from gleason.geometry import MAP_MPP
 from gleason.labels import css_colour
 from gleason.report.slide import headline, likely_groups
 from gleason.results import Findings, Measurements, Result, Review
-from gleason.results.outlines import display_rings, focus_outlines, left_out_outlines
+from gleason.results.outlines import display_rings
 
 TILE = 512
 MAX_ZOOM = 11
@@ -37,9 +37,9 @@ def describe_result(result: Result) -> dict[str, Any]:
             corners = np.array([(maps.box.x, maps.box.y), (maps.box.right, maps.box.bottom)]) * MAP_MPP
             described["foci"] = [
                 focus.model_dump(include={"number", "name", "core", "area_mm2"}) | {"rings": _rings(shape)}
-                for focus, shape in focus_outlines(result)
+                for focus, shape in result.outlined_foci
             ]
-            described["left_out"] = [_rings(shape) for shape in left_out_outlines(maps, result.left_out_mm2).values()]
+            described["left_out"] = [_rings(maps.left_out_outline(cause)) for cause in result.left_out_mm2]
             described["axes"] = {core.number: (um * core.axis).round().tolist() for core in result.needle_cores}
         finest = min(MAX_ZOOM, int(np.ceil(np.log2(_ZOOM_0_MPP / min(slide.mpp)) - 0.1)))
         described["view"] = {
