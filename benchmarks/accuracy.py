@@ -4,6 +4,7 @@ python benchmarks/accuracy.py BUNDLE.run
 """
 
 import argparse
+import itertools
 import math
 import tempfile
 from collections import Counter, defaultdict
@@ -26,6 +27,7 @@ from gleason.geometry import MAP_MPP, Array, Box
 from gleason.labels import BENIGN, CLASS_SETS, UNLABELLED
 from gleason.models import load_model
 from gleason.pictures import from_jpeg, to_jpeg
+from gleason.scoring import Score, score_areas
 from gleason.training.calibration import CORE_MM2, compose_cores
 
 PATTERNS = CLASS_SETS["patterns"]
@@ -111,6 +113,23 @@ def judge_slide(entry: Entry, grader: Grader) -> Slide:
     return Slide(entry, grade_entry(entry, grader).results[0], changed)
 
 
+def judge_pairs(entries: Sequence[Entry], grader: Grader) -> Iterator[tuple[Score, Result]]:
+    """Each 3+3 slide beside each 4+4, with the score of their masks together: no real slide here is mixed."""
+
+    def parts(pattern: int) -> Iterator[tuple[Entry, Array, int]]:
+        for entry in entries:
+            if entry.score == Score(pattern, pattern) and entry.has_mask:
+                with open_slide(entry.image, entry.mpp) as slide:
+                    cells = np.count_nonzero(read_truth(entry, slide, MAP_MPP, PATTERNS) == pattern)
+                    yield entry, slide.read(slide.box(1), 1), cells
+
+    for (entry, left, low), (_, right, high) in itertools.product(parts(3), parts(4)):
+        pixels = np.full((max(len(left), len(right)), left.shape[1] + right.shape[1], 3), 255, np.uint8)
+        pixels[: len(left), : left.shape[1]], pixels[: len(right), left.shape[1] :] = left, right
+        with tempfile.TemporaryDirectory() as folder:
+            yield score_areas({3: low, 4: high}), grade_entry(saved(pixels, folder, entry, mpp=1), grader).results[0]
+
+
 def share(name: str, flags: Sequence[bool]) -> None:
     """With Wilson's 95% interval."""
     hits, count, z = sum(flags), len(flags), 1.96
@@ -143,14 +162,25 @@ def report_slides(slides: Sequence[Slide]) -> None:
         print(f"{truth} called {called}: {count}")
 
 
+def report_pairs(pairs: Sequence[tuple[Score, Result]]) -> None:
+    is_right = [truth.grade_group == result.grade_group for truth, result in pairs]
+    share("Pairs of slides in the exact Grade Group", is_right)
+    wrong = [result for (_, result), right in zip(pairs, is_right, strict=True) if not right]
+    share("Wrong ones that ask for review", [result.needs_review for result in wrong])
+    for (truth, called), count in sorted(Counter((str(truth), result.score) for truth, result in pairs).items()):
+        print(f"{truth} called {called}: {count}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the folder that `gleason train` wrote beside a bundle, with folds")
-    images = []
+    images, folds = [], []
     for fold in sorted(parser.parse_args().run.glob("fold-*")):
         grader = Grader(load_model(fold / "bundle"), Settings())
         known = {entry.site for entry in read_manifest(fold / "train.csv")}
-        images += [(entry, grader, entry.site not in known) for entry in read_manifest(fold / "validation.csv")]
+        held_out = read_manifest(fold / "validation.csv")
+        images += [(entry, grader, entry.site not in known) for entry in held_out]
+        folds.append((held_out, grader))
     patches = defaultdict(list)
     with ThreadPoolExecutor(usable_cores()) as pool:
         for judged in pool.map(lambda image: list(judge_patches(*image)), images):
@@ -161,6 +191,7 @@ def main() -> None:
             figures = (f"{name} {section.metrics[name]}" for name in ("cancer_auc", "kappa", "three_class_accuracy"))
             print(f"{group}: {section.count} patches of {section.patients}; {', '.join(figures)}", flush=True)
         report_slides(list(pool.map(lambda image: judge_slide(*image[:2]), [i for i in images if i[0].score])))
+        report_pairs([pair for pairs in pool.map(lambda fold: list(judge_pairs(*fold)), folds) for pair in pairs])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from gleason.models.runtime import graph_predictor
 from gleason.studies.classification import BACKBONES as CLASSIFIERS
 from gleason.studies.segmentation import BACKBONES, DECODERS, LOSSES
 from gleason.training import load_recipe, losses
-from gleason.training.export import Graph, export_float, with_narrow_weights
+from gleason.training.export import Graph, export_float, quantise, with_narrow_weights
 from gleason.training.networks import build_network
 from gleason.training.networks.encoders import dilation_rates
 
@@ -50,6 +50,18 @@ def assert_exports_faithfully(model, *sizes):
         with torch.no_grad():
             expected = graph(pixels(*size))[0].numpy()
         assert predict(pixels(*size).numpy()).probabilities == pytest.approx(expected, abs=0.02)
+
+
+def test_rewriting_the_first_layer_changes_no_answer(monkeypatch):
+    exported = export_float(Graph(network("compact").eval()))
+    calibration, block = [pixels(192, 192).numpy()], pixels(224, 288).numpy()
+    rewritten = quantise(exported, calibration)
+    monkeypatch.setattr("gleason.training.export.shorten", lambda graph, even_sides: None)
+    plain = quantise(exported, calibration)
+    answers = [graph_predictor(graph)(block).probabilities for graph in (rewritten, plain)]
+    assert (b"squares" in rewritten, b"squares" in plain) == (True, False)
+    assert np.array_equal(*answers)
+    assert np.ptp(answers[0][..., 0]) > 0
 
 
 @pytest.mark.parametrize(

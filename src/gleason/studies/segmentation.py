@@ -63,6 +63,7 @@ def study_segmentation(
     if unknown := set(ablations) - set(ABLATIONS):
         raise UsageError(f"{', '.join(unknown)} is not one of the ablations {', '.join(ABLATIONS)}")
     recipe = recipe.changed(margin=0, test_share=recipe.test_share or 0.2, **(_SMOKE if smoke else {}))
+    ablations = [name for name in ablations if recipe.changed(**ABLATIONS[name]) != recipe]  # or it shows nothing
     base, setups = _grid(recipe, backbones, decoders, losses, ablations, one_at_a_time)
     recipes = {
         (setup, seed): recipe.changed(

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from gleason.geometry import Array
 from gleason.models.runtime import import_runtime, with_fourth_channel
+from gleason.training.first_layer import shorten
 from gleason.training.networks import Network, Segmenter
 from gleason.training.networks.common import Normalise, resize
 from gleason.training.novelty import Novelty
@@ -128,26 +129,9 @@ def quantise(model: onnx.ModelProto, calibration: Sequence[Array]) -> bytes:
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )
-        return _without_round_trip(onnx.load(target)).SerializeToString()
-
-
-def _without_round_trip(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Pixels go to floating point, are centred, and come back as the same bytes. Skip that, where it is exact."""
-    constants = {stored.name: stored for stored in model.graph.initializer}
-    user_of = {node.input[0]: node for node in model.graph.node if node.input and node.op_type != "Shape"}
-    chain = [user_of["pixels"]]
-    while len(chain) < 5:
-        chain.append(user_of[chain[-1].output[0]])
-    if [node.op_type for node in chain] == ["Cast", "Sub", "Transpose", "QuantizeLinear", "DequantizeLinear"]:
-        cast, centring, transpose, to_bytes, from_bytes = chain
-        names = (centring.input[1], *to_bytes.input[1:])
-        centre, scale, zero = (onnx.numpy_helper.to_array(constants[name]) for name in names)
-        if scale == 1 and zero == centre:
-            transpose.input[0], transpose.output[0] = "pixels", from_bytes.input[0]
-            for node in (cast, centring, to_bytes):
-                model.graph.node.remove(node)
-            model.graph.initializer.remove(constants[centring.input[1]])
-    return model
+        quantised = onnx.load(target)
+    shorten(quantised.graph, even_sides=all(side % 2 == 0 for side in calibration[0].shape[1:3]))
+    return quantised.SerializeToString()
 
 
 def with_narrow_weights(model: onnx.ModelProto, dtype: type[np.int8] | type[np.float16]) -> bytes:

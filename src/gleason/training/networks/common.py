@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import timm
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.nn import functional
 
 from gleason.errors import UsageError
@@ -47,10 +47,15 @@ def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, relu: bool = True) 
 
 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Says so when the size is the same or double: a graph then needs no arithmetic on shapes."""
-    for factor in (1, 2):
-        if all(statically_known_true(new == factor * old) for new, old in zip(size, maps.shape[2:], strict=True)):
-            return functional.interpolate(maps, scale_factor=2.0, mode="bilinear") if factor == 2 else maps
+    """Says so when the size is the same or double: a graph then needs no arithmetic on shapes.
+
+    An export judges that by its example, which holds since the sides of every input are multiples of the strides.
+    """
+    old, new = ([optimization_hint(side) for side in sides] for sides in (maps.shape[2:], size))
+    if new == old:
+        return maps
+    if new == [2 * side for side in old]:
+        return functional.interpolate(maps, scale_factor=2.0, mode="bilinear")
     return functional.interpolate(maps, size=tuple(size), mode="bilinear")
 
 
