@@ -119,6 +119,14 @@ def test_a_speck_of_a_higher_pattern_joins_the_tumour_around_it_but_a_real_share
     assert np.unique(believed(indices)).tolist() == [3, 4]
 
 
+@pytest.mark.parametrize(("rows_of_4", "patterns"), [(40, [3, 4]), (0, [3, 5]), (20, [3, 4, 5])])
+def test_pattern_5_is_believed_only_past_what_mistaken_pattern_4_explains(rows_of_4, patterns):
+    indices = np.repeat([1, 2, 3], [80 - rows_of_4, rows_of_4, 20])[:, None].repeat(100, axis=1)
+    probabilities, tissue = (np.eye(4)[indices] * 255).astype(np.uint8), np.ones((100, 100), bool)
+    belief = believe(probabilities, tissue, PATTERNS, Thresholds(highest_share=0.4))
+    assert np.unique(belief.classes).tolist() == patterns
+
+
 def test_where_the_network_is_unsure_of_the_pattern_the_rest_of_the_tumour_decides():
     def patterns(odds):
         probabilities = np.full((100, 100, 4), (0, 240, 15, 0), np.uint8)

@@ -103,6 +103,14 @@ def test_a_false_focus_in_a_fragment_counts_as_many_in_whole_cores():
     assert threshold(benign_mm2=12) <= 0.6 < 0.8 < threshold(benign_mm2=1)
 
 
+@pytest.mark.parametrize(("speckled", "share"), [(1, 0.05), (6, 0.1)])
+def test_a_second_pattern_needs_more_of_the_tumour_only_if_that_saves_many_slides(speckled, share):
+    pure, with_speck = (Sample(np.eye(3)[[0] * 93 + [second] * 7], 5) for second in (0, 1))
+    slides = [(0, pure)] * 5 + [(1, pure)] * (30 - speckled) + [(1, with_speck)] * speckled
+    evidence = [Evidence(group, 1, 0, np.full(5, 0.99 * group), sample) for group, sample in slides]
+    assert calibrated(ORACLE, evidence)[0].thresholds.pattern_share == share
+
+
 def test_two_slides_that_are_graded_rightly_already_move_no_threshold():
     evidence = [Evidence(group, 1, 0, np.full(5, 0.99 * group), Sample(np.eye(3)[:1], 1)) for group in (0, 1)]
     model = replace(ORACLE, thresholds=Thresholds(0.45, 0.08, 0.01, 0.15))
@@ -224,6 +232,22 @@ def test_a_patch_and_its_labels_move_together(tmp_path, augmentation):
         green = pixels[2::4, 2::4, 1].astype(float)
         shades = [green[cells] for cells in (allowed[..., 3], allowed[..., 0], ~allowed.any(axis=2)) if cells.any()]
         assert all(np.percentile(dark, 85) < np.percentile(light, 15) for dark, light in pairwise(shades))
+
+
+def test_pasted_tissue_brings_its_labels_with_it(tmp_path):
+    recipe = load_recipe("compact", {"harsh_contrast": 0, "patch": 160})
+    striped, plain = np.tile(np.uint8([1, 5]).repeat(2), (80, 20)), np.ones((80, 80), np.uint8)
+    images = [save(tmp_path / f"{number}.png", paint(mask)) for number, mask in enumerate((striped, plain))]
+    entries = [gleason.datasets.Entry(image, label=label, mpp=2) for image, label in zip(images, (4, 1), strict=True)]
+    donor, host = load_examples(entries, recipe)
+    shares = []
+    for variant in range(1, 9):
+        patch = Patch(host, 320, 320, variant=variant, pasted=Patch(donor, 300 + variant, 320))
+        pixels, allowed = PatchReader(recipe, 160)[patch]
+        green, is_pasted = pixels[2::4, 2::4, 1], allowed[..., 2]
+        shares.append(is_pasted.mean())
+        assert green[is_pasted].std() > 1.5 * green[allowed[..., 0]].std()
+    assert 0.2 < np.mean(shares) < 0.5
 
 
 def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(manifest, core_slide, tmp_path):

@@ -1,6 +1,6 @@
 """Mask values, and the sets of classes that a model can tell apart."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -123,9 +123,11 @@ class Thresholds:
     pattern_mm2: float = 0.02
     pattern_share: float = 0.05
     """Any class but the commonest needs `pattern_mm2`, and this share of the tumour."""
+    highest_share: float = 0
+    """The highest class also needs this share of itself and the next together, since networks mistake 4 for 5."""
 
     def __post_init__(self) -> None:
-        if not (0 < self.cancer_probability < 1 and min(self.focus_mm2, self.pattern_mm2, self.pattern_share) >= 0):
+        if not (0 < self.cancer_probability < 1 and min(astuple(self)) >= 0):
             raise ValueError("the probability must lie between 0 and 1, and no threshold may be negative")
 
 

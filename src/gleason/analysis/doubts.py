@@ -45,7 +45,9 @@ def grade_doubts(
     if cancer < _SURE_OF_CANCER:
         return ["The cancer found is small or faint, and may be benign."]
 
-    lenient = replace(model.thresholds, pattern_share=min(model.thresholds.pattern_share, _NOTABLE_SHARE))
+    lenient = replace(
+        model.thresholds, pattern_share=min(model.thresholds.pattern_share, _NOTABLE_SHARE), highest_share=0
+    )
     grade, fuller = (regrade(belief.sample, model.classes, each, specimen) for each in (model.thresholds, lenient))
     if fuller != grade:
         outcome = f"; with it the score would be {fuller.score}" if fuller.score else ""

@@ -83,6 +83,8 @@ class Patch:
     variant: int = 0
     """Seeds the augmentation; 0 is the patch as it is."""
     stained_like: Example | None = None
+    pasted: "Patch | None" = None
+    """Other tissue, which covers a part of this."""
     twin: "Patch | None" = None
     """The same place in another variant."""
 

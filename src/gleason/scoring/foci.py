@@ -13,6 +13,8 @@ from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph, regions_with
 from gleason.labels import BENIGN, GLASS, ClassSet, Thresholds
 from gleason.scoring.patterns import Sample, draw_patterns
 
+_MIN_COVER = 192  # of 255: three quarters of a square
+
 
 class Belief(NamedTuple):
     classes: Array
@@ -55,8 +57,8 @@ def focus_strength(probabilities: Array, tissue: Array, focus_mm2: float) -> Arr
     """The mean probability of cancer over the tissue in a square of `focus_mm2` round each cell."""
     cancer, square = cv2.bitwise_not(cv2.extractChannel(probabilities, 0)) * tissue, (_side(focus_mm2),) * 2
     total, cover = (cv2.blur(each, square, borderType=cv2.BORDER_CONSTANT) for each in (cancer, tissue * np.uint8(255)))
-    # A corner or a crumb fills too little of a square to speak for it, unless the image has nothing larger.
-    return cv2.divide(total, np.maximum(cover, min(128, cover.max())), scale=255) * tissue
+    # An edge or a crumb fills too little of a square to speak for it, unless the image has nothing larger.
+    return cv2.divide(total, np.maximum(cover, min(_MIN_COVER, cover.max())), scale=255) * tissue
 
 
 def _side(mm2: float) -> int:

@@ -46,9 +46,10 @@ def draw_patterns(
 
 def believed_patterns(mm2: Mapping[int, float], thresholds: Thresholds) -> list[int]:
     """Of the cancer classes, by the area in which each is the likeliest, those that have enough."""
-    needed = max(thresholds.pattern_mm2, thresholds.pattern_share * sum(mm2.values()), CELL_MM2)
-    commonest = max(mm2, key=mm2.__getitem__)
-    return [index for index in mm2 if index == commonest or mm2[index] >= needed]
+    needed = dict.fromkeys(mm2, max(thresholds.pattern_mm2, thresholds.pattern_share * sum(mm2.values()), CELL_MM2))
+    commonest, highest = max(mm2, key=mm2.__getitem__), max(mm2)
+    needed[highest] = max(needed[highest], thresholds.highest_share * (mm2[highest] + mm2[highest - 1]))
+    return [index for index in mm2 if index == commonest or mm2[index] >= needed[index]]
 
 
 def _smoothed_odds(

@@ -24,23 +24,37 @@ class Pose:
     degrees: float = 0
     zoom: float = 1
     mirrored: bool = False
-    shift: float = 0
-    """Downwards, as a share of the patch's side."""
+    shift: tuple[float, float] = (0, 0)
+    """Across and down the slide, as shares of the patch's side."""
 
     @property
     def matrix(self) -> Array:
         cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
         return self.zoom * np.array([[cos, -sin], [sin, cos]]) * (-1 if self.mirrored else 1, 1)
 
+    def places(self, size: int) -> Array:
+        """Where on the slide each of `size`² pixels lies, in sides of the patch from its unshifted centre."""
+        steps = (np.arange(size) + 0.5) / size - 0.5
+        return np.dstack(np.meshgrid(steps, steps)) @ self.matrix.T + self.shift
+
 
 def paper_pose(random: Generator) -> Pose:
     """The classification paper's: up to 10° of rotation and 10% of height shift."""
-    return Pose(degrees=random.uniform(-10, 10), shift=random.uniform(-0.1, 0.1))
+    return Pose(degrees=random.uniform(-10, 10), shift=(0, random.uniform(-0.1, 0.1)))
 
 
-def any_pose(random: Generator) -> Pose:
+def any_pose(random: Generator, shift: float) -> Pose:
     degrees = random.uniform(0, 360) if random.random() < 0.5 else 90 * int(random.integers(4))
-    return Pose(degrees, zoom=math.exp(random.uniform(-0.2, 0.2)), mirrored=random.random() < 0.5)
+    zoom, mirrored = math.exp(random.uniform(-0.2, 0.2)), random.random() < 0.5
+    return Pose(degrees, zoom, mirrored, (random.uniform(-shift, shift), random.uniform(-shift, shift)))
+
+
+def beyond_border(places: Array, random: Generator) -> Array:
+    """Which of a pose's `places` lie past a random, wavy line."""
+    turn = Pose(random.uniform(0, 360)).matrix
+    across, along = np.moveaxis(places @ turn, -1, 0)
+    wave = random.uniform(0, 0.12) * np.sin(along * random.uniform(4, 14) + random.uniform(0, 2 * math.pi))
+    return across > random.uniform(0, 0.25) + wave
 
 
 def swap_stain(pixels: Array, own: Array, other: Array) -> Array:

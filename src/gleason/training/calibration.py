@@ -1,6 +1,7 @@
 """Fitting, on patients that a network never trained on, the numbers that turn its output into a grade."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from gleason.labels import Thresholds
 from gleason.models import Model
 from gleason.scoring import believe
 from gleason.scoring.foci import focus_strength
-from gleason.scoring.likelihood import cancer_groups, focus_margin
+from gleason.scoring.likelihood import cancer_groups, focus_margin, regrade
 from gleason.scoring.patterns import Sample
 from gleason.slides import open_slide
 from gleason.training.losses import cross_entropy, forgiving
@@ -25,17 +26,20 @@ CORE_MM2 = 10
 """The tissue of a whole needle core, in which a false focus has more chances than in a fragment."""
 
 _TEMPERATURES = np.geomspace(0.5, 4, 31)
-_PROBABILITIES = tuple(percent / 100 for percent in range(40, 100, 5))
+_PROBABILITIES = tuple(per_mille / 1000 for per_mille in range(400, 975, 25))
 _FOCUS_AREAS = (0.01, 0.02, 0.03, 0.05, 0.08)
-# Capped: slides of one pure pattern would reward never believing a second.
-_PATTERN_SHARES = (0.02, 0.05, 0.1, 0.15)
+_PATTERN_SHARES = (0.05, 0.1, 0.15)
+_HIGHEST_SHARES = (0, 0.2, 0.3, 0.4, 0.5)
 _PATTERN_AREAS = (0.01, 0.02, 0.05, 0.1)
-_PATTERN_SPREADS = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+_PATTERN_SPREADS = (0.7, 1.0, 1.4, 2.0, 2.8)  # any less fits only slides of one pure pattern
 _MIN_NOVELTY_MM2, _NOVELTY_ROOM = 0.1, 1.04
 _MIN_IMAGES = 5
 _COMPOSED_CORES = 200
 _PEAK_JITTER = 0.03  # about how far a peak moves when its slide is turned or scanned again
 _MISS_COST = 5  # a missed cancer against a false alarm, each as a share of its kind of slide
+# Slides of one pure pattern would reward never believing a second. So a share is taken to misgrade this many times as
+# large a share of cancers, as if half were mixed and a seventh held some pattern 5, each in any minor proportion.
+_PATTERN_SHARE_COST, _HIGHEST_SHARE_COST = 1, 0.3
 
 
 @dataclass(frozen=True)
@@ -85,23 +89,17 @@ def calibrated(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
         return model, 0
     cancer_peaks, benign_peaks = (np.array([each.peaks for each in kind]) for kind in (cancers, benign))
     cores = compose_cores([each.tissue_mm2 for each in benign], _COMPOSED_CORES)
-
-    def called(peaks: Array) -> Array:
-        """In part near a threshold, so that no single slide pins it."""
-        return (0.5 + (peaks - np.reshape(_PROBABILITIES, (-1, 1, 1))) / (2 * _PEAK_JITTER)).clip(0, 1).mean(axis=1)
-
-    # A handful of slides may move the thresholds only as far as they must.
-    present = None if min(len(cancers), len(benign)) >= _MIN_IMAGES else model.thresholds
-    near = (present.cancer_probability, present.focus_mm2) if present else None
-    # Every false focus of a core counts, or more would cost nothing once most cores had one.
-    false_foci = (called(benign_peaks) + sum(called(benign_peaks[core]) * len(core) for core in cores) / len(cores)) / 2
-    costs = _MISS_COST * (1 - called(cancer_peaks)) + false_foci
-    focus = _best(costs, _PROBABILITIES, _FOCUS_AREAS, near)
-    model = replace(model, thresholds=Thresholds(*focus, *_pattern_thresholds(model, cancers, present)))
-    if not present:
+    # A handful of slides may move the thresholds only as far as they must, and say nothing of certainty.
+    is_handful, old = min(len(cancers), len(benign)) < _MIN_IMAGES, model.thresholds
+    near = (old.cancer_probability, old.focus_mm2) if is_handful else None
+    probability, area = _best(_focus_costs(cancer_peaks, benign_peaks, cores), (_PROBABILITIES, _FOCUS_AREAS), near)
+    model = replace(model, thresholds=replace(old, cancer_probability=probability, focus_mm2=area))
+    if model.classes.name != "three-class":  # which gives no Grade Group to be right about
+        model = replace(model, thresholds=_with_pattern_thresholds(model, cancers, is_handful))
+    if not is_handful:
         core_peaks = np.array([benign_peaks[core].max(axis=0) for core in cores])
-        area = _FOCUS_AREAS.index(model.thresholds.focus_mm2)
-        model = _with_certainty(model, cancers, [peaks[:, area] for peaks in (cancer_peaks, benign_peaks, core_peaks)])
+        column = _FOCUS_AREAS.index(area)
+        model = _with_certainty(model, cancers, [each[:, column] for each in (cancer_peaks, benign_peaks, core_peaks)])
     return model, len(cancers) + len(benign)
 
 
@@ -112,16 +110,34 @@ def compose_cores(areas: Sequence[float], count: int) -> list[Array]:
     return [order[: np.searchsorted(np.take(areas, order).cumsum(), CORE_MM2) + 1] for order in orders]
 
 
-def _pattern_thresholds(model: Model, cancers: Sequence[Evidence], present: Thresholds | None) -> tuple[float, float]:
-    if model.classes.name == "three-class":  # it gives no Grade Group to be right about
-        return model.thresholds.pattern_mm2, model.thresholds.pattern_share
-    candidates = [
-        replace(model, thresholds=replace(model.thresholds, pattern_mm2=area, pattern_share=share))
-        for area, share in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES)
-    ]
-    right = np.array([_likelihoods(candidate, cancers, spread=0).mean() for candidate in candidates])
-    near = (present.pattern_mm2, present.pattern_share) if present else None
-    return _best(-right.reshape(len(_PATTERN_AREAS), -1), _PATTERN_AREAS, _PATTERN_SHARES, near)
+def _focus_costs(cancer_peaks: Array, benign_peaks: Array, cores: Sequence[Array]) -> Array:
+    """For each of `_PROBABILITIES` and `_FOCUS_AREAS`."""
+
+    def called(peaks: Array) -> Array:
+        """In part near a threshold, so that no single slide pins it."""
+        return (0.5 + (peaks - np.reshape(_PROBABILITIES, (-1, 1, 1))) / (2 * _PEAK_JITTER)).clip(0, 1).mean(axis=1)
+
+    # Every false focus of a core counts, or more would cost nothing once most cores had one.
+    false_foci = (called(benign_peaks) + sum(called(benign_peaks[core]) * len(core) for core in cores) / len(cores)) / 2
+    return _MISS_COST * (1 - called(cancer_peaks)) + false_foci
+
+
+def _with_pattern_thresholds(model: Model, cancers: Sequence[Evidence], is_handful: bool) -> Thresholds:
+    old, axes = model.thresholds, (_PATTERN_AREAS, _PATTERN_SHARES, _HIGHEST_SHARES)
+    counts = Counter(slide.grade_group for slide in cancers)
+    weights = [1 / counts[slide.grade_group] for slide in cancers]  # or a wealth of 3+3 would decide for all
+
+    def candidate(area: float, share: float, highest: float) -> Thresholds:
+        return replace(old, pattern_mm2=area, pattern_share=share, highest_share=highest)
+
+    def cost(each: Thresholds) -> float:
+        wrong = [regrade(slide.sample, model.classes, each).grade_group != slide.grade_group for slide in cancers]
+        unseen = _PATTERN_SHARE_COST * each.pattern_share + _HIGHEST_SHARE_COST * each.highest_share
+        return float(np.average(wrong, weights=weights)) + (0 if is_handful else unseen)
+
+    costs = np.reshape([cost(candidate(*values)) for values in itertools.product(*axes)], list(map(len, axes)))
+    near = (old.pattern_mm2, old.pattern_share, old.highest_share) if is_handful else None
+    return candidate(*_best(costs, axes, near))
 
 
 def _with_certainty(model: Model, cancers: Sequence[Evidence], peaks: Sequence[Array]) -> Model:
@@ -145,11 +161,9 @@ def _likelihoods(model: Model, cancers: Sequence[Evidence], spread: float) -> Ar
     return np.array([shares[(each.grade_group or 0) - 1] for shares, each in zip(groups, cancers, strict=True)])
 
 
-def _best(
-    costs: Array, rows: Sequence[float], columns: Sequence[float], near: tuple[float, float] | None
-) -> tuple[float, float]:
+def _best(costs: Array, axes: Sequence[Sequence[float]], near: Sequence[float] | None) -> list[float]:
     """Of the cheapest cells, the one closest to `near`, or to their middle: an edge is a slide away from failing."""
     cheapest = np.argwhere(np.isclose(costs, costs.min()))
-    aim = (np.searchsorted(rows, near[0]), np.searchsorted(columns, near[1])) if near else cheapest.mean(axis=0)
-    row, column = cheapest[np.linalg.norm(cheapest - aim, axis=1).argmin()]
-    return rows[row], columns[column]
+    aim = list(map(np.searchsorted, axes, near)) if near else cheapest.mean(axis=0)
+    best = cheapest[np.linalg.norm(cheapest - aim, axis=1).argmin()]
+    return [axis[index] for axis, index in zip(axes, best, strict=True)]

@@ -22,7 +22,7 @@ from gleason.models import Bundle, Model
 from gleason.models.bundle import WEIGHTS
 from gleason.models.runtime import Prediction
 from gleason.training.export import Graph
-from gleason.training.loading import PatchReader, Sample, load_batches
+from gleason.training.loading import Features, PatchReader, Sample, load_batches
 from gleason.training.loop import Curves, Run, accelerator, chunks, fit, predict_patches
 from gleason.training.networks import Classifier, build_network
 from gleason.training.recipe import Recipe
@@ -87,7 +87,7 @@ class Learner:
             return self.network, self.reader
         with accelerator().main_process_first():
             try:
-                return self.network.head, _Features(self._encode(self.network, patches), self.recipe)
+                return self.network.head, Features(self._encode(self.network, patches), self.recipe)
             except sqlite3.DatabaseError as error:
                 raise GleasonError(f"{self._features}: {error}; free some space, or delete this cache") from error
 
@@ -118,14 +118,3 @@ class Learner:
                     rows = [(keys[patch], vector.tobytes()) for patch, vector in zip(batch, vectors, strict=True)]
                     store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
             return {patch: np.frombuffer(row[0], np.float32).copy() for patch in keys if (row := stored(patch))}
-
-
-class _Features(Dataset[Sample]):
-    is_in_memory = True
-
-    def __init__(self, vectors: dict[Patch, Array], recipe: Recipe) -> None:
-        self._vectors = vectors
-        self._allowed = np.eye(len(recipe.labels), dtype=bool)[:, None, None]
-
-    def __getitem__(self, patch: Patch) -> Sample:
-        return self._vectors[patch], self._allowed[patch.label]

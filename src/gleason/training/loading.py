@@ -21,6 +21,7 @@ from gleason.slides import Slide, TileCache, open_slide
 from gleason.training.augmentation import (
     Pose,
     any_pose,
+    beyond_border,
     cut_edges,
     paper_pose,
     rescan,
@@ -67,12 +68,16 @@ class PatchReader(Dataset[Sample]):
         return self.__dict__ | {"_slides": None}
 
     def __getitem__(self, patch: Patch) -> Sample:
-        if self._slides is None or self._slides.process != os.getpid():  # a fork must not share open files
-            self._slides = _OpenSlides()
         pose, random = self._chance(patch)
-        pixels = self._pixels(self._slides[patch.example.entry], patch, pose)
-        truth = self._truth(self._slides.tiles, patch, pose)
+        pixels, truth = self._read(patch, pose)
         if patch.variant and self.recipe.augmentation == "strong":
+            if patch.pasted:
+                other, other_truth = self._read(patch.pasted, pose)
+                other = swap_stain(other, patch.pasted.example.density, patch.example.density)
+                covered = beyond_border(pose.places(len(truth)), _chance_at(patch.pasted))
+                truth = np.where(covered, other_truth, truth)
+                weights = cv2.resize(covered.astype(np.float32), pixels.shape[:2])
+                pixels = cv2.blendLinear(other, pixels, weights, 1 - weights)
             if patch.label is None:
                 cut_edges(pixels, truth, random)
             if patch.stained_like:
@@ -88,15 +93,22 @@ class PatchReader(Dataset[Sample]):
 
     def _chance(self, patch: Patch) -> tuple[Pose, np.random.Generator]:
         """A patch's pose, and the source of its other random changes."""
-        random = np.random.default_rng([patch.variant, round(abs(patch.x)), round(abs(patch.y))])
-        style = self.recipe.augmentation if patch.variant else "none"
-        return Pose() if style == "none" else any_pose(random) if style == "strong" else paper_pose(random), random
+        random, style = _chance_at(patch), self.recipe.augmentation
+        if not patch.variant or style == "none":
+            return Pose(), random
+        return any_pose(random, self.recipe.shift) if style == "strong" else paper_pose(random), random
+
+    def _read(self, patch: Patch, pose: Pose) -> tuple[Array, Array]:
+        if self._slides is None or self._slides.process != os.getpid():  # a fork must not share open files
+            self._slides = _OpenSlides()
+        slide = self._slides[patch.example.entry]
+        return self._pixels(slide, patch, pose), self._truth(self._slides.tiles, patch, pose)
 
     def _pixels(self, slide: Slide, patch: Patch, pose: Pose) -> Array:
         wanted = self.recipe.patch_um / self.size
         stored = slide.scale.x * slide.level_for(wanted).downsample[0]
         mpp = stored if wanted < 1.5 * stored else wanted  # interpolate once, where that does not alias
-        reach = self.recipe.patch_um * (np.abs(pose.matrix[0]).sum() / 2 + abs(pose.shift))
+        reach = self.recipe.patch_um * (np.abs(pose.matrix[0]).sum() / 2 + np.abs(pose.shift).max())
         box = Box(round(patch.x / mpp), round(patch.y / mpp), 0, 0).grown(math.ceil(reach / mpp) + 1)
         return self._cut(Raster(slide.read_mirrored(box, mpp), box, mpp), patch, pose, self.size, cv2.INTER_LINEAR)
 
@@ -111,10 +123,15 @@ class PatchReader(Dataset[Sample]):
     def _cut(self, raster: Raster, patch: Patch, pose: Pose, size: int, interpolation: int) -> Array:
         side = self.recipe.patch_um
         linear = pose.matrix * side / size / raster.mpp
-        centre = np.array([patch.x, patch.y + pose.shift * side]) / raster.mpp - (raster.box.x, raster.box.y) - 0.5
+        place = np.add((patch.x, patch.y), np.multiply(pose.shift, side))
+        centre = place / raster.mpp - (raster.box.x, raster.box.y) - 0.5
         to_source = np.column_stack([linear, centre - linear.sum(axis=1) * (size - 1) / 2])
         flags = interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(raster.values, to_source, (size, size), flags=flags, borderValue=(UNLABELLED,) * 3)
+
+
+def _chance_at(patch: Patch) -> np.random.Generator:
+    return np.random.default_rng([patch.variant, round(abs(patch.x)), round(abs(patch.y))])
 
 
 def _loading_processes() -> int:
@@ -122,8 +139,19 @@ def _loading_processes() -> int:
     return min(8, usable_cores() - 1) if torch.cuda.is_available() else usable_cores() // 8
 
 
+class Features(Dataset[Sample]):
+    """A frozen encoder's outputs, standing in for the patches that they came from."""
+
+    def __init__(self, vectors: dict[Patch, Array], recipe: Recipe) -> None:
+        self._vectors = vectors
+        self._allowed = np.eye(len(recipe.labels), dtype=bool)[:, None, None]
+
+    def __getitem__(self, patch: Patch) -> Sample:
+        return self._vectors[patch], self._allowed[patch.label]
+
+
 def load_batches(samples: Dataset[Sample], batches: Iterable[Sequence[Any]]) -> Iterator[Sequence[Tensor]]:
-    workers = 0 if getattr(samples, "is_in_memory", False) else _loading_processes()
+    workers = 0 if isinstance(samples, Features) else _loading_processes()
     return iter(
         DataLoader(
             samples,

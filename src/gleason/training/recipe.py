@@ -69,6 +69,10 @@ class Recipe(Architecture):
     """The share of strongly augmented patches that first take on the colours of another image."""
     harsh_contrast: float = Field(0, ge=0, le=1)
     """The share of them whose contrast is then stretched."""
+    pasting: float = Field(0, ge=0, le=1)
+    """The share of them that another patch partly covers, which gives true borders between classes."""
+    shift: float = Field(0, ge=0, le=0.5)
+    """How far they move at most, as a share of their side."""
     frozen: bool = False
 
     loss: Loss = "hybrid"
@@ -119,6 +123,8 @@ class Recipe(Architecture):
             raise ValueError("pools must be positive, and odd for windows")
         if self.consistency and (self.task, self.augmentation) != ("segmentation", "strong"):
             raise ValueError("consistency needs a segmentation network and strong augmentation: set consistency=0")
+        if self.pasting and self.task != "segmentation":
+            raise ValueError("a classifier's patch has one label, so nothing can be pasted on it: set pasting=0")
         if self.folds == 1:
             raise ValueError("folds must be 0, for no cross-validation, or at least 2")
         if self.margin % self.feature_stride:

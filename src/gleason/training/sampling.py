@@ -133,6 +133,13 @@ def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recip
 
 def _varied(patches: Sequence[Patch], recipe: Recipe, random: np.random.Generator) -> list[Patch]:
     """The patches are in random order, so an earlier one is a donor of colours that ignores the class."""
+    if recipe.pasting:
+        pastes = random.random(len(patches)) < recipe.pasting
+        donors = (patches[index] for index in random.permutation(len(patches)))
+        patches = [
+            replace(patch, pasted=next(donors)) if paste else patch
+            for patch, paste in zip(patches, pastes, strict=True)
+        ]
 
     def variants(donor: int) -> list[Patch]:
         seeds = [int(random.integers(1, 1 << 62)) for _ in patches]

@@ -1,4 +1,4 @@
-"""Consistency training: each patch is seen twice, turned, zoomed and stained differently, and the answers must agree.
+"""Consistency training: each patch is seen twice, placed and stained differently, and the answers must agree.
 
 Labels are coarse, but a tissue's class certainly does not depend on how it lies or which lab stained it.
 """
@@ -25,8 +25,9 @@ class TwinReader(Dataset[Sample]):
     def __getitem__(self, patch: Patch) -> Sample:
         assert patch.twin
         pixels, allowed = (np.stack(pair) for pair in zip(self._reader[patch], self._reader[patch.twin], strict=True))
-        to_twin = np.linalg.solve(self._reader.pose(patch.twin).matrix, self._reader.pose(patch).matrix)
-        return pixels, allowed, np.pad(to_twin, ((0, 0), (0, 1))).astype(np.float32)
+        own, twin = self._reader.pose(patch), self._reader.pose(patch.twin)
+        apart = 2 * np.subtract(own.shift, twin.shift)  # torch's grids run from -1 to 1
+        return pixels, allowed, np.linalg.solve(twin.matrix, np.column_stack([own.matrix, apart])).astype(np.float32)
 
 
 def disagreement(logits: Tensor, allowed: Tensor, to_twin: Tensor) -> Tensor:
