@@ -14,7 +14,7 @@ from gleason.evaluation import evaluate_columns
 from gleason.evaluation.metrics import bootstrap
 from gleason.evaluation.observations import observe, summarise
 from gleason.evaluation.raters import rater_agreement
-from gleason.evaluation.sections import patch_section
+from gleason.evaluation.sections import patch_section, pixel_section
 from gleason.labels import CLASS_SETS
 
 PATTERNS = CLASS_SETS["patterns"]
@@ -67,6 +67,13 @@ def test_metrics_equal_scikit_learns(seed):
         "ppv_benign": reference.precision_score(truth == 0, predicted == 0),
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_missed_cancer_of_unknown_pattern_counts_against_accuracy():
+    confusion = np.zeros((1, 5, 4), int)
+    confusion[0, 0, 0], confusion[0, 4] = 60, (30, 6, 4, 0)
+    found = values(pixel_section(confusion, ["p"], PATTERNS, 0))
+    assert (found["accuracy"], found["dice_cancer"], found["kappa"]) == (0.7, 0.4, None)
 
 
 def test_intervals_resample_patients_and_not_images():

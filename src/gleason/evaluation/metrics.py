@@ -45,10 +45,13 @@ def confusion_matrix(truth: Array, predicted: Array, shape: tuple[int, int], wei
 
 
 def accuracy(confusion: Array) -> float:
-    return ratio(confusion.trace(), confusion.sum())
+    """An extra, last row is cancer of unknown pattern, for which any class but the first is right."""
+    return ratio(confusion.trace() + confusion[confusion.shape[1] :, 1:].sum(), confusion.sum())
 
 
 def quadratic_kappa(confusion: Array) -> float:
+    if np.count_nonzero(confusion.sum(axis=1)) < 2:  # with one class in the truth it is 0, however good the answers
+        return np.nan
     ranks = np.arange(len(confusion))
     penalty = (ranks[:, None] - ranks) ** 2
     by_chance = np.outer(confusion.sum(axis=1), confusion.sum(axis=0).astype(float))

@@ -10,7 +10,7 @@ from gleason.analysis.inference import predict_tissue
 from gleason.analysis.survey import Survey
 from gleason.datasets import Entry, read_truth
 from gleason.errors import NotGradableError, SlideError
-from gleason.evaluation.metrics import confusion_matrix
+from gleason.evaluation.metrics import accuracy, confusion_matrix
 from gleason.evaluation.sections import (
     GROUP_NAMES,
     Section,
@@ -55,7 +55,7 @@ class Observation:
     def agreement(self, classes: ClassSet) -> float:
         """From 0 to 1, by the finest truth that there is; for finding the worst cases."""
         if self.pixels is not None and self.pixels.any():
-            return float((self.pixels.trace() + self.pixels[-1, 1:].sum()) / self.pixels.sum())
+            return accuracy(self.pixels)
         if self.entry.label and self.probabilities is not None:
             return float(self.probabilities[classes.allowed[label_value(self.entry.label, classes)]].sum())
         if self.entry.score and self.grade_group is not None:

@@ -64,7 +64,7 @@ def pixel_section(confusions: Array, patients: Sequence[str], classes: ClassSet,
         return {
             "mean_iou": mean_defined([one["iou"] for one in each]),
             "mean_dice": mean_defined([one["f1"] for one in each]),
-            "accuracy": accuracy(definite),
+            "accuracy": accuracy(confusion),
             "kappa": quadratic_kappa(definite),
             **{f"iou_{name}": one["iou"] for name, one in by_name.items()},
             **{f"dice_{name}": one["f1"] for name, one in by_name.items()},
