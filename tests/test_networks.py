@@ -43,6 +43,17 @@ def test_any_backbone_decoder_and_loss_train_together_at_odd_sizes(backbone, dec
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+def test_patterns_are_held_only_where_the_label_names_none():
+    def drift(logits, value):
+        cell = torch.tensor(logits).float().reshape(1, 4, 1, 1)
+        return losses.pattern_drift(
+            cell, torch.tensor([0.0, 3, 0, 0]).reshape(1, 4, 1, 1), ALLOWED[None, None, [value]]
+        )
+
+    assert drift([0, 0, 3, 0], 2) > 1
+    assert drift([-5, 3, 0, 0], 2) == drift([0, 0, 3, 0], 4) == drift([0, 0, 3, 0], 1) == 0
+
+
 def assert_exports_faithfully(model, *sizes):
     graph = Graph(model.eval(), temperature=0.5)
     predict = graph_predictor(with_narrow_weights(export_float(graph), np.float16))

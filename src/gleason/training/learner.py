@@ -47,7 +47,7 @@ class Learner:
         self._features = features
 
     def fit(self, plan: Plan, run: Run) -> Curves:
-        return fit(*self._trainable([*plan.pool, *plan.validation]), plan, self.recipe, run)
+        return fit(*self._trainable([*plan.pool, *plan.validation]), plan, self.recipe, run, adapting=bool(self.start))
 
     def logits(self, patches: Sequence[Patch]) -> tuple[Tensor, Tensor]:
         """Logits and allowed classes for every labelled cell of `patches`."""

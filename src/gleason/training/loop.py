@@ -1,5 +1,6 @@
 """The training loop that both papers' models share. It runs alike on a CPU, a GPU or several of either."""
 
+import copy
 import io
 import itertools
 import math
@@ -21,7 +22,7 @@ from gleason.datasets.tables import write_table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import write_atomically
 from gleason.training.loading import PatchReader, Sample, load_batches
-from gleason.training.losses import compute_loss, labelled_pixels
+from gleason.training.losses import compute_loss, labelled_pixels, pattern_drift
 from gleason.training.recipe import Recipe
 from gleason.training.sampling import Plan
 from gleason.training.twins import TwinReader, disagreement
@@ -57,9 +58,11 @@ def accelerator() -> Accelerator:
     return Accelerator(mixed_precision=precision, cpu=not on_gpu, kwargs_handlers=[patience])
 
 
-def fit(network: nn.Module, samples: Dataset[Sample], plan: Plan, recipe: Recipe, run: Run) -> Curves:
+def fit(
+    network: nn.Module, samples: Dataset[Sample], plan: Plan, recipe: Recipe, run: Run, *, adapting: bool = False
+) -> Curves:
     """Train `network` in place, from its checkpoint if there is one. Returns a row of figures per epoch."""
-    trainer = _Trainer(network, recipe, run)
+    trainer = _Trainer(network, recipe, run, adapting)
     steps = math.ceil(len(plan.epoch(0)) / recipe.batch)
     total = steps * recipe.epochs
     seen = TwinReader(samples) if recipe.consistency and isinstance(samples, PatchReader) else samples
@@ -96,10 +99,11 @@ def chunks(patches: Sequence[Patch], size: int) -> list[Sequence[Patch]]:
 
 
 class _Trainer:
-    def __init__(self, network: nn.Module, recipe: Recipe, run: Run) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, run: Run, adapting: bool) -> None:
         self.network, self.recipe, self.run = network, recipe, run
         self.machine = accelerator()
         network.to(self.machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.original = copy.deepcopy(network).eval().requires_grad_(False) if adapting else None
         self.prepared, self.optimiser = self.machine.prepare(network, _optimiser(network, recipe))
         self.step = 0
         self.curves: Curves = []
@@ -137,6 +141,9 @@ class _Trainer:
                 if twins:  # eased in, since a network that knows nothing yet can agree with itself on anything
                     weight = self.recipe.consistency * min(1, self.step / (_EASING_SHARE * total))
                     loss = loss + weight * disagreement(output.logits, allowed, *twins)
+                if self.original is not None and (allowed.sum(dim=-1) > 1).any():
+                    with self.machine.autocast():
+                        loss = loss + pattern_drift(output.logits, self.original(inputs).logits, allowed)
                 self.machine.backward(loss / micro_batches)
             if not loss.isfinite():
                 raise GleasonError(f"training diverged at step {self.step}; lower the learning_rate")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from gleason.training.networks.common import resize
 from gleason.training.recipe import Loss
@@ -83,3 +84,13 @@ def compute_loss(name: Loss, logits: Tensor, allowed: Tensor, label_noise: float
     """The loss over labelled pixels; zero, with zero gradients, if there are none."""
     logits, allowed = labelled_pixels(logits, allowed)
     return LOSSES[name](logits, forgiving(logits, allowed, label_noise)) if len(logits) else logits.sum()
+
+
+def pattern_drift(logits: Tensor, original: Tensor, allowed: Tensor) -> Tensor:
+    """How far the patterns have moved from an `original` network's, on cancer whose label names none.
+
+    Nothing else holds them there, and adapting to such labels would turn pattern 3 into 4.
+    """
+    (now, choices), (before, _) = labelled_pixels(logits, allowed), labelled_pixels(original, allowed)
+    now, before = (each.masked_fill(~choices, -1e4).log_softmax(dim=1) for each in (now, before))
+    return functional.kl_div(now, before, reduction="batchmean", log_target=True)

@@ -151,7 +151,8 @@ def adapting_recipe(bundle: Bundle) -> Recipe:
     """A bundle's own recipe, shortened and slowed so that it adapts the model and does not replace it."""
     own = _validated(json.loads(bundle.read(RECIPE)))
     gentle = own.changed(name=f"{own.name}-adapted", learning_rate=own.learning_rate / 5, epochs=4)
-    return gentle.changed(test_share=0.2, folds=0, split_by="patient")
+    # A lab's outlines are taken at their word: on so little tissue, forgiving them teaches it to miss cancer.
+    return gentle.changed(test_share=0.2, folds=0, split_by="patient", label_noise=0)
 
 
 def _read(name_or_file: StrPath) -> dict[str, Any]:
