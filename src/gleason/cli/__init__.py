@@ -56,4 +56,5 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     finally:
-        gc.freeze()  # nor need it walk them on the way out
+        if "torch" not in sys.modules:  # whose extensions would print their uncollected objects as leaks
+            gc.freeze()  # nor need it walk them on the way out
