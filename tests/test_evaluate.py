@@ -73,7 +73,7 @@ def test_missed_cancer_of_unknown_pattern_counts_against_accuracy():
     confusion = np.zeros((1, 5, 4), int)
     confusion[0, 0, 0], confusion[0, 4] = 60, (30, 6, 4, 0)
     found = values(pixel_section(confusion, ["p"], PATTERNS, 0))
-    assert (found["accuracy"], found["dice_cancer"], found["kappa"]) == (0.7, 0.4, None)
+    assert (found["accuracy"], found["dice_cancer"], found["cancer_found"], found["kappa"]) == (0.7, 0.4, 0.25, None)
 
 
 def test_intervals_resample_patients_and_not_images():

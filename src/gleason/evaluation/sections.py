@@ -66,6 +66,7 @@ def pixel_section(confusions: Array, patients: Sequence[str], classes: ClassSet,
             "mean_dice": mean_defined([one["f1"] for one in each]),
             "accuracy": accuracy(confusion),
             "kappa": quadratic_kappa(definite),
+            "cancer_found": by_name["cancer"]["tpr"],
             **{f"iou_{name}": one["iou"] for name, one in by_name.items()},
             **{f"dice_{name}": one["f1"] for name, one in by_name.items()},
         }

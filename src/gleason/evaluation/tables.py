@@ -23,6 +23,7 @@ _TITLES = {
     "cancer_auc": "Cancer AUC",
     "three_class_accuracy": "Accuracy of benign / 3 / 4 or 5",
     "accuracy_3_vs_4_5": "Accuracy of 3 against 4 and 5",
+    "cancer_found": "Share of cancer found",
     "dice_cancer": "Cancer Dice",
 }
 
