@@ -163,6 +163,18 @@ def test_only_a_share_of_benign_looking_cancer_pixels_is_forgiven():
         assert allowed[:4, 0].tolist() == [True] * forgiven + [False] * (4 - forgiven)
 
 
+@pytest.mark.parametrize("cost", [1, 5])
+def test_tissue_that_is_as_often_cancer_as_benign_is_learnt_at_the_odds_of_a_miss(cost):
+    logits = torch.zeros(4, requires_grad=True)
+    optimiser = torch.optim.SGD([logits], 1)
+    for _ in range(100):
+        optimiser.zero_grad()
+        cells = logits.expand(2, 4)[..., None, None]
+        losses.compute_loss("cross-entropy", cells, ALLOWED[[1, 2]][:, None, None], miss_cost=cost).backward()
+        optimiser.step()
+    assert logits.softmax(0)[0].item() == pytest.approx(1 / (1 + cost), abs=0.01)
+
+
 def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):
     with pytest.raises(GleasonError, match=r"cannot load the pretrained weights.*pretrained=false"):
         network(pretrained=True, weights=str(tmp_path / "weights.pth"))

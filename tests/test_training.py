@@ -21,10 +21,11 @@ from gleason.models import load_bundle
 from gleason.models.runtime import graph_predictor, load_model
 from gleason.scoring.patterns import Sample
 from gleason.studies import Listener, study_classification, study_segmentation
-from gleason.training import load_recipe, run_folder, train
+from gleason.training import adapting_recipe, load_recipe, run_folder, train
 from gleason.training.calibration import Evidence, calibrated
 from gleason.training.learner import Learner
 from gleason.training.loading import PatchReader, load_batches
+from gleason.training.loop import Run
 from gleason.training.networks import Classifier, build_network
 from gleason.training.sampling import load_examples, make_plan
 from gleason.training.twins import TwinReader, disagreement
@@ -140,6 +141,25 @@ def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_afte
     assert f"Mean Dice {before:.3f}" in finished.text
     assert card.licence == original.licence
     assert set(card.training_data.images) > set(original.training_data.images)
+
+
+def test_an_adapted_network_keeps_a_share_of_the_weights_it_started_from(manifest, tmp_path):
+    start = load_bundle()
+    brief = adapting_recipe(start).changed(epochs=1, steps_per_epoch=2, batch=2, patch=96, validation_patches=2)
+    examples = load_examples(read_manifest(manifest), brief)
+
+    def weights(learner):
+        return torch.cat([each.detach().flatten() for each in learner.network.parameters()])
+
+    def moves(share):
+        learner = Learner(brief.changed(start_share=share), tmp_path / "features", start)
+        before = weights(learner)
+        learner.fit(make_plan(examples, examples, brief), Run(tmp_path / str(share), "brief"))
+        return weights(learner) - before
+
+    freely = moves(0)
+    assert freely.abs().max() > 1e-5
+    assert torch.allclose(moves(0.25), 0.75 * freely, atol=1e-6)
 
 
 @pytest.mark.parametrize(("label", "cause"), [("4", "background=benign"), ("benign", "labelled cancer")])

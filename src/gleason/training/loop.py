@@ -76,6 +76,8 @@ def fit(
         logits, allowed = predict_patches(network, samples, plan.validation, recipe)
         trainer.end_epoch(logits, allowed)
     trainer.machine.unwrap_model(trainer.prepared, keep_fp32_wrapper=False).eval()  # back to full precision
+    if trainer.original is not None:
+        _average_in(network, trainer.original, recipe.start_share)
     return trainer.curves
 
 
@@ -136,7 +138,9 @@ class _Trainer:
             self.sums["loading_seconds"] += time.perf_counter() - asked
             with self.machine.no_sync(self.prepared) if remaining else nullcontext():
                 output = self.prepared(inputs)
-                loss = compute_loss(self.recipe.loss, output.logits, allowed, self.recipe.label_noise)
+                loss = compute_loss(
+                    self.recipe.loss, output.logits, allowed, self.recipe.label_noise, self.recipe.miss_cost
+                )
                 loss = loss + output.auxiliary_loss
                 if twins:  # eased in, since a network that knows nothing yet can agree with itself on anything
                     weight = self.recipe.consistency * min(1, self.step / (_EASING_SHARE * total))
@@ -197,6 +201,12 @@ class _Trainer:
         self.network.load_state_dict(state["network"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.step, self.curves, self.sums = state["step"], state["curves"], state["sums"]
+
+
+def _average_in(network: nn.Module, other: nn.Module, share: float) -> None:
+    for own, others in zip(network.state_dict().values(), other.state_dict().values(), strict=True):
+        if own.is_floating_point():
+            own.lerp_(others, share)
 
 
 def _accuracy(logits: Tensor, allowed: Tensor) -> float:

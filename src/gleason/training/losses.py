@@ -4,6 +4,7 @@ Each takes `logits` and `allowed`, both (pixels, classes). A pixel allows one cl
 label is vague, as for cancer of unknown pattern.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -80,9 +81,10 @@ def forgiving(logits: Tensor, allowed: Tensor, share: float) -> Tensor:
     return allowed
 
 
-def compute_loss(name: Loss, logits: Tensor, allowed: Tensor, label_noise: float = 0) -> Tensor:
+def compute_loss(name: Loss, logits: Tensor, allowed: Tensor, label_noise: float = 0, miss_cost: float = 1) -> Tensor:
     """The loss over labelled pixels; zero, with zero gradients, if there are none."""
     logits, allowed = labelled_pixels(logits, allowed)
+    logits[:, 0] += math.log(miss_cost)  # a head start for benign, which the network must learn to make up for
     return LOSSES[name](logits, forgiving(logits, allowed, label_noise)) if len(logits) else logits.sum()
 
 

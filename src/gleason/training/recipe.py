@@ -78,6 +78,8 @@ class Recipe(Architecture):
     loss: Loss = "hybrid"
     label_noise: float = Field(0, ge=0, lt=1)
     """The most, of the pixels labelled cancer, that the network may call benign at no cost."""
+    miss_cost: float = Field(1, gt=0)
+    """How many false alarms missed cancer is worth: the network learns odds of cancer this many times too high."""
     consistency: float = Field(0, ge=0)
     """Above 0, each patch is seen in two variants, and this weighs their disagreement in the loss."""
     optimiser: Literal["adamw", "adadelta", "sgd"] = "adamw"
@@ -90,6 +92,8 @@ class Recipe(Architecture):
     micro_batch: int = Field(32, ge=2)
     """Patches on one device at a time; gradients accumulate up to `batch`."""
     seed: int = Field(0, ge=0)
+    start_share: float = Field(0, ge=0, lt=1)
+    """When adapting, the share of the final weights that is taken from the bundle it started from."""
 
     split_by: Literal["patient", "scan"] = "patient"
     test_share: float = Field(0, ge=0, lt=1)
@@ -152,7 +156,9 @@ def adapting_recipe(bundle: Bundle) -> Recipe:
     own = _validated(json.loads(bundle.read(RECIPE)))
     gentle = own.changed(name=f"{own.name}-adapted", learning_rate=own.learning_rate / 5, epochs=4)
     # A lab's outlines are taken at their word: on so little tissue, forgiving them teaches it to miss cancer.
-    return gentle.changed(test_share=0.2, folds=0, split_by="patient", label_noise=0)
+    literal = gentle.changed(test_share=0.2, folds=0, split_by="patient", label_noise=0)
+    # A few images teach it to clear whatever is unlike their own cancers, and hold too few scores to refit thresholds.
+    return literal.changed(miss_cost=5, start_share=0.25)
 
 
 def _read(name_or_file: StrPath) -> dict[str, Any]:
