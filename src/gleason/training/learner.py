@@ -20,13 +20,14 @@ from gleason.thresholds import Thresholds
 from gleason.training.devices import accelerator
 from gleason.training.export import Graph
 from gleason.training.feed import Feed, load_batches, validation_requests
+from gleason.training.finishing import distil, tune_decoder
 from gleason.training.frozen import FeatureFeed
 from gleason.training.loading import PatchFeed
 from gleason.training.loop import Curves, Run, fit
 from gleason.training.networks import Classifier, Segmenter, build_network
 from gleason.training.objectives import by_pixel, objectives_for
 from gleason.training.patches import Patch
-from gleason.training.recipe import Recipe
+from gleason.training.recipe import Recipe, own_recipe
 from gleason.training.sampling import Plan
 
 _TRANSFORMER_RATE = 0.1  # of the head's learning rate: at the full rate, a transformer forgets its pretraining
@@ -37,8 +38,12 @@ class Learner:
 
     def __init__(self, recipe: Recipe, features: Path, start: Bundle | None = None) -> None:
         torch.manual_seed(recipe.seed)
-        self.recipe, self.start = recipe, start
-        self.network = build_network(recipe.changed(pretrained=False) if start else recipe)
+        # A network first trains at the width of the weights that it starts from. It can be pruned, but not widened.
+        self._starting_share = own_recipe(start).network.channel_share if start else 1
+        self.recipe = recipe.changed(channel_share=min(recipe.network.channel_share, self._starting_share))
+        self.start = start
+        starting = recipe.changed(channel_share=self._starting_share)
+        self.network = build_network(starting.changed(pretrained=False) if start else starting)
         if start:
             try:
                 self.network.load_state_dict(safetensors.torch.load(start.read(WEIGHTS)))
@@ -53,9 +58,15 @@ class Learner:
         schedule = self.recipe.optimisation
         if schedule.encoder_rate is None and isinstance(trainable, Segmenter) and trainable.encoder.is_transformer:
             schedule = schedule.model_copy(update={"encoder_rate": _TRANSFORMER_RATE})
-        curves = fit(trainable, feed, objectives, schedule, replace(run, seed=self.recipe.seed))
+        run = replace(run, seed=self.recipe.seed)
+        curves = fit(trainable, feed, objectives, schedule, run)
         if original is not None:
             _average_in(trainable, original, schedule.start_share)
+        if isinstance(self.network, Segmenter):
+            if schedule.decoder_steps:
+                tune_decoder(self.network, plan, self.recipe, run)
+            if self.recipe.network.channel_share < self._starting_share:
+                self.network = distil(self.network, plan, self.recipe, run)
         return curves
 
     @torch.no_grad()

@@ -68,7 +68,8 @@ class PatchFeed(Feed[Patch]):
     """A plan's patches, as `size`² pixels. The same patch is always cut in the same way, which makes resuming exact.
 
     A batch's targets are `allowed`, the classes that each cell may be; `densities`, the mean stain of each patch's
-    image; and, where patches come in two views, `counterparts`: the cell of the second view for each of the first.
+    image; `has_mask`, of that image too; and, where patches come in two views, `counterparts`: the cell of the second
+    view for each of the first.
     """
 
     def __init__(self, plan: Plan, recipe: Recipe, size: int) -> None:
@@ -90,6 +91,7 @@ class PatchFeed(Feed[Patch]):
         targets = {
             "allowed": self.recipe.labels.allowed.take([view.truth for view in views], axis=0),
             "densities": np.array([patch.example.density for patch in items], np.float32).repeat(count, axis=0),
+            "has_mask": np.array([patch.example.entry.has_mask for patch in items]).repeat(count),
         }
         if count == 2:
             cells, pairs = len(views[0].truth), zip(views[::2], views[1::2], strict=True)

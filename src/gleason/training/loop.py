@@ -7,7 +7,8 @@ import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ class Run:
     identity: str
     on_step: OnStep = lambda done, total: None
     seed: int = 0
+    on_later_stage: Callable[[str, int, int], None] = lambda name, done, total: None
+
+    def later_stage(self, name: str, folder: str) -> "Run":
+        """The run of a further stage of training, which keeps a checkpoint of its own in a folder within this one's."""
+        return replace(self, folder=self.folder / folder, on_step=partial(self.on_later_stage, name))
 
 
 def fit(

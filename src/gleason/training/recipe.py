@@ -24,6 +24,7 @@ Loss = Literal["cross-entropy", "dice", "focal-tversky", "hybrid", "hybrid-print
 
 NAMED_RECIPES = Path(__file__).with_name("recipes")
 NO_LICENCE = "Not stated"
+_PRUNABLE = ("resnet18", "resnet34")
 
 
 class Architecture(Record):
@@ -40,6 +41,8 @@ class Architecture(Record):
     """What a classifier's patches are resized to; by default its backbone's own size."""
     drn_base: str = "resnet50.a1_in1k"
     stages: Literal[3, 4] = 4
+    channel_share: float = Field(1, ge=0.125, le=1, multiple_of=0.125)
+    """Below 1, the trained encoder is pruned to this share of its channels. A half grades about three times as fast."""
     dilated: bool = True
     dcb_rate: float = Field(2, ge=1)
     """r for each stage's first block, the dilated convolution block."""
@@ -75,6 +78,9 @@ class Architecture(Record):
             raise ValueError(f"the margin must be a multiple of the encoder's stride, {self.feature_stride}")
         if self.margin and self.pools_whole_input:
             raise ValueError("this network pools over its whole input, so it is graded in tiles: set margin=0")
+        is_prunable = (self.backbone, self.decoder) == ("drn", "paper") and self.drn_base.split(".")[0] in _PRUNABLE
+        if self.channel_share < 1 and not is_prunable:
+            raise ValueError("only the paper's network on resnet18 or resnet34 can be pruned: set channel_share=1")
         return self
 
 
@@ -150,6 +156,10 @@ class Optimisation(Record):
     """On one NVIDIA GPU, record a step once and replay it. A small network then trains several times as fast."""
     start_share: float = Field(0, ge=0, lt=1)
     """When adapting, the share of the final weights that is taken from the bundle it started from."""
+    decoder_steps: int = Field(0, ge=0)
+    """For masks whose cancer takes in benign tissue: for how many batches the decoder then learns to leave that out."""
+    distilling_steps: int = Field(2000, ge=1)
+    """For how many batches a pruned network learns to imitate the one that it was cut from."""
 
 
 class Splitting(Record):
@@ -200,6 +210,8 @@ class Recipe(Record):
     def _consistent(self) -> Self:
         if self.network.frozen and self.task != "classification":
             raise ValueError("only a classifier's encoder can be frozen")
+        if (self.network.channel_share < 1 or self.optimisation.decoder_steps) and self.task != "segmentation":
+            raise ValueError("channel_share and decoder_steps are for a segmentation network: set them to 1 and 0")
         if self.objective.consistency and (self.task, self.augmentation.style) != ("segmentation", "strong"):
             raise ValueError("consistency needs a segmentation network and strong augmentation: set consistency=0")
         if self.augmentation.pasting and self.task != "segmentation":
@@ -219,9 +231,14 @@ def load_recipe(name_or_file: StrPath = "compact", changes: Mapping[str, object]
     return _validated(*layers, changes or {})
 
 
+def own_recipe(bundle: Bundle) -> Recipe:
+    """The recipe that a bundle was trained by."""
+    return _validated(json.loads(bundle.read(RECIPE)))
+
+
 def adapting_recipe(bundle: Bundle) -> Recipe:
     """A bundle's own recipe, shortened and slowed so that it adapts the model and does not replace it."""
-    own = _validated(json.loads(bundle.read(RECIPE)))
+    own = own_recipe(bundle)
     return own.changed(
         name=f"{own.name}-adapted",
         learning_rate=own.optimisation.learning_rate / 5,
@@ -231,6 +248,7 @@ def adapting_recipe(bundle: Bundle) -> Recipe:
         split_by="patient",
         # On so little tissue, an allowance for noisy labels teaches the network to miss cancer.
         label_noise=0,
+        decoder_steps=0,
         # A few images teach it to clear whatever is unlike their own cancers, and are too few to refit thresholds.
         miss_cost=5,
         start_share=0.25,

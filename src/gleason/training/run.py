@@ -141,7 +141,8 @@ class _Training:
         identity = checksum(
             f"{self.recipe.model_dump_json()} {self.method.data_id} {self.start and self.start.checksum}"
         )
-        run = Run(self.folder / fold, identity, partial(self.on_progress, f"Training {fold}".strip()), self.recipe.seed)
+        on_step = partial(self.on_progress, f"Training {fold}".strip())
+        run = Run(self.folder / fold, identity, on_step, self.recipe.seed, self.on_progress)
         return _Fit(self.method.fit(split, run), split, run.folder)
 
     def finish(self, final: _Fit, folds: Sequence[_Fit], out: Path) -> None:

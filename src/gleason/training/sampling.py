@@ -1,7 +1,8 @@
 """Which patches each epoch trains on, and which are kept for validation."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -89,6 +90,19 @@ class _ListedPlan(Plan):
         if recipe.network.frozen or (recipe.task == "classification" and recipe.augmentation.style != "strong"):
             return patches
         return _varied(patches, recipe, random)
+
+
+@dataclass(frozen=True)
+class JoinedEpochs(Plan):
+    """One long epoch of `count` patches, taken from as many epochs of `plan` as that needs."""
+
+    plan: Plan
+    count: int
+    with_pasting: bool = True
+
+    def epoch(self, number: int) -> list[Patch]:
+        patches = itertools.islice(itertools.chain.from_iterable(map(self.plan.epoch, itertools.count())), self.count)
+        return [patch if self.with_pasting else replace(patch, pasted=None) for patch in patches]
 
 
 def list_patches(examples: Sequence[Example], recipe: Recipe) -> list[Patch]:

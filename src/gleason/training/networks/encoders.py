@@ -1,6 +1,7 @@
 """Segmentation encoders: the paper's dilated residual network (DRN), other convolutional ones, and transformers."""
 
 import math
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -44,6 +45,9 @@ class Encoder(nn.Module):
             self.body.blocks = self.body.blocks[: self.body.feature_info.get("stage")[-1]]
         if is_drn:
             _make_drn(self.body, architecture)
+        if architecture.channel_share < 1:
+            _narrow(self.body, architecture.channel_share)
+            self.channels = [round(count * architecture.channel_share) for count in self.channels]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if not self.is_transformer:
@@ -69,3 +73,16 @@ def _make_drn(resnet: nn.Module, architecture: Architecture) -> None:
             for conv, rate in zip(convs, rates, strict=False):
                 if architecture.dilated and conv.kernel_size != (1, 1):
                     conv.dilation = conv.padding = (rate, rate)
+
+
+def _narrow(resnet: nn.Module, share: float) -> None:
+    """Give each layer of a ResNet that `share` of its channels, with new random weights."""
+    for name, layer in list(resnet.named_modules()):
+        if isinstance(layer, nn.BatchNorm2d):
+            resnet.set_submodule(name, nn.BatchNorm2d(round(layer.num_features * share)))
+        elif isinstance(layer, nn.Conv2d):
+            inputs = layer.in_channels if name == "conv1" else round(layer.in_channels * share)
+            shape: dict[str, Any] = {
+                key: getattr(layer, key) for key in ("kernel_size", "stride", "padding", "dilation")
+            }
+            resnet.set_submodule(name, nn.Conv2d(inputs, round(layer.out_channels * share), bias=False, **shape))
