@@ -18,8 +18,9 @@ SUSPICIOUS_FROM = 0.2
 """A probability of cancer from here to one half is suspicious."""
 
 _SMALL_FOCUS_MM2 = 0.03
-_SMALL_FOCUS_PROBABILITY = 0.85
-_THIN_FOCUS_PROBABILITY = 0.58  # lower, since glass on both sides makes the network less sure
+# Under these, a benign core is as likely to give the probability as a small cancer is.
+_SMALL_FOCUS_PROBABILITY = 0.9
+_THIN_FOCUS_PROBABILITY = 0.75  # lower, since glass on both sides makes the network less sure
 
 
 @dataclass(frozen=True)

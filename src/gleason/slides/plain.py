@@ -22,8 +22,11 @@ class PlainSource(Source):
             if self.format == "JPEG" and min(image.size) >= 64:
                 self.levels = with_reductions(self.levels[0])
             self.profile, self.is_lossy = image.info.get("icc_profile"), self.format == "JPEG"
-            # Pillow would keep only the upper 8 bits, which are dark if the camera had 12 or 14.
-            self._is_deep_colour = self.format == "PNG" and image.tile[0][3] in ("RGB;16B", "RGBA;16B")
+            samples = image.tile[0][3] if self.format == "PNG" else ""
+            # Of deep colour Pillow would keep only the upper 8 bits, which are dark if the camera had 12 or 14.
+            # Of a large mask it would make two more copies.
+            is_plain_grey = samples == "L" and "transparency" not in image.info
+            self._uses_libpng = samples in ("RGB;16B", "RGBA;16B") or is_plain_grey
             if image.mode == "P":
                 swatch = image.crop((0, 0, 256, 1))
                 swatch.putdata(range(256))
@@ -33,8 +36,8 @@ class PlainSource(Source):
 
     def read_tile(self, level: Level, column: int, row: int) -> Array:
         try:
-            if self._is_deep_colour:
-                return _read_deep_colour(self._path)
+            if self._uses_libpng:
+                return _read_with_libpng(self._path)
             with Image.open(self._path) as image:
                 image.draft(None, (image.width // level.reduction, image.height // level.reduction))
                 return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "CMYK" else image))
@@ -45,7 +48,7 @@ class PlainSource(Source):
         """No file stays open."""
 
 
-def _read_deep_colour(path: Path) -> Array:
+def _read_with_libpng(path: Path) -> Array:
     import imagecodecs  # slow to load
 
-    return imagecodecs.png_decode(path.read_bytes())
+    return np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))

@@ -44,7 +44,7 @@ class Export:
 
 def export_network(learner: Learner, plan: Plan, temperature: float) -> Export:
     """The model has the thresholds and certainty of the bundle that training started from, or plain defaults."""
-    reference = Graph(learner.network, temperature, _fit_distance(learner, plan)).cpu().eval()
+    reference = Graph(learner.network, temperature, _fit_distances(learner, plan)).cpu().eval()
     exported = export_float(reference)
     graph, metrics = _int8_graph(exported, reference, learner, plan)
     model = Model(graph_predictor(graph), learner.network.tiling, learner.recipe.labels, Thresholds())
@@ -85,12 +85,15 @@ def write_bundle(folder: Path, learner: Learner, export: Export, seen: Sequence[
     )
 
 
-def _fit_distance(learner: Learner, plan: Plan) -> MahalanobisDistance:
-    graph = Graph(learner.network).cpu().eval()
-    plain = [replace(patch, variant=0) for patch in plan.epoch(0)]
+def _fit_distances(learner: Learner, plan: Plan) -> list[MahalanobisDistance]:
+    """One for each of the encoder's maps."""
+    graph, patches = Graph(learner.network).cpu().eval(), plan.epoch(0)
+    familiar = [patch for patch in patches if patch.example.entry.site not in learner.recipe.other_organ_sites]
+    plain = [replace(patch, variant=0) for patch in familiar or patches]
     with torch.no_grad():
-        cells = [graph(torch.from_numpy(batch))[2].flatten(0, 2) for batch in _inputs(plain, learner, _DISTANCE_PIXELS)]
-    return MahalanobisDistance(torch.cat(cells).numpy())
+        inputs = _inputs(plain, learner, _DISTANCE_PIXELS)
+        features = [graph.logits_and_features(torch.from_numpy(batch))[1] for batch in inputs]
+    return [MahalanobisDistance(torch.cat(maps).flatten(0, 2).numpy()) for maps in zip(*features, strict=True)]
 
 
 def _int8_graph(

@@ -34,25 +34,41 @@ _BETWEEN = ("Add", "Clip", "Concat", "MaxPool", "Relu")
 class Graph(nn.Module):
     """What a bundle runs: RGB bytes in; the core's probabilities, novelty and pooled features out, channels last."""
 
-    def __init__(self, network: Network, temperature: float = 1.0, novelty: MahalanobisDistance | None = None) -> None:
+    def __init__(
+        self, network: Network, temperature: float = 1.0, distances: Sequence[MahalanobisDistance] = ()
+    ) -> None:
+        """`distances` are one for each of the encoder's maps, and novelty is the largest of them.
+
+        The deepest map alone would not do: it has learnt to ignore most of what sets another organ apart.
+        """
         super().__init__()
-        self.network, self.temperature, self.novelty = network, temperature, novelty
+        self.network, self.temperature, self.novelty = network, temperature, nn.ModuleList(distances)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        tiling = self.network.tiling
-        logits, features, _ = self.network(pixels)
+        logits, features = self.logits_and_features(pixels)
+        novelty = torch.zeros_like(features[-1][..., 0])
+        for distance, vectors in zip(self.novelty, features, strict=False):
+            novelty = novelty.maximum(distance(vectors))
+        return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), novelty, features[-1]
+
+    def logits_and_features(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The core's logits, and each of the encoder's maps with a vector for each grain, channels last."""
+        tiling, output = self.network.tiling, self.network(pixels)
+        maps = [*output.shallower_features, output.features]
         if tiling.is_fixed or not isinstance(self.network, Segmenter):
             cells = tiling.core // tiling.stride
-            logits, features = resize(logits, (cells, cells)), features.mean(dim=(2, 3), keepdim=True)
+            logits = resize(output.logits, (cells, cells))
+            pooled = [each.mean(dim=(2, 3), keepdim=True) for each in maps]
         else:
-            logits = resize(logits, (pixels.shape[1] // tiling.stride, pixels.shape[2] // tiling.stride))
+            logits = resize(output.logits, (pixels.shape[1] // tiling.stride, pixels.shape[2] // tiling.stride))
             logits = _trimmed(logits, tiling.margin // tiling.stride)
+            reduced = [functional.avg_pool2d(each, 2 ** (len(maps) - depth)) for depth, each in enumerate(maps[:-1], 1)]
             # A cell for each grain, which takes in a little of its neighbours: several glands say more than one.
             grain, margin = (size // self.network.feature_stride for size in (tiling.grain, tiling.margin))
-            features = functional.avg_pool2d(_trimmed(features, margin - 1), grain + 2, grain)
-        features = features.float().permute(0, 2, 3, 1)
-        novelty = self.novelty(features) if self.novelty else torch.zeros_like(features[..., 0])
-        return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), novelty, features
+            pooled = [
+                functional.avg_pool2d(_trimmed(each, margin - 1), grain + 2, grain) for each in (*reduced, maps[-1])
+            ]
+        return logits, [each.float().permute(0, 2, 3, 1) for each in pooled]
 
 
 def _trimmed(maps: Tensor, margin: int) -> Tensor:

@@ -185,6 +185,8 @@ class Recipe(Record):
     seed: int = Field(0, ge=0)
     licence: str = NO_LICENCE
     credit: str = ""
+    other_organ_sites: tuple[str, ...] = ()
+    """Sites whose images are not prostate. The network learns from them, but their like still counts as unfamiliar."""
 
     network: Architecture = Architecture()
     head: Head = Head()

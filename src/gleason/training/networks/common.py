@@ -23,6 +23,8 @@ class Output(NamedTuple):
     features: Tensor
     """The encoder's deepest map, laid out likewise."""
     auxiliary_loss: Tensor | float = 0.0
+    shallower_features: Sequence[Tensor] = ()
+    """A segmentation encoder's other maps. Each has twice the rows and columns of the next."""
 
 
 class Normalise(nn.Module):

@@ -39,9 +39,9 @@ class Segmenter(nn.Module):
         if isinstance(self.decoder, DSRLDecoder):
             maps = self.encoder(resize(images, (images.shape[2] // 2, images.shape[3] // 2)))
             logits, loss = self.decoder(maps[self.shallowest :], images)
-            return Output(logits, maps[-1], loss)
+            return Output(logits, maps[-1], loss, maps[:-1])
         maps = self.encoder(images)
-        return Output(self.decoder(maps[self.shallowest :]), maps[-1])
+        return Output(self.decoder(maps[self.shallowest :]), maps[-1], shallower_features=maps[:-1])
 
 
 def _tiling(patches: Patching, margin: int) -> Tiling:

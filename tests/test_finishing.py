@@ -1,0 +1,94 @@
+"""The stages that may follow training: tuning the decoder for coarse masks, and pruning."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, save, write_dataset
+
+from gleason.datasets import Entry, read_manifest
+from gleason.errors import UsageError
+from gleason.models import load_bundle
+from gleason.synthetic import draw_tissue
+from gleason.training import adapting_recipe, load_recipe
+from gleason.training.examples import load_examples
+from gleason.training.finishing import tune_decoder
+from gleason.training.learner import Learner
+from gleason.training.loop import Run
+from gleason.training.networks import build_network
+from gleason.training.pruning import prune
+from gleason.training.sampling import make_plan
+
+BRIEF = {"epochs": 1, "steps_per_epoch": 1, "batch": 4, "patch": 48, "validation_patches": 2}
+
+
+def tissue(pattern, seed=0):
+    return draw_tissue(np.full((24, 24), pattern, np.uint8), seed=seed)
+
+
+def test_pruning_finds_the_channels_that_carry_the_answer():
+    torch.manual_seed(0)
+    recipe = load_recipe("compact", {"pretrained": False, "width": 16, "channel_share": 0.25})
+    wide, narrow = build_network(recipe).eval(), build_network(recipe.changed(channel_share=0.125))
+    with torch.no_grad():
+        for norm in wide.encoder.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):  # the first half of its channels never fire
+                half = norm.num_features // 2
+                norm.weight[:half], norm.bias[:half] = 0, 0
+                norm.weight[half:].uniform_(1, 3), norm.bias[half:].uniform_(0, 0.5), norm.running_mean.normal_(0, 0.1)
+        *samples, unseen = torch.randint(256, (4, 8, 96, 96, 3), dtype=torch.uint8)
+
+        kept = prune(wide, narrow, samples)
+        wanted, found = wide(unseen).logits, narrow(unseen).logits
+    assert kept.tolist() == list(range(32, 64))
+    assert (found - wanted).std() < 0.3 * wanted.std(dim=(0, 2, 3)).mean()
+
+
+def test_a_pruned_run_resumes_and_its_network_can_be_loaded_by_its_recipe(tmp_path):
+    start = load_bundle()
+    recipe = adapting_recipe(start).changed(**BRIEF, channel_share=0.25, decoder_steps=1, distilling_steps=2)
+    examples = load_examples(read_manifest(write_dataset(tmp_path, patients=5)), recipe)
+
+    def trained():
+        learner, first_steps = Learner(recipe, tmp_path / "features", start), {}
+        run = Run(
+            tmp_path / "run", "brief", on_later_stage=lambda name, done, total: first_steps.setdefault(name, done)
+        )
+        learner.fit(make_plan(examples, examples, recipe), run)
+        return learner.network.state_dict(), list(first_steps.values())
+
+    (weights, began), (resumed, began_again) = trained(), trained()
+    assert (began, began_again) == ([0, 0], [1, 2])
+    assert all(torch.equal(weights[name], resumed[name]) for name in weights)
+    assert len(weights["encoder.body.conv1.weight"]) == 16
+    build_network(recipe.changed(pretrained=False)).load_state_dict(weights)
+
+
+def test_a_pruned_model_stays_pruned_under_a_wider_recipe(tmp_path):
+    learner = Learner(load_recipe("compact"), tmp_path / "features", load_bundle())
+    assert learner.recipe.network.channel_share == load_bundle().card.architecture["channel_share"] < 1
+
+
+@pytest.mark.parametrize(("is_outlined", "least", "most"), [(True, 0, 0.3), (False, 0.4, 0.7)])
+def test_tuning_clears_tissue_that_is_benign_elsewhere_from_an_outline_but_not_from_a_label(
+    tmp_path, is_outlined, least, most
+):
+    image, mask = save(tmp_path / "tissue.png", tissue(1)), save(tmp_path / "mask.png", np.full((24, 24), 3, np.uint8))
+    cancer = Entry(image, (mask,), mpp=1) if is_outlined else Entry(image, mpp=1, label=3)
+    changes = TINY | {"patch": 32, "benign_share": 0.5, "decoder_steps": 60, "steps_per_epoch": 20}
+    recipe = load_recipe("compact", changes | {"augmentation": "none", "consistency": 0})
+    examples = load_examples([Entry(image, mpp=1, label=1), cancer], recipe)
+    torch.manual_seed(0)
+    network = build_network(recipe)
+    encoder = {name: weights.clone() for name, weights in network.encoder.state_dict().items()}
+
+    tune_decoder(network, make_plan(examples, examples, recipe), recipe, Run(tmp_path, "brief"))
+    with torch.no_grad():
+        benign = network(torch.from_numpy(tissue(1)[None, :32, :32].copy())).logits.softmax(dim=1)[:, 0]
+    assert least < 1 - benign.mean() < most
+    assert all(torch.equal(weights, encoder[name]) for name, weights in network.encoder.state_dict().items())
+
+
+@pytest.mark.parametrize("recipe", ["segmentation-paper", "classification-frozen", "scores"])
+def test_a_network_that_cannot_be_pruned_is_refused_before_it_trains(recipe):
+    with pytest.raises(UsageError, match="channel_share"):
+        load_recipe(recipe, {"channel_share": 0.5})
