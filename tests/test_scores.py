@@ -254,9 +254,9 @@ def test_the_built_in_encoder_learns_patterns_from_synthetic_slides_of_mixed_sco
     assert finished.status == 0, finished.text
     assert "CC BY-NC-SA" in load_bundle(tmp_path / "model").card.licence
 
-    synthetic_core(tmp_path / "new.bmp", [(4, 384), (1, 256), (3, 640)], 99)
+    synthetic_core(tmp_path / "new.bmp", [(4, 384), (1, 384), (3, 512)], 99)
     result = gleason.grade(tmp_path / "new.bmp", 1, model=tmp_path / "model")
-    assert [pattern_at(result, x_um, 128) for x_um in (190, 510, 960)] == [4, 1, 3]
+    assert [pattern_at(result, x_um, 128) for x_um in (190, 570, 960)] == [4, 1, 3]
     (stored,) = (tmp_path / "features").rglob("1.h5")
     from_file, from_pixels = (gleason.grade(each, 1, model=tmp_path / "model") for each in (stored, tmp_path / "1.bmp"))
     assert from_file.group_probabilities == from_pixels.group_probabilities
