@@ -106,7 +106,7 @@ def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared
     found = usual.probabilities[usual.examined].argmax(axis=1)
     assert np.mean(moved.probabilities[usual.examined].argmax(axis=1) != found) <= 0.01
     # In one piece, the rim of each fragment also sees the glass beyond a block's margin.
-    assert np.mean(plain[usual.examined].argmax(axis=1) != found) <= 0.015
+    assert np.mean(plain[usual.examined].argmax(axis=1) != found) <= 0.01
 
 
 @pytest.mark.parametrize("stored", [0.25, 0.5])

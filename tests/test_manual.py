@@ -31,6 +31,8 @@ STAND_INS = {
     r"^gleason review .*": r"\g<0> --confirm",  # for the reader's click in the viewer
     r"^gleason (train|study) .*": rf"\g<0> {FEW_STEPS}",
     r"^gleason (train|study) (?!.*--from).*": rf"\g<0> {TINY_NETWORK}",
+    r"decoder_steps=\d+": "decoder_steps=2",
+    r"--set channel_share=.*": r"\g<0> --set drn_base=resnet18 --set distilling_steps=1",
     r"backbone=resnet\S+": "backbone=test_resnet",
     r"backbone=vit\S+": "backbone=test_vit",
     # One run of a study's grid; test_training.py takes all of it through.
