@@ -57,7 +57,7 @@ def test_a_pruned_run_resumes_and_its_network_can_be_loaded_by_its_recipe(tmp_pa
         return learner.network.state_dict(), list(first_steps.values())
 
     (weights, began), (resumed, began_again) = trained(), trained()
-    assert (began, began_again) == ([0, 0], [1, 2])
+    assert (began, began_again) == ([0, 0], [2, 1])
     assert all(torch.equal(weights[name], resumed[name]) for name in weights)
     assert len(weights["encoder.body.conv1.weight"]) == 16
     build_network(recipe.changed(pretrained=False)).load_state_dict(weights)
@@ -68,17 +68,23 @@ def test_a_pruned_model_stays_pruned_under_a_wider_recipe(tmp_path):
     assert learner.recipe.network.channel_share == load_bundle().card.architecture["channel_share"] < 1
 
 
-@pytest.mark.parametrize(("is_outlined", "least", "most"), [(True, 0, 0.3), (False, 0.4, 0.7)])
-def test_tuning_clears_tissue_that_is_benign_elsewhere_from_an_outline_but_not_from_a_label(
-    tmp_path, is_outlined, least, most
+@pytest.mark.parametrize(
+    ("is_outlined", "site", "least", "most"),
+    [(True, "rough", 0, 0.3), (True, "exact", 0.4, 0.7), (False, "rough", 0.4, 0.7)],
+)
+def test_tuning_clears_tissue_that_is_benign_elsewhere_from_a_coarse_outline_alone(
+    tmp_path, is_outlined, site, least, most
 ):
     image, mask = save(tmp_path / "tissue.png", tissue(1)), save(tmp_path / "mask.png", np.full((24, 24), 3, np.uint8))
-    cancer = Entry(image, (mask,), mpp=1) if is_outlined else Entry(image, mpp=1, label=3)
+    cancer = Entry(image, (mask,), mpp=1, site=site) if is_outlined else Entry(image, mpp=1, label=3, site=site)
     changes = TINY | {"patch": 32, "benign_share": 0.5, "decoder_steps": 60, "steps_per_epoch": 20}
-    recipe = load_recipe("compact", changes | {"augmentation": "none", "consistency": 0})
+    recipe = load_recipe(
+        "compact", changes | {"augmentation": "none", "consistency": 0, "coarse_mask_sites": "rough, other"}
+    )
     examples = load_examples([Entry(image, mpp=1, label=1), cancer], recipe)
     torch.manual_seed(0)
     network = build_network(recipe)
+    network(torch.zeros((2, 32, 32, 3), dtype=torch.uint8)).logits.sum().backward()  # training leaves gradients
     encoder = {name: weights.clone() for name, weights in network.encoder.state_dict().items()}
 
     tune_decoder(network, make_plan(examples, examples, recipe), recipe, Run(tmp_path, "brief"))

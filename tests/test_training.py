@@ -27,6 +27,7 @@ from gleason.training import adapting_recipe, load_recipe, run_folder, train
 from gleason.training.augmentation import Augmenter
 from gleason.training.examples import load_examples
 from gleason.training.feed import Batch, Request, load_batches
+from gleason.training.held_out import gather_all
 from gleason.training.learner import Learner
 from gleason.training.loading import PatchFeed
 from gleason.training.loop import Run
@@ -141,6 +142,13 @@ def test_a_model_keeps_the_licence_it_started_from_under_any_recipe(cli, manifes
     assert cli("train", manifest, *start, "-o", tmp_path / "ours", *settings(changes)).status == 0
     card = load_bundle(tmp_path / "ours").card
     assert (card.licence, card.training_data.credit[:6]) == ("CC BY-NC-SA 4.0", "PANDA:")
+    assert card.novelty_limit == load_bundle().card.novelty_limit  # too few images are held out to fit another
+
+
+def test_another_organ_does_not_widen_what_counts_as_familiar(manifest):
+    entries, model = read_manifest(manifest)[:4], load_model()
+    evidence = gather_all(entries, model, other_organ_sites=["lab-1"])
+    assert [each.novelty is None for each in evidence] == [entry.site == "lab-1" for entry in entries]
 
 
 def test_an_adapted_network_keeps_a_share_of_the_weights_it_started_from(manifest, tmp_path):

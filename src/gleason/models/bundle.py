@@ -66,6 +66,7 @@ class Bundle:
             "Thresholds": f"fitted on {count} slides"
             if (count := card.metrics.get("threshold_slides"))
             else "not fitted",
+            "Unfamiliar tissue": "is not noticed" if card.novelty_limit is None else "asks for review",
             "int8 agreement": card.metrics.get("int8_agreement"),
             "Trained on": ", ".join(f"{count} images ({site})" for site, count in data.images_by_site.items()),
             "Licence": card.licence,

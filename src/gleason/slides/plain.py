@@ -25,7 +25,7 @@ class PlainSource(Source):
             samples = image.tile[0][3] if self.format == "PNG" else ""
             # Of deep colour Pillow would keep only the upper 8 bits, which are dark if the camera had 12 or 14.
             # Of a large mask it would make two more copies.
-            is_plain_grey = samples == "L" and "transparency" not in image.info
+            is_plain_grey = samples == "L" and image.info.keys().isdisjoint({"transparency", "interlace"})
             self._uses_libpng = samples in ("RGB;16B", "RGBA;16B") or is_plain_grey
             if image.mode == "P":
                 swatch = image.crop((0, 0, 256, 1))

@@ -43,13 +43,14 @@ class Export:
 
 
 def export_network(learner: Learner, plan: Plan, temperature: float) -> Export:
-    """The model has the thresholds and certainty of the bundle that training started from, or plain defaults."""
+    """The model has the thresholds, certainty and novelty limit of the bundle that it started from, or defaults."""
     reference = Graph(learner.network, temperature, _fit_distances(learner, plan)).cpu().eval()
     exported = export_float(reference)
     graph, metrics = _int8_graph(exported, reference, learner, plan)
     model = Model(graph_predictor(graph), learner.network.tiling, learner.recipe.labels, Thresholds())
     if start := learner.start:
-        model = replace(model, thresholds=start.card.thresholds, certainty=start.card.certainty)
+        card = start.card
+        model = replace(model, thresholds=card.thresholds, certainty=card.certainty, novelty_limit=card.novelty_limit)
     return Export(exported, graph, temperature, model, metrics)
 
 

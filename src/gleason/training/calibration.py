@@ -44,7 +44,8 @@ class Evidence:
     score: Score | None
     """The truth."""
     tissue_mm2: float
-    novelty: float
+    novelty: float | None
+    """None for another organ, which must not widen what counts as familiar."""
     peaks: Array
     """The strongest focus's probability, for each of `FOCUS_AREAS`."""
     tumours: list[Histogram]
@@ -79,7 +80,7 @@ def calibrated(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
 
     Whatever there are too few images for stays as it is.
     """
-    novelties = [each.novelty for each in evidence if each.tissue_mm2 > _MIN_NOVELTY_MM2]
+    novelties = [each.novelty for each in evidence if each.novelty is not None and each.tissue_mm2 > _MIN_NOVELTY_MM2]
     if len(novelties) >= _MIN_IMAGES:
         model = replace(model, novelty_limit=round(float(np.percentile(novelties, _NOVELTY_PERCENTILE)), 4))
     cancers = [each for each in evidence if each.score and each.score.grade_group]

@@ -1,4 +1,4 @@
-"""Two short stages that may follow the training of a segmentation network: tuning its decoder, and pruning it."""
+"""Two short stages that may follow the training of a segmentation network: pruning it, and tuning its decoder."""
 
 import copy
 from typing import Self
@@ -33,7 +33,7 @@ def tune_decoder(network: Segmenter, plan: Plan, recipe: Recipe, run: Run) -> No
     patches = JoinedEpochs([], plan, recipe.optimisation.decoder_steps * schedule.batch, with_pasting=False)
     feed = PatchFeed(patches, recipe.changed(consistency=0), network.input_size)
     objective = _FindCancerInOutlines(copy.deepcopy(network))
-    network.encoder.requires_grad_(False)
+    network.encoder.requires_grad_(False).zero_grad()  # the optimiser would decay any weight that has a gradient
     fit(_WithFixedBatchNorm(network), feed, [objective], schedule, run.later_stage("Tuning the decoder", "decoder"))
     network.encoder.requires_grad_(True)
 
@@ -90,7 +90,7 @@ class _Imitating(Objective):
 
 
 class _FindCancerInOutlines(_Imitating):
-    """Tissue that is labelled benign is benign. Within a mask's cancer, only what is never labelled benign is cancer.
+    """What is labelled benign is benign. In a coarse mask's cancer, only what is never labelled benign is cancer.
 
     This is the likelihood by which a head learns from scores. The patterns stay those of the teacher.
     """
@@ -98,8 +98,8 @@ class _FindCancerInOutlines(_Imitating):
     def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
         logits, allowed = by_pixel(output.logits, batch)
         benign = logits.softmax(dim=1)[:, 0]
-        has_mask = batch.targets["has_mask"].repeat_interleave(len(logits) // len(output.logits))
-        likelihood = torch.where(allowed[:, 0], benign, 1 - benign + _BENIGN_IN_OUTLINES * has_mask * benign)
+        is_coarse = batch.targets["is_coarse"].repeat_interleave(len(logits) // len(output.logits))
+        likelihood = torch.where(allowed[:, 0], benign, 1 - benign + _BENIGN_IN_OUTLINES * is_coarse * benign)
         patterns = _divergence(output.logits[:, 1:], self.taught(batch).logits[:, 1:])
         return mean_over_labelled(-(likelihood + _EPSILON).log(), allowed) + patterns
 

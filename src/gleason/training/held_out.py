@@ -27,7 +27,9 @@ def own_score(entry: Entry) -> Score | None:
     return entry.score or (BENIGN_SCORE if BENIGN_SCORE in (entry.part_score, entry.case_score) else None)
 
 
-def gather_all(entries: Sequence[Entry], model: Model, on_slide: OnCount | None = None) -> list[Evidence]:
+def gather_all(
+    entries: Sequence[Entry], model: Model, on_slide: OnCount | None = None, other_organ_sites: Sequence[str] = ()
+) -> list[Evidence]:
     """The evidence of each slide that can be graded. The score of a part or a case goes to its worst slide."""
 
     def gather(entry: Entry) -> Evidence | None:
@@ -48,7 +50,9 @@ def gather_all(entries: Sequence[Entry], model: Model, on_slide: OnCount | None 
         if unscored and not is_explained and len(members) == len(group.entries):
             worst = max(unscored, key=lambda entry: _severity(evidence[entry]))
             evidence[worst] = replace(evidence[worst], score=group.score)
-    return list(evidence.values())
+    return [
+        replace(each, novelty=None) if entry.site in other_organ_sites else each for entry, each in evidence.items()
+    ]
 
 
 def calibrated_on(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:

@@ -63,10 +63,10 @@ class Learner:
         if original is not None:
             _average_in(trainable, original, schedule.start_share)
         if isinstance(self.network, Segmenter):
-            if schedule.decoder_steps:
-                tune_decoder(self.network, plan, self.recipe, run)
             if self.recipe.network.channel_share < self._starting_share:
                 self.network = distil(self.network, plan, self.recipe, run)
+            if schedule.decoder_steps:
+                tune_decoder(self.network, plan, self.recipe, run)
         return curves
 
     @torch.no_grad()

@@ -68,8 +68,8 @@ class PatchFeed(Feed[Patch]):
     """A plan's patches, as `size`² pixels. The same patch is always cut in the same way, which makes resuming exact.
 
     A batch's targets are `allowed`, the classes that each cell may be; `densities`, the mean stain of each patch's
-    image; `has_mask`, of that image too; and, where patches come in two views, `counterparts`: the cell of the second
-    view for each of the first.
+    image; `is_coarse`, of that image's mask; and, where patches come in two views, `counterparts`: the cell of the
+    second view for each of the first.
     """
 
     def __init__(self, plan: Plan, recipe: Recipe, size: int) -> None:
@@ -91,7 +91,7 @@ class PatchFeed(Feed[Patch]):
         targets = {
             "allowed": self.recipe.labels.allowed.take([view.truth for view in views], axis=0),
             "densities": np.array([patch.example.density for patch in items], np.float32).repeat(count, axis=0),
-            "has_mask": np.array([patch.example.entry.has_mask for patch in items]).repeat(count),
+            "is_coarse": np.array([self._has_coarse_mask(patch.example) for patch in items]).repeat(count),
         }
         if count == 2:
             cells, pairs = len(views[0].truth), zip(views[::2], views[1::2], strict=True)
@@ -119,6 +119,10 @@ class PatchFeed(Feed[Patch]):
         if self._augmenter.stains.device != pixels.device:
             self._augmenter.to(pixels.device)
         return batch._replace(inputs=(self._augmenter(pixels, batch.targets["densities"]),))
+
+    def _has_coarse_mask(self, example: Example) -> bool:
+        sites = self.recipe.objective.coarse_mask_sites
+        return example.entry.has_mask and (not sites or example.entry.site in sites)
 
     def _views(self, patch: Patch, count: int) -> list[View]:
         if not patch.variant:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from gleason.datasets.tables import write_table
 from gleason.errors import GleasonError, UsageError
-from gleason.files import write_atomically
+from gleason.files import checksum, write_atomically
 from gleason.training.devices import CudaGraph, Stopwatch, accelerator, seed_device
 from gleason.training.feed import Batch, Feed, Objective, Request, chunks, load_batches, validation_requests
 from gleason.training.recipe import Optimisation
@@ -44,8 +44,9 @@ class Run:
     on_later_stage: Callable[[str, int, int], None] = lambda name, done, total: None
 
     def later_stage(self, name: str, folder: str) -> "Run":
-        """The run of a further stage of training, which keeps a checkpoint of its own in a folder within this one's."""
-        return replace(self, folder=self.folder / folder, on_step=partial(self.on_later_stage, name))
+        """The run of a further stage. Its folder is named for the identity, so no stale checkpoint is in its way."""
+        own_folder = self.folder / f"{folder}-{checksum(self.identity)[:8]}"
+        return replace(self, folder=own_folder, on_step=partial(self.on_later_stage, name))
 
 
 def fit(

@@ -7,9 +7,9 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from gleason.errors import UsageError, explain
 from gleason.files import StrPath
@@ -27,6 +27,13 @@ NO_LICENCE = "Not stated"
 _PRUNABLE = ("resnet18", "resnet34")
 
 
+def _split_at_commas(names: object) -> object:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+
+
 class Architecture(Record):
     """The encoder, and the head on it. A segmentation network's head is its decoder."""
 
@@ -40,7 +47,7 @@ class Architecture(Record):
     input_size: int | None = Field(None, ge=32)
     """What a classifier's patches are resized to; by default its backbone's own size."""
     drn_base: str = "resnet50.a1_in1k"
-    stages: Literal[3, 4] = 4
+    stages: int = Field(4, ge=3, le=4)
     channel_share: float = Field(1, ge=0.125, le=1, multiple_of=0.125)
     """Below 1, the trained encoder is pruned to this share of its channels. A half grades about three times as fast."""
     dilated: bool = True
@@ -132,6 +139,8 @@ class Objectives(Record):
     """The most, of the pixels labelled cancer, that the network may call benign at no cost."""
     miss_cost: float = Field(1, gt=0)
     """How many false alarms missed cancer is worth. Above 1, the network overstates the probability of cancer."""
+    coarse_mask_sites: Names = ()
+    """The sites whose masks `decoder_steps` takes for coarse. If none is named, all masks are."""
     consistency: float = Field(0, ge=0)
     """Above 0, each patch is seen in two views, and this weighs their disagreement in the loss."""
 
@@ -185,7 +194,7 @@ class Recipe(Record):
     seed: int = Field(0, ge=0)
     licence: str = NO_LICENCE
     credit: str = ""
-    other_organ_sites: tuple[str, ...] = ()
+    other_organ_sites: Names = ()
     """Sites whose images are not prostate. The network learns from them, but their like still counts as unfamiliar."""
 
     network: Architecture = Architecture()

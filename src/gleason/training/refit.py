@@ -10,9 +10,10 @@ from gleason.datasets import read_manifests
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.models import Bundle, Head, load_bundle, load_model, record_patients, save_bundle
-from gleason.models.bundle import require_no_bundle
+from gleason.models.bundle import RECIPE, require_no_bundle
 from gleason.training.held_out import OnStage, calibrated_on, gather_all
 from gleason.training.provenance import training_data
+from gleason.training.recipe import own_recipe
 from gleason.training.scores.sources import find_features
 
 _log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ def refit(
     original = load_model(start.folder)
     if isinstance(original.predict, Head) and not all(is_feature_file(entry.image) for entry in graded):
         original.predict.encoder.require()
-    evidence = gather_all(graded, original, partial(on_progress, "Examining"))
+    other_organs = own_recipe(start).other_organ_sites if RECIPE in start.card.checksums else ()
+    evidence = gather_all(graded, original, partial(on_progress, "Examining"), other_organs)
     fitted, count = calibrated_on(original, evidence)
     if not count:
         raise UsageError("refitting needs both benign slides and slides with cancer, each with its score")

@@ -69,6 +69,7 @@ def train(
             f"--encoder and --features go with the recipe `scores`, not {recipe.name}, which trains a whole network; "
             "choose that network's encoder with --set backbone=NAME"
         )
+    _warn_of_absent_sites(recipe, entries, start)
 
     folder, machine = run_folder(out), accelerator()
     method: Method[Any]
@@ -101,6 +102,13 @@ def _default_recipe(entries: Sequence[Entry], start: Bundle | None, wants_head: 
     if wants_head or (has_only_scores and any(each.grade_group for each in scores)):
         return load_recipe("scores")
     return adapting_recipe(start) if start else load_recipe("compact")
+
+
+def _warn_of_absent_sites(recipe: Recipe, entries: Sequence[Entry], start: Bundle | None) -> None:
+    """A misspelt site would otherwise do nothing in silence. Those of the model that is adapted need not be there."""
+    known = {entry.site for entry in entries}.union(start.card.training_data.images_by_site if start else ())
+    for site in sorted({*recipe.other_organ_sites, *recipe.objective.coarse_mask_sites} - known):
+        _log.warning("The recipe names the site %r, but no image is from there.", site)
 
 
 def _seen_ones_training(entries: Sequence[Entry], start: Bundle) -> list[Entry]:
@@ -174,10 +182,10 @@ class _Training:
             self.on_progress("Exporting", len(exports), len(judges))
             exports[fit] = self.method.export(fit.network, [judge.network for judge in judges[fit]])
         on_slide = partial(self.on_progress, "Fitting thresholds")
-        evidence = {
-            fit: gather_all(list(map(self.method.graded_as, fit.split.validation)), exports[fit].model, on_slide)
-            for fit in judges[final]
-        }
+        evidence = {}
+        for fit in judges[final]:
+            held_out = list(map(self.method.graded_as, fit.split.validation))
+            evidence[fit] = gather_all(held_out, exports[fit].model, on_slide, self.recipe.other_organ_sites)
         for fit, export in exports.items():
             model, slides = calibrated_on(export.model, [each for judge in judges[fit] for each in evidence[judge]])
             exports[fit] = replace(export, model=model, metrics=export.metrics | {"threshold_slides": slides})
