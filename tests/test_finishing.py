@@ -84,7 +84,8 @@ def test_tuning_clears_tissue_that_is_benign_elsewhere_from_a_coarse_outline_alo
     examples = load_examples([Entry(image, mpp=1, label=1), cancer], recipe)
     torch.manual_seed(0)
     network = build_network(recipe)
-    network(torch.zeros((2, 32, 32, 3), dtype=torch.uint8)).logits.sum().backward()  # training leaves gradients
+    network(torch.zeros((2, 32, 32, 3), dtype=torch.uint8)).logits.sum().backward()
+    network.zero_grad(set_to_none=False)  # as training leaves it
     encoder = {name: weights.clone() for name, weights in network.encoder.state_dict().items()}
 
     tune_decoder(network, make_plan(examples, examples, recipe), recipe, Run(tmp_path, "brief"))
