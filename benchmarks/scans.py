@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from gleason import open_slide
-from gleason.analysis.survey import inspect_tissue, survey_slide
 from gleason.datasets import Entry, read_manifest
 from gleason.errors import NotGradableError
 from gleason.geometry import CELL_MM2, without_specks
 from gleason.thresholds import SMALLEST_FOCUS_MM2
+from gleason.tissue import inspect_tissue, survey_slide
 
 
 def complaints_about(entry: Entry) -> list[str]:

@@ -17,10 +17,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import gleason
-from gleason.cohort.embedding import embed_slides
-from gleason.cohort.inputs import find_inputs
 from gleason.geometry import MAP_MPP, Box, Raster
 from gleason.labels import BENIGN
+from gleason.running.embedding import embed_slides
+from gleason.running.inputs import find_inputs
+from gleason.running.runner import Runner
 from gleason.training.encoders.opening import EncoderChoice
 
 FOLDS, FRAGMENTS, CORE_MPP, RESAMPLES = 3, 5, 0.96, 2000
@@ -102,7 +103,7 @@ def main(shared, out, encoder):
             write_rows(out / f"fold{fold}.csv", rows)
             composer.compose(out / f"fold{fold}.csv", manifests[fold].parent, len(list(fragments_of_cores(rows))))
     inputs = find_inputs(manifests, features)
-    embedded = embed_slides(inputs, features, EncoderChoice(encoder).open())
+    embedded = embed_slides(inputs, features, EncoderChoice(encoder).open(), Runner())
     feature_file = {each.entry.image: outcome.path for each, outcome in zip(inputs, embedded, strict=True)}
 
     cores = []

@@ -13,11 +13,11 @@ from pathlib import Path
 from gleason.cli.options import parse_changes
 from gleason.datasets import read_manifests
 from gleason.training.devices import accelerator
-from gleason.training.examples import load_examples
-from gleason.training.learner import Learner
+from gleason.training.from_masks.examples import load_examples
+from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.sampling import make_plan
 from gleason.training.loop import Run
 from gleason.training.recipe import load_recipe
-from gleason.training.sampling import make_plan
 
 
 def main() -> None:

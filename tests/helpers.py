@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from gleason.analysis import grade_entry
 from gleason.datasets import Entry
 from gleason.geometry import Box
-from gleason.labels import CLASS_SETS
-from gleason.models import Model, Tiling
-from gleason.models.runtime import Prediction
-from gleason.results import Examination, ModelInfo, Readings, Settings, SlideInfo
+from gleason.grading import grade_entry
+from gleason.inference.tiling import Tiling
+from gleason.models import PixelModel
+from gleason.models.pixel_model import Prediction
+from gleason.results import Examination, ModelInfo, Settings, SlideInfo
 from gleason.synthetic import draw_tissue
 from gleason.thresholds import Thresholds
 
@@ -60,11 +60,10 @@ def _read_shades(pixels):
     return Prediction(np.eye(4)[nearest], np.zeros_like(green)[:, ::4, ::4])
 
 
-ORACLE = Model(
-    _read_shades,
-    Tiling(mpp=PAINTED_MPP, tile=512, margin=0, stride=4, grain=16),
-    CLASS_SETS["patterns"],
-    Thresholds(0.7, 0.02, 0.01, 0.01),
+ORACLE = PixelModel(
+    predict=_read_shades,
+    tiling=Tiling(mpp=PAINTED_MPP, tile=512, margin=0, stride=4, grain=16),
+    info=ModelInfo(thresholds=Thresholds(0.7, 0.02, 0.01, 0.01), mpp=PAINTED_MPP),
 )
 """Never wrong about a painted image, so that what follows the network can be checked exactly."""
 
@@ -88,12 +87,12 @@ def examination_of(probabilities, examined, unexamined=None, model=ORACLE, **rea
     return Examination(
         image="drawn",
         slide=slide,
-        model=ModelInfo.of(model),
+        model=model.info,
         box=Box(0, 0, width, height),
         examined=examined,
         unexamined=np.zeros(examined.shape, np.uint8) if unexamined is None else unexamined,
         probabilities=(probabilities * 255).round().astype(np.uint8),
-        readings=Readings(**readings),
+        **readings,
     )
 
 

@@ -14,7 +14,7 @@ import gleason
 from gleason.cohort import Cohort, save_review
 from gleason.results import Corrections
 
-MODEL = replace(ORACLE, name="painted", checksum="painted", graph_checksum="painted")
+MODEL = replace(ORACLE, graph_checksum="painted").changed(name="painted", checksum="painted")
 SCORES = {1: "benign", 3: "3+3", 4: "4+4", 5: "5+5"}
 
 

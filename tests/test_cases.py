@@ -1,7 +1,6 @@
 """What the slides of a case add up to, in `cases.csv` and in its reports."""
 
 from collections import Counter
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -11,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason import Result, Settings, interpret
-from gleason.analysis.corrections import remeasure
-from gleason.analysis.global_score import possible_global_scores
 from gleason.cohort.cases import case_file_names, case_files, case_rows
+from gleason.grading.corrections import remeasure
+from gleason.grading.global_score import possible_global_scores
 from gleason.labels import CLASS_SETS
 from gleason.report.slide import slide_report
 from gleason.results import Corrections, Findings, Review, Reviews, Row
@@ -179,7 +178,7 @@ def test_cases_whose_names_look_alike_to_a_file_system_have_files_of_their_own()
 def test_a_case_says_no_more_than_its_model_and_rule_can(class_set, rule, group, headline):
     classes = CLASS_SETS[class_set]
     probabilities = np.eye(len(classes))[np.repeat([0, 2], 100)[None].repeat(60, axis=0)]
-    examination = examination_of(probabilities, np.ones((60, 200), bool), model=replace(ORACLE, classes=classes))
+    examination = examination_of(probabilities, np.ones((60, 200), bool), model=ORACLE.changed(class_set=classes.name))
     result = interpret(examination, Settings(rule=rule))
     assert columns([row(result)], "call", "highest_grade_group", "global_score") == ("cancer", group, None)
     assert text_of(row(result)).splitlines()[3] == headline

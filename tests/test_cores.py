@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from gleason.analysis.cores import find_cores
+from gleason.tissue.needle_cores import find_cores
 
 CELLS_PER_MM = 125
 

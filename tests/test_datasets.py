@@ -20,8 +20,8 @@ from gleason.datasets import (
     read_mask,
     read_truth,
 )
-from gleason.datasets.annotations import read_annotations
-from gleason.datasets.schemes import parse_class_map
+from gleason.datasets.outlines.annotations import read_annotations
+from gleason.datasets.outlines.schemes import parse_class_map
 from gleason.labels import CLASS_SETS
 from gleason.models import load_bundle
 from gleason.models.bundle import BUNDLED

@@ -13,8 +13,9 @@ import torch
 from helpers import save
 
 from gleason.errors import UsageError
-from gleason.models import EncoderSettings, encoder_of, load_bundle
-from gleason.models.presets import PRESETS, find_preset
+from gleason.features.card import EncoderSettings
+from gleason.features.presets import PRESETS, find_preset
+from gleason.models import encoder_of, load_bundle
 from gleason.training.encoders.building import build_encoder
 from gleason.training.encoders.files import find_model
 from gleason.training.encoders.opening import EncoderChoice
@@ -210,7 +211,7 @@ def test_a_model_that_cannot_be_had_gives_the_next_step(monkeypatch, fault, step
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "resnet18.a1_in1k"])
 def test_real_encoders_keep_their_features_in_int8(shared, name):
     from gleason import open_slide
-    from gleason.analysis.examination import embed_slide
+    from gleason.features.embedding import embed_slide
 
     with open_slide(next((shared / "data" / "panda" / "images").glob("*.tiff")), 0.96) as slide:
         int8, full = (embed_slide(slide, EncoderChoice(name, {"precision": each}).open()) for each in ("int8", "full"))

@@ -18,7 +18,7 @@ from gleason.evaluation.observations import observe, summarise
 from gleason.evaluation.raters import rater_agreement
 from gleason.evaluation.sections import measure_detection, measure_pixels, patch_section
 from gleason.labels import CLASS_SETS
-from gleason.workers import attempt
+from gleason.models import PixelModel
 
 PATTERNS = CLASS_SETS["patterns"]
 
@@ -201,13 +201,12 @@ def graded(monkeypatch):
     """The names of the images that are graded: here, and by a model that is never wrong about painted ones."""
     names = []
 
-    def run_here(jobs, *machines):
-        for index, job in enumerate(jobs):
-            names.append(job.entry.image.name)
-            yield index, attempt(job)
+    class Watched(PixelModel):
+        def examine(self, slide, *arguments):
+            names.append(slide.path.name)
+            return super().examine(slide, *arguments)
 
-    monkeypatch.setattr("gleason.evaluation.jobs.run_jobs", run_here)
-    monkeypatch.setattr("gleason.evaluation.jobs._model", lambda *bundle: ORACLE)
+    monkeypatch.setattr("gleason.evaluation.run.model_for_run", lambda *bundle: Watched(**vars(ORACLE)))
     return names
 
 

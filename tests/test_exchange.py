@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from dataclasses import replace
 
 import numpy as np
 import pydicom
@@ -15,9 +14,9 @@ from PIL import Image
 from slide_files import dataset, write_dicom
 
 import gleason
-from gleason.analysis.corrections import corrected
 from gleason.cohort import Cohort, export_reviews
 from gleason.datasets import read_manifest
+from gleason.grading.corrections import corrected
 from gleason.results import Corrections
 from gleason.results.corrections import Outline
 
@@ -144,7 +143,7 @@ def test_foci_that_xml_lacks_are_erased_but_not_exported_as_benign(graded, cli, 
 
 def test_after_a_regrade_the_exports_hold_what_the_reviewer_drew(graded, cli, tmp_path):
     graded.confirm(outlines=[square(300, 340, "5"), square(350, 380, "benign")], rest_is_benign=True)
-    gleason.grade_cohort(tmp_path / "a.png", graded.out, PAINTED_MPP, model=replace(ORACLE, checksum="another"))
+    gleason.grade_cohort(tmp_path / "a.png", graded.out, PAINTED_MPP, model=ORACLE.changed(checksum="another"))
     (entry,) = export_reviews(graded.out, tmp_path / "r.csv")
     mask = np.array(Image.open(entry.masks[0]))
     assert (str(entry.score), mask[50, [30, 200, 320, 360]].tolist()) == ("3+5", [255, 255, 5, 1])
@@ -270,7 +269,7 @@ def write_dicom_slide(path):
 @pytest.mark.parametrize(("most_pixels", "pixels_per_cell"), [(10**8, 4), (1000, 1)], ids=["a level", "too large"])
 def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkeypatch, most_pixels, pixels_per_cell):
     highdicom = pytest.importorskip("highdicom")
-    monkeypatch.setattr("gleason.results.dicom_segmentation._MAX_PIXELS", most_pixels)
+    monkeypatch.setattr("gleason.cohort.exchange.dicom_segmentation._MAX_PIXELS", most_pixels)
     write_dicom_slide(tmp_path / "scan/a.dcm")
     graded = Graded(tmp_path, "scan/a.dcm", "b.png")
     graded.confirm(outlines=[square(300, 340, "5")])
@@ -302,7 +301,7 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkey
 
 def test_a_missing_extra_names_its_install_command(graded, cli, tmp_path, monkeypatch):
     for name in [
-        name for name in sys.modules if name.startswith(("gleason.results.dicom", "gleason.cohort.exchange_dicom"))
+        name for name in sys.modules if name.startswith(("gleason.results.dicom", "gleason.cohort.exchange.dicom"))
     ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "highdicom", None)

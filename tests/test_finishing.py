@@ -10,13 +10,13 @@ from gleason.errors import UsageError
 from gleason.models import load_bundle
 from gleason.synthetic import draw_tissue
 from gleason.training import adapting_recipe, load_recipe
-from gleason.training.examples import load_examples
-from gleason.training.finishing import tune_decoder
-from gleason.training.learner import Learner
+from gleason.training.from_masks.examples import load_examples
+from gleason.training.from_masks.finishing import tune_decoder
+from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.pruning import prune
+from gleason.training.from_masks.sampling import make_plan
 from gleason.training.loop import Run
 from gleason.training.networks import build_network
-from gleason.training.pruning import prune
-from gleason.training.sampling import make_plan
 
 BRIEF = {"epochs": 1, "steps_per_epoch": 1, "batch": 4, "patch": 48, "validation_patches": 2}
 

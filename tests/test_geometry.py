@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from gleason.analysis.blocks import plan_blocks
 from gleason.geometry import Box, Raster, fill_rings
+from gleason.inference.blocks import plan_blocks
 from gleason.results.outlines import outline
 
 boxes = st.builds(Box, st.integers(-30, 30), st.integers(-30, 30), st.integers(1, 40), st.integers(1, 40))

@@ -15,13 +15,13 @@ from helpers import examination_of, rows_of, save
 from PIL import Image
 
 import gleason
-from gleason.analysis import examine, interpret
 from gleason.geometry import Box, Raster
+from gleason.grading import examine, interpret
 from gleason.models import load_bundle, load_model
 from gleason.models.bundle import BUNDLED
-from gleason.models.runtime import graph_predictor
-from gleason.slides import find_tissue
+from gleason.models.pixel_model import PixelGraph
 from gleason.synthetic import draw_tissue, write_pyramid
+from gleason.tissue import find_tissue
 
 CORE_MM2 = 72 * 256 * 64e-6
 
@@ -122,7 +122,7 @@ def test_the_fast_path_gives_the_score_and_areas_of_a_plain_one(shared, tmp_path
     pixels = cv2.resize(np.asarray(full), None, None, factor, factor, cv2.INTER_AREA)
     rows, columns = ((tiling.margin, tiling.margin + -side % tiling.grain) for side in pixels.shape[:2])
     framed = np.pad(pixels, (rows, columns, (0, 0)), mode="symmetric")
-    predict = graph_predictor(load_bundle().read("model.float.onnx"))
+    predict = PixelGraph(load_bundle().read("model.float.onnx"))
     exact = in_one_piece(predict, framed, tiling, Box(0, 0, overview.shape[1], overview.shape[0]))
     plain = interpret(examination_of(exact, find_tissue(overview).stained, model=model), gleason.Settings())
 

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gleason import Settings
-from gleason.analysis import interpret
+from gleason.grading import interpret
 from gleason.results.scan import UNEXAMINED
 from gleason.thresholds import Certainty, Thresholds
 
 THRESHOLDS = Thresholds(cancer_probability=0.6, focus_mm2=0.08, pattern_mm2=0.02, pattern_share=0.1, highest_share=0.3)
-MODEL = replace(ORACLE, thresholds=THRESHOLDS)
+MODEL = ORACLE.changed(thresholds=THRESHOLDS)
 CORE = np.s_[20:100, 20:620]  # 4.8 by 0.64 mm
 FAR_CORE = np.s_[330:410, 20:620]
 
@@ -105,7 +105,7 @@ def test_cancer_in_a_sliver_or_a_crumb_is_found_or_suspicious(place):
 def test_a_few_glands_that_are_surely_cancer_are_suspicious_though_a_focus_must_be_larger():
     mask = slide(CORE)
     mask[40:63, 300:323] = 3
-    result = result_of(mask, model=replace(MODEL, thresholds=replace(THRESHOLDS, focus_mm2=0.2)))
+    result = result_of(mask, model=MODEL.changed(thresholds=replace(THRESHOLDS, focus_mm2=0.2)))
     assert (result.call, result.cancer_probability) == ("suspicious", 0.2)
     assert covers(result.review_reasons[0].places[0], 51, 311)
 
@@ -132,7 +132,7 @@ def test_the_three_answers(probability, call, asks):
 def test_a_focus_past_an_old_bundles_threshold_is_only_suspicious_while_benign_is_likelier():
     mask = slide(CORE)
     probabilities = with_patches(mask, (np.s_[30:90, 300:360], (0.37, 0, 0.63, 0)))
-    result = result_of(mask, probabilities, model=replace(MODEL, certainty=Certainty(1.5, -0.6)))
+    result = result_of(mask, probabilities, model=MODEL.changed(certainty=Certainty(1.5, -0.6)))
     assert (result.call, result.tumour_mm2) == ("suspicious", 0)
     assert result.group_probabilities[0] > 0.5
 
@@ -224,7 +224,7 @@ def test_a_small_sure_focus_is_suspicious_though_the_model_calls_the_slide_benig
 
 
 def test_a_models_answer_for_the_slide_is_calibrated_by_its_bundle():
-    lenient = replace(MODEL, certainty=Certainty(step_offsets=(3, 0, 0, 0, 0)))
+    lenient = MODEL.changed(certainty=Certainty(step_offsets=(3, 0, 0, 0, 0)))
     groups = [0.8, 0.16, 0.01, 0.01, 0.01, 0.01]
     calls = [result_of(slide(CORE), model=model, slide_groups=groups).call for model in (MODEL, lenient)]
     assert calls == ["suspicious", "cancer"]
@@ -249,7 +249,7 @@ def test_adding_a_core_never_changes_anothers_result(seed, top):
 @settings(max_examples=25)
 @given(st.integers(0, 10_000), st.floats(-1, 1), st.floats(0.3, 3))
 def test_the_call_and_the_probabilities_never_disagree(seed, offset, spread):
-    model = replace(MODEL, certainty=Certainty(1.5, offset, spread))
+    model = MODEL.changed(certainty=Certainty(1.5, offset, spread))
     result = result_of(slide(CORE, FAR_CORE), random_probabilities(seed), model=model)
     benign, *groups = result.group_probabilities
     assert benign + sum(groups) == pytest.approx(1, abs=0.004)

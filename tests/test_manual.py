@@ -11,7 +11,7 @@ from manual import PAGES, PROJECT, add_own_model, add_training_sets, lay_out_lab
 from typer.main import get_command
 
 from gleason.cli import app
-from gleason.workers import attempt
+from gleason.running.pool import attempt
 
 # Commands that are only parsed, and why.
 NOT_RUN = {
@@ -42,7 +42,7 @@ STAND_INS = {
 STAND_IN_FUNCTIONS = {
     "socketserver.BaseServer.serve_forever": lambda server, **options: server.server_close(),
     # To start a worker process takes longer than to grade the whole lab.
-    "gleason.workers._run_in_processes": lambda jobs, *limits: (each for each in enumerate(map(attempt, jobs))),
+    "gleason.running.pool._run_in_processes": lambda jobs, *limits: (each for each in enumerate(map(attempt, jobs))),
 }
 
 HUB_NAMES = ("kaiko-ai/midnight", "facebook/dinov2-small")  # folders of these names hold a tiny random encoder

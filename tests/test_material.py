@@ -10,15 +10,15 @@ from helpers import ORACLE, PAINTED_MPP, paint, save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gleason.analysis import grade_entry, grade_slide
-from gleason.analysis.survey import inspect_tissue, survey_slide
-from gleason.analysis.survey.hidden import continued_under
 from gleason.datasets import Entry
 from gleason.errors import NotGradableError
 from gleason.geometry import CELL_MM2, Box, Raster, components
+from gleason.grading import grade_entry, grade_slide
 from gleason.results import Settings
 from gleason.slides import array_slide, open_slide
 from gleason.synthetic import draw_tissue, write_pyramid
+from gleason.tissue import inspect_tissue, survey_slide
+from gleason.tissue.hidden import continued_under
 
 GLASS = (246, 245, 246)
 CORE, CORE_MM2 = np.s_[128:512, 128:1408], 0.384 * 1.28

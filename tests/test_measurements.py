@@ -9,8 +9,8 @@ import tifffile
 from helpers import PAINTED_MPP, grade_painted
 
 from gleason import GleasonError, open_slide, save_result
-from gleason.analysis.corrections import remeasure
 from gleason.datasets import Entry, read_mask
+from gleason.grading.corrections import remeasure
 from gleason.results import Corrections
 
 CELLS_PER_MM = 125

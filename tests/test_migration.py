@@ -15,10 +15,10 @@ from helpers import PAINTED_MPP
 from labs import Lab, draw_slide, killed_at
 
 import gleason
-from gleason.analysis.corrections import corrected
 from gleason.cohort import Cohort
 from gleason.errors import SlideError
 from gleason.files import checksum, sampled_id
+from gleason.grading.corrections import corrected
 
 STORED = Path(__file__).with_name("fixtures") / "format-1" / "lab"
 EXPECTED = {

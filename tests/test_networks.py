@@ -9,15 +9,15 @@ import torch
 
 from gleason import GleasonError
 from gleason.labels import CLASS_SETS
-from gleason.models.runtime import graph_predictor
+from gleason.models.pixel_model import PixelGraph
 from gleason.studies.classification import BACKBONES as CLASSIFIERS
 from gleason.studies.segmentation import BACKBONES, DECODERS, LOSSES
 from gleason.training import load_recipe, losses
-from gleason.training.export import Graph, export_float, quantise, with_narrow_weights
 from gleason.training.feed import Batch
+from gleason.training.from_masks.objectives import KeepPatterns, MatchLabels
 from gleason.training.networks import Output, build_network
 from gleason.training.networks.encoders import dilation_rates
-from gleason.training.objectives import KeepPatterns, MatchLabels
+from gleason.training.onnx.export import Graph, export_float, quantise, with_narrow_weights
 from gleason.training.recipe import Objectives
 
 ALLOWED = torch.from_numpy(CLASS_SETS["patterns"].allowed)
@@ -76,7 +76,7 @@ def compact():
 
 
 def assert_equal_answers(graph, exported, *sizes):
-    predict = graph_predictor(with_narrow_weights(exported, np.float16))
+    predict = PixelGraph(with_narrow_weights(exported, np.float16))
     for size in sizes:
         with torch.no_grad():
             expected = graph(pixels(*size))[0].numpy()
@@ -91,9 +91,9 @@ def test_rewriting_the_first_layer_changes_no_answer(compact, monkeypatch):
     _, exported = compact
     calibration, block = [pixels(192, 192).numpy()], pixels(224, 288).numpy()
     rewritten = quantise(exported, calibration)
-    monkeypatch.setattr("gleason.training.export.shorten", lambda graph, even_sides: None)
+    monkeypatch.setattr("gleason.training.onnx.export.shorten", lambda graph, even_sides: None)
     plain = quantise(exported, calibration)
-    answers = [graph_predictor(graph)(block).probabilities for graph in (rewritten, plain)]
+    answers = [PixelGraph(graph)(block).probabilities for graph in (rewritten, plain)]
     assert (b"squares" in rewritten, b"squares" in plain) == (True, False)
     assert np.array_equal(*answers)
     assert np.ptp(answers[0][..., 0]) > 0

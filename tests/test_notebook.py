@@ -3,7 +3,6 @@
 import base64
 import io
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,7 +41,7 @@ def test_cores_and_foci_are_rows_of_plain_values(result):
 
 
 def test_a_loaded_model_is_used_as_it_is(result):
-    mine = replace(ORACLE, name="never stored")
+    mine = ORACLE.changed(name="never stored")
     assert gleason.grade(result.image, PAINTED_MPP, model=mine).model.name == "never stored"
 
 

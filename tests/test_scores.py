@@ -18,7 +18,7 @@ from gleason.models import load_bundle
 from gleason.scoring.ordinal import recalibrated
 from gleason.synthetic import draw_tissue
 from gleason.thresholds import Certainty
-from gleason.training.scores.steps import with_fitted_steps
+from gleason.training.from_scores.steps import with_fitted_steps
 
 WIDTH, COLUMNS, ROWS = 16, 16, 3
 QUICK = {"epochs": 2, "steps_per_epoch": 60, "learning_rate": 0.01, "hidden": 32}

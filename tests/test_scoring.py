@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gleason import open_slide
 from gleason.datasets import Entry, read_mask
-from gleason.datasets.masks import mask_score
+from gleason.datasets.outlines.masks import mask_score
 from gleason.labels import CLASS_SETS
 from gleason.scoring import Score, grade_areas, parse_score, score_areas
 

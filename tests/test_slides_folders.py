@@ -24,8 +24,8 @@ from slide_files import (
 )
 
 from gleason import GleasonError, grade_cohort, open_slide
-from gleason.cohort.inputs import find_inputs
 from gleason.geometry import Box
+from gleason.running.inputs import find_inputs
 from gleason.slides import find_slides, slide_files, slide_path
 
 RAW = uid.ExplicitVRLittleEndian

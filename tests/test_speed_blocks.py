@@ -7,10 +7,10 @@ import pytest
 from helpers import ORACLE, paint
 
 import gleason
-from gleason.analysis.blocks import plan_blocks
 from gleason.geometry import Box, Raster
-from gleason.models import Tiling
-from gleason.models.runtime import Prediction
+from gleason.inference.blocks import plan_blocks
+from gleason.inference.tiling import Tiling
+from gleason.models.pixel_model import Prediction
 
 
 def slanted_core(height, width, slope, thickness):

@@ -1,21 +1,17 @@
 """The GPU's path, with ONNX Runtime's CPU provider standing in for the device."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
-from asking_jobs import Asking, refuse
 from helpers import save
-from toy_jobs import Toy
 
 import gleason
 from gleason.errors import BundleError
-from gleason.models import Tiling, gpu, load_bundle
-from gleason.models.graphs import open_graph
-from gleason.models.half_precision import in_half_precision
-from gleason.workers import run_jobs
+from gleason.inference import gpu
+from gleason.inference.graphs import open_graph
+from gleason.inference.half_precision import in_half_precision
+from gleason.inference.tiling import Tiling
+from gleason.models import load_bundle
 
 
 @pytest.fixture
@@ -34,15 +30,6 @@ def test_workers_grade_through_their_parents_device_as_the_cpu_does(device, core
         assert (result.status, result.score) == ("graded", plain.score)
         assert result.tumour_mm2 == pytest.approx(plain.tumour_mm2, rel=0.03)
     assert any(result.tumour_mm2 for result in on_device.values())
-
-
-def test_a_worker_that_crashes_or_is_refused_costs_no_other(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
-    jobs = [Asking(os.getpid), Toy("crash"), Asking(refuse), Asking(os.getpid)]
-    outcomes = dict(run_jobs(jobs, cores=4, workers=2))
-    assert outcomes[0] == outcomes[3] == [os.getpid()] * 4
-    assert "crashed" in outcomes[1]
-    assert outcomes[2] == "no room on the device"
 
 
 class Means:
@@ -81,8 +68,10 @@ def test_every_convolution_runs_in_half_precision_with_no_cast_between():
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
     assert {types[node.output[0]] for node in graph.node if node.op_type == "Conv"} == {onnx.TensorProto.FLOAT16}
     assert {types[output.name] for output in graph.output} == {onnx.TensorProto.FLOAT}
-    casts_back = sum(node.op_type == "Cast" and node.input[0].endswith(".half") for node in graph.node)
-    assert casts_back == 5  # for the decoder's resize, for the logits, and for the novelty of each of three maps
+    convolved = {node.output[0] for node in graph.node if node.op_type == "Conv"}
+    activated = {node.output[0] for node in graph.node if node.op_type == "Relu"}
+    cast = {node.output[0] for node in graph.node if node.op_type == "Cast" and node.input[0] in convolved | activated}
+    assert not any(node.input[0] in cast for node in graph.node if node.op_type == "Conv")
 
 
 def test_an_overflow_is_an_error_and_not_a_grade(device):

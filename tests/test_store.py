@@ -142,7 +142,7 @@ def test_no_slide_is_graded_while_another_of_its_case_cannot_be_put_on_record(la
 
 def test_an_archived_slide_keeps_its_result_and_review(lab, reviewed, tmp_path):
     (lab.scans / "a.bmp").rename(tmp_path / "kept.bmp")
-    for model in (MODEL, replace(MODEL, checksum="other", graph_checksum="other")):
+    for model in (MODEL, replace(MODEL, graph_checksum="other").changed(checksum="other")):
         assert [result.status for result in lab.grade({"a.bmp": "007"}, model=model).values()] == ["graded"]
         assert lab.summary("folder", "reviewed_score") == [(reviewed, "4+5")]
     with pytest.raises(SlideError, match="no longer at"):
@@ -271,7 +271,7 @@ def test_a_review_that_a_regrade_contradicts_stands_and_its_case_asks_for_review
         return MODEL.predict(np.full_like(pixels, 150))
 
     lab.scan("a.bmp", 4)
-    weaker = replace(MODEL, predict=sees_no_cancer, checksum="weaker", graph_checksum="weaker")
+    weaker = replace(MODEL, predict=sees_no_cancer, graph_checksum="weaker").changed(checksum="weaker")
     (lab.top / "bare.csv").write_text("image,patient\nscans/a.bmp,p1")
     (folder,) = lab.grade(lab.top / "bare.csv", **{"scale": {"mpp": 20}, "model": {"mpp": 2, "model": weaker}}[cause])
     lab.confirm(folder, "benign")
@@ -406,7 +406,7 @@ def test_a_review_that_is_saved_during_a_run_reaches_the_tables(lab, reviewed):
 
 @pytest.mark.parametrize(
     "change",
-    [{"rule": "max"}, {"specimen": "resection"}, {"model": replace(MODEL, thresholds=Thresholds(0.7, 4, 0.01, 0.01))}],
+    [{"rule": "max"}, {"specimen": "resection"}, {"model": MODEL.changed(thresholds=Thresholds(0.7, 4, 0.01, 0.01))}],
 )
 def test_other_settings_or_thresholds_reuse_the_examination(lab, change):
     image = lab.scan("a.bmp", 4)
@@ -433,7 +433,7 @@ def test_an_array_keeps_its_patients_and_each_review_stays_on_its_tissue(lab):
     assert "no patient at this position" in lab.summary("message")[3][0]
 
     (lab.top / "map.csv").write_text("q1,q2\nq3,q4")  # now another array's
-    grade(model=replace(MODEL, checksum="other", graph_checksum="other"))
+    grade(model=replace(MODEL, graph_checksum="other").changed(checksum="other"))
     assert lab.summary("core", "patient", "reviewed_score") == expected
 
     (failed,) = grade("p1,p2,p3,p4,p5", specimen="tma")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import gleason
-from gleason.analysis.corrections import corrected
 from gleason.cohort import Cohort, save_review
+from gleason.grading.corrections import corrected
 from gleason.results import load_review
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"

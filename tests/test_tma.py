@@ -5,10 +5,10 @@ from helpers import ORACLE, PAINTED_MPP, grade_painted, paint, rows_of, save
 from PIL import Image
 
 import gleason
-from gleason.analysis import grade_entry
 from gleason.datasets import Entry
-from gleason.datasets.tma_map import read_tma_map
+from gleason.datasets.tables.tma_map import read_tma_map
 from gleason.geometry import components
+from gleason.grading import grade_entry
 from gleason.pictures import from_jpeg
 from gleason.results import Settings
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gleason
-from gleason.analysis.tma import Spots, lay_out
+from gleason.tma import Spots, lay_out
 
 PITCH, RADIUS = 100, 33
 

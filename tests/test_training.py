@@ -20,22 +20,22 @@ from helpers import TINY, paint, rows_of, save, write_dataset
 import gleason
 from gleason.datasets import read_manifest
 from gleason.labels import BENIGN, CLASS_SETS, GROUP_VALUES
-from gleason.models import load_bundle
-from gleason.models.runtime import graph_predictor, load_model
+from gleason.models import load_bundle, load_model
+from gleason.models.pixel_model import PixelGraph
 from gleason.studies import Listener, study_classification, study_segmentation
 from gleason.training import adapting_recipe, load_recipe, run_folder, train
-from gleason.training.augmentation import Augmenter
-from gleason.training.examples import load_examples
 from gleason.training.feed import Batch, Request, load_batches
+from gleason.training.from_masks.augmentation import Augmenter
+from gleason.training.from_masks.examples import load_examples
+from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.loading import PatchFeed
+from gleason.training.from_masks.objectives import AgreeAcrossViews
+from gleason.training.from_masks.patches import Patch, balance_by_augmentation, centre_labelled_patches, tiled_patches
+from gleason.training.from_masks.sampling import BalancedSampler, Plan, make_plan
 from gleason.training.held_out import gather_all
-from gleason.training.learner import Learner
-from gleason.training.loading import PatchFeed
 from gleason.training.loop import Run
 from gleason.training.networks import Classifier, Output, build_network
-from gleason.training.objectives import AgreeAcrossViews
-from gleason.training.patches import Patch, balance_by_augmentation, centre_labelled_patches, tiled_patches
 from gleason.training.recipe import Augmentation
-from gleason.training.sampling import BalancedSampler, Plan, make_plan
 
 TINY_CLASSIFIER = {
     "pretrained": False,
@@ -111,7 +111,7 @@ def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cl
 def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tissue(shared):
     with gleason.open_slide(shared / "data/tolkach/regions/01.jpg", 1) as slide:
         pixels = slide.read(gleason.geometry.Box(0, 0, 1024, 896), 1)[None]
-    exact = graph_predictor(load_bundle().read("model.float.onnx"))(pixels).probabilities
+    exact = PixelGraph(load_bundle().read("model.float.onnx"))(pixels).probabilities
     assert np.mean(load_model().predict(pixels).probabilities.argmax(axis=3) == exact.argmax(axis=3)) >= 0.97
 
 
@@ -195,7 +195,7 @@ def test_labels_are_read_once_and_again_when_a_mask_changes(tmp_path, monkeypatc
         save(entry.masks[0], np.full((40, 40), value, np.uint8))
         (first,) = load_examples([entry], load_recipe(), tmp_path / "cache")
         with monkeypatch.context() as patch:
-            patch.delattr("gleason.training.examples.open_slide")
+            patch.delattr("gleason.training.from_masks.examples.open_slide")
             (second,) = load_examples([entry], load_recipe(), tmp_path / "cache")
         assert np.unique(second.truth().values).tolist() == [value]
         assert (second.box, second.width_um, *second.density) == (first.box, first.width_um, *first.density)

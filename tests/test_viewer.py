@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from viewing import TOKEN, grade_case, two_cores, write_slide
 
 import gleason
-from gleason.analysis.corrections import corrected
 from gleason.cohort import Cohort
 from gleason.geometry import Box
+from gleason.grading.corrections import corrected
 from gleason.pictures import from_jpeg
 from gleason.results import Corrections
 from gleason.results.corrections import Outline

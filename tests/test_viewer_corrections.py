@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from gleason.analysis import interpret
-from gleason.analysis.corrections import corrected, reviewed_mask, with_outlines
+from gleason.grading import interpret
+from gleason.grading.corrections import corrected, reviewed_mask, with_outlines
 from gleason.labels import BENIGN, CANCER, UNLABELLED
 from gleason.results import Corrections, Result, ReviewReason
 from gleason.results.corrections import MAX_POINTS, Outline, Region

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -190,7 +189,7 @@ def test_a_regrade_keeps_the_outlines_but_not_the_word_that_the_rest_is_benign(v
     entered = Corrections(confirmed=True, outlines=[drawn], rest_is_benign=True)
     Cohort.open(viewer.out).save_review(viewer.folders["one.tif"], entered)
     page = open_tab(viewer.address("one.tif"))
-    gleason.grade_cohort(tmp_path / "one.tif", viewer.out, model=replace(MODEL, checksum="another"))
+    gleason.grade_cohort(tmp_path / "one.tif", viewer.out, model=MODEL.changed(checksum="another"))
     page.get_by_label("Note").fill("seen")
     page.get_by_role("button", name="Keep mine as the draft").click()
     expect(page.locator("#review-state")).to_have_text("draft")

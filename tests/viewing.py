@@ -10,7 +10,7 @@ from helpers import ORACLE, PAINTED_MPP, paint
 
 import gleason
 from gleason.cohort import Cohort
-from gleason.models.runtime import Prediction
+from gleason.models.pixel_model import Prediction
 from gleason.viewer import make_server
 
 ODD_NAME = "<img src=x onerror=alert(1)> #1 100%.tif"

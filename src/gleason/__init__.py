@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from gleason.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gleason.analysis import examine as examine
-    from gleason.analysis import interpret as interpret
     from gleason.cohort import grade as grade
     from gleason.cohort import grade_cohort as grade_cohort
     from gleason.cohort import save_result as save_result
     from gleason.cohort.single import tile_features as tile_features
     from gleason.errors import GleasonError as GleasonError
     from gleason.evaluation import evaluate as evaluate
+    from gleason.grading import examine as examine
+    from gleason.grading import interpret as interpret
     from gleason.models import load_model as load_model
     from gleason.results import Result as Result
     from gleason.results import Settings as Settings
@@ -27,10 +27,10 @@ _HOMES = {
     "Result": "results",
     "Settings": "results",
     "evaluate": "evaluation",
-    "examine": "analysis",
+    "examine": "grading",
     "grade": "cohort",
     "grade_cohort": "cohort",
-    "interpret": "analysis",
+    "interpret": "grading",
     "load_model": "models",
     "load_result": "results",
     "open_slide": "slides",

@@ -1,9 +1,16 @@
 """Errors meant for users. Each message names the cause and, where there is one, the remedy."""
 
+import errno
+import logging
+import os
+import traceback
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+log = logging.getLogger(__name__)
 
 
 class GleasonError(Exception):
@@ -40,3 +47,15 @@ def explain(error: "ValidationError") -> str:
         ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
         for fault in error.errors()
     )
+
+
+def cause_of(error: Exception) -> str:
+    """An error in words for a page or table. A library's own words go to the log instead."""
+    if isinstance(error, GleasonError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:  # and not a library's own
+        cause = os.strerror(error.errno)
+        return f"{cause}: {Path(error.filename).name}" if isinstance(error.filename, str) else cause
+    places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+    log.warning("An unexpected error, for a bug report: %s: %s (%s)", type(error).__name__, error, " > ".join(places))
+    return "an unexpected error in gleason stopped it; the terminal that ran it has the details"

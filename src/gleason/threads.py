@@ -13,6 +13,8 @@ R = TypeVar("R")
 
 OnCount = Callable[[int, int], None]
 """Told how many items are done, and how many there are."""
+OnProgress = Callable[[float], None]
+"""Told the share of the work that is done."""
 
 
 def usable_cpus() -> int:

@@ -33,10 +33,10 @@ def evaluate(
     specimen: Annotated[Literal["biopsy", "resection", "tma-core"], Option(help="What the images show.")] = "biopsy",
     rule: options.Rule = "isup",
     cleanup_um: options.Cleanup = 0,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs.")] = "cpu",
-    cores: Annotated[int | None, Option(min=1, help="CPU cores to use; by default all that are allowed.")] = None,
-    timeout: Annotated[float, Option(min=1, max=1e6, help="Seconds before one slide of several is given up.")] = 3600,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to work on.")] = None,
+    device: options.Device = "cpu",
+    cores: options.Cores = None,
+    timeout: options.Timeout = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Measure models, or anyone's predictions, against the truth. A rerun skips the images that are unchanged."""
     from gleason.cli.display import Bar, say
@@ -56,7 +56,7 @@ def evaluate(
                 out,
                 model=model,
                 predictions=predictions,
-                settings=Settings.checked(specimen, rule, cleanup_um),
+                settings=Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um),
                 device=device,
                 cores=cores,
                 timeout=timeout,

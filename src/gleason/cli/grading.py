@@ -1,7 +1,7 @@
 """The commands for grading slides."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -40,16 +40,18 @@ def grade(
     cleanup_um: options.Cleanup = 0,
     tma_map: Annotated[Path | None, Option("--map", help="With --specimen tma: the patient at each position.")] = None,
     asap: Annotated[bool, Option("--asap", help="Also write the patterns as ASAP XML.")] = False,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs.")] = "cpu",
-    cores: Annotated[int | None, Option(min=1, help="Cores to use; by default all that are allowed.")] = None,
-    timeout: Annotated[float, Option(min=1, max=1e6, help="Seconds before one slide of several is given up.")] = 3600,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to grade on.")] = None,
+    device: options.Device = "cpu",
+    cores: options.Cores = None,
+    timeout: options.Timeout = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Grade slides. A rerun skips those that are unchanged."""
     from gleason.cli.display import Bar
-    from gleason.cohort import grade_cohort
+    from gleason.running.pool import early_worker
 
-    with Bar() as bar:
+    with early_worker("gleason.cohort.jobs"), Bar() as bar:
+        from gleason.cohort import grade_cohort
+
         results = grade_cohort(
             inputs,
             out,

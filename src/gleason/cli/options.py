@@ -15,6 +15,13 @@ Mpp = Annotated[float | None, Option(help="µm per pixel, in place of each file'
 Specimen = Annotated[Literal["biopsy", "resection", "tma-core", "tma"], Option(help="What the images show.")]
 Rule = Annotated[Literal["isup", "max"], Option(help="The clinical rules, or the highest class of any pixel.")]
 Cleanup = Annotated[float, Option(help="With --rule max: first remove findings thinner than this many µm.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs.")]
+Cores = Annotated[int | None, Option(min=1, help="CPU cores to use; by default all that are allowed.")]
+Timeout = Annotated[
+    float | None,
+    Option(min=1, max=1e6, help="Seconds before a slide is given up: an hour, or a day with a pretrained encoder."),
+]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to work on.")]
 Recipe = Annotated[str, Option(metavar="NAME|FILE", help="A named recipe, or a TOML or JSON file.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one field of the recipe.")]
 Smoke = Annotated[bool, Option("--smoke", help="Only check that all runs: a few steps from random weights.")]

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
@@ -31,7 +31,6 @@ TrustRemoteCode = Annotated[
 Features = Annotated[
     Path | None, Option(metavar="FOLDER", help="Feature files from `gleason embed`, TRIDENT, CLAM or STAMP.")
 ]
-Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the encoder runs.")]
 
 
 @app.command()
@@ -92,20 +91,22 @@ def embed(
     encoder_options: EncoderOptions = None,
     trust_remote_code: TrustRemoteCode = False,
     mpp: options.Mpp = None,
-    device: Device = "cpu",
-    cores: Annotated[int | None, Option(min=1, help="Cores to use; by default all that are allowed.")] = None,
-    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to embed on.")] = None,
+    device: options.Device = "cpu",
+    cores: options.Cores = None,
+    timeout: options.Timeout = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Write a file of tile features for each slide. A rerun skips those that are done."""
-    from gleason.analysis.feature_files import features_folder
     from gleason.cli.display import Bar, say
-    from gleason.cohort.embedding import embed_slides
-    from gleason.cohort.inputs import find_inputs
+    from gleason.features.files import features_folder
     from gleason.models import encoder_of, load_bundle
+    from gleason.running.embedding import embed_slides
+    from gleason.running.inputs import find_inputs, with_scale
+    from gleason.running.runner import Runner
     from gleason.slides import check_mpp
 
     check_mpp(mpp)
-    slides = [replace(each, entry=replace(each.entry, mpp=mpp or each.entry.mpp)) for each in find_inputs(inputs, out)]
+    slides = [replace(each, entry=with_scale(each.entry, mpp)) for each in find_inputs(inputs, out)]
     if encoder or encoder_options:
         from gleason.training.encoders.opening import EncoderChoice
 
@@ -114,7 +115,7 @@ def embed(
         opened = encoder_of(load_bundle(), device)
     with Bar() as bar:
         outcomes = embed_slides(
-            slides, out, opened, cores, cluster, lambda done, total: bar.show("Embedding", done, total)
+            slides, out, opened, Runner(cores, timeout, cluster), lambda done, total: bar.show("Embedding", done, total)
         )
     for slide, outcome in zip(slides, outcomes, strict=True):
         if outcome.failure:
@@ -137,7 +138,7 @@ def fetch(
         str | None, Option(metavar="FOLDER", help="Take the encoder from here, not from the hub.")
     ] = None,
     trust_remote_code: TrustRemoteCode = False,
-    device: Device = "cpu",
+    device: options.Device = "cpu",
 ) -> None:
     """Download and prepare a model's encoder, so that it then grades without a network connection."""
     from gleason.cli.display import say

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gleason.analysis.global_score import is_score_measured, possible_global_scores
+from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
 from gleason.results.case import Case, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment

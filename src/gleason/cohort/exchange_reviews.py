@@ -7,19 +7,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gleason.analysis.corrections import carried_over
-from gleason.analysis.drawing import tissue_of
-from gleason.analysis.imported_maps import is_cancer, mask_as_values, with_map
-from gleason.cohort.exchange_files import listing
-from gleason.cohort.exchange_qupath import exported_checksums, map_checksum
+from gleason.cohort.exchange.files import listing
+from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.listing import Listing
 from gleason.cohort.slide_files import SlideFiles
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry, majority_vote, read_manifest, read_mask
-from gleason.datasets.annotations import ANNOTATION_SUFFIXES, read_annotations
+from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES, read_annotations
 from gleason.errors import GleasonError, SlideError, UsageError, explain
 from gleason.files import StrPath
 from gleason.geometry import MAP_MPP, Array, Raster
+from gleason.grading.corrections import carried_over
+from gleason.grading.drawing import tissue_of
+from gleason.grading.imported_maps import is_cancer, mask_as_values, with_map
 from gleason.labels import GLASS
 from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer

@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from gleason.analysis.corrections import with_outlines
 from gleason.errors import GleasonError
 from gleason.files import checksum, stage_removal, unused_name, write_atomically
+from gleason.grading.corrections import with_outlines
 from gleason.results import Review, format_1
 from gleason.results.review_files import review_files, review_path, write_reviews
 from gleason.results.slide_record import Position, SlideRecord

@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 
 from gleason.cohort.summary import summary_row
 from gleason.cohort.tables import SUMMARY
-from gleason.datasets.tables import read_table, table_text
+from gleason.datasets.tables.rows import read_table, table_text
 from gleason.errors import GleasonError
 from gleason.files import as_bytes
 from gleason.results import Measurements, Result, Review, Row

@@ -3,24 +3,24 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
-from gleason.analysis import Graded, grade_entry
-from gleason.analysis.inference import OnProgress
 from gleason.cohort.reinterpreting import reinterpreted
 from gleason.cohort.saving import save_failure, save_graded
 from gleason.cohort.slide_files import SlideFiles
 from gleason.datasets import Entry
-from gleason.errors import BundleError, GleasonError, SlideError
+from gleason.errors import GleasonError, SlideError, cause_of
+from gleason.features.files import is_feature_file
 from gleason.files import as_text, checksum, content_id, file_stamp
-from gleason.models import Model, load_model
-from gleason.models.runtime import Device
-from gleason.results import ModelInfo, Result, Settings
+from gleason.grading import Graded, grade_entry
+from gleason.models import Model
+from gleason.results import Result, Settings
 from gleason.results.slide_record import SlideRecord
+from gleason.running.job import Job
 from gleason.slides import open_slide
+from gleason.threads import OnProgress
 from gleason.version import __version__
-from gleason.workers import cause_of
 
 _NOT_REACHED = "it is not graded yet: its run is still going, or was stopped and must be run again"
 
@@ -30,32 +30,17 @@ class Options:
     """What every job of a run shares. Paths are absolute, since a job may run anywhere."""
 
     out: Path
-    model: Model | Path | None
-    """A loaded model, which keeps the jobs in this process; or a bundle's folder; or None for the built-in one."""
-    info: ModelInfo
-    graph_checksum: str
-    device: Device
+    model: Model
     asap: bool
 
     @cached_property
     def model_checksum(self) -> str:
         """A loaded model may have been given other thresholds than its bundle's."""
-        return checksum(self.info.model_dump_json(include={"checksum", "thresholds", "certainty"}))
-
-    def loaded_model(self) -> Model:
-        return self.model if isinstance(self.model, Model) else _load(self.model, self.device, self.info.checksum)
-
-
-@lru_cache(maxsize=1)
-def _load(bundle: Path | None, device: Device, expected: str) -> Model:
-    model = load_model(bundle, device)
-    if model.checksum != expected:
-        raise BundleError("the model here differs from the one that the run began with")
-    return model
+        return checksum(self.model.info.model_dump_json(include={"checksum", "thresholds", "certainty"}))
 
 
 @dataclass(frozen=True)
-class Job:
+class GradingJob(Job[Result | None]):
     """Its outcome is None, or else the failure, which may be that nothing could be stored."""
 
     name: str
@@ -68,13 +53,21 @@ class Job:
     is_mpp_listed: bool
     settings: Settings
     options: Options
-    on_progress: OnProgress | None = None
+
+    @property
+    def network(self) -> Model:
+        return self.options.model
+
+    @property
+    def reads_pixels(self) -> bool:
+        return not self.can_reuse_examination and not is_feature_file(self.entry.image)
 
     @cached_property
     def examined_with(self) -> str:
-        options = self.options
+        model = self.options.model
         layout = f"array {self.map_content}" if self.settings.specimen == "tma" else "whole"
-        return checksum(f"{__version__} {options.graph_checksum} {options.device} {self.entry.mpp} {layout}")
+        network = f"{model.graph_checksum or model.info.checksum} {model.device}"
+        return checksum(f"{__version__} {network} {self.entry.mpp} {layout}")
 
     @cached_property
     def graded_with(self) -> str:
@@ -85,12 +78,12 @@ class Job:
     def can_reuse_examination(self) -> bool:
         return self.record.has_result and self.record.examined_with == self.examined_with
 
-    def run(self, threads: int) -> Result | None:
-        model, folder = self.options.loaded_model(), self.options.out / self.name
+    def run(self, threads: int, on_progress: OnProgress | None) -> Result | None:
+        model, folder = self.options.model, self.options.out / self.name
         graded = reinterpreted(folder, self.record, model, self.settings) if self.can_reuse_examination else None
         record = self.record
         if graded is None:
-            graded, record = self._examine(model, threads)
+            graded, record = self._examine(threads, on_progress)
         first = graded.results[0]
         if first.status == "failed" and not first.core:
             return self._store_failure(graded, record)
@@ -108,7 +101,7 @@ class Job:
         """Unlike `fail`, this raises OSError if it cannot be stored: the run must not go on as if it had been."""
         save_failure(self.options.out, self.name, self._with_inputs(self.record), self._failure(_NOT_REACHED))
 
-    def _examine(self, model: Model, threads: int) -> tuple[Graded, SlideRecord]:
+    def _examine(self, threads: int, on_progress: OnProgress | None) -> tuple[Graded, SlideRecord]:
         """The results from the slide's pixels, and its record with the content that was hashed meanwhile."""
         files = SlideFiles(self.files)
         was_planned = files.is_readable and bool(files.stamp) and files.stamp == self.record.stamp
@@ -116,7 +109,7 @@ class Job:
             needs_hash = files.is_readable and not (was_planned and self.record.content)
             hashing = pool.submit(files.content) if needs_hash else None
             try:
-                graded = grade_entry(self.entry, model, self.settings, threads, self.on_progress)
+                graded = grade_entry(self.entry, self.options.model, self.settings, threads, on_progress)
             except Exception as error:
                 graded = self._failure(cause_of(error))
                 if not files.is_readable:
@@ -146,7 +139,7 @@ class Job:
         return record.model_copy(update=update | {"tma_map": as_text(self.entry.tma_map or record.tma_map)})
 
     def _failure(self, cause: str) -> Graded:
-        result = Result.blank(self.record.image, "failed", cause, model=self.options.info, settings=self.settings)
+        result = Result.blank(self.record.image, "failed", cause, model=self.options.model.info, settings=self.settings)
         return Graded([result])
 
     def _store_failure(self, graded: Graded, record: SlideRecord) -> Result:

@@ -16,10 +16,9 @@ from gleason.results import ModelInfo, Result, Reviews, Row, Settings
 from gleason.results.review_files import read_reviews, review_files, review_path
 from gleason.results.slide_record import Position, SlideRecord
 from gleason.results.storage import FAILED, MAP_FILES, MAPS, RECORD, REPORT, RESULT, load_record, read_result
-from gleason.thresholds import Thresholds
 
 _CACHE = "rows.jsonl"
-_NO_MODEL = ModelInfo(name="", checksum="", task="segmentation", class_set="patterns", thresholds=Thresholds())
+_NO_MODEL = ModelInfo()
 
 
 class Listing(Record):

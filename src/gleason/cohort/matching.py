@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gleason.cohort.inputs import Input
 from gleason.cohort.orphaned_reviews import orphaned_reviews
 from gleason.cohort.slide_files import SlideFiles, path_from
 from gleason.datasets import Entry
 from gleason.files import as_text, checksum
 from gleason.results.review_files import review_files
 from gleason.results.slide_record import Copy, SlideRecord
+from gleason.running.inputs import Input
 from gleason.threads import map_in_threads
 
 log = logging.getLogger(__name__)

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from gleason.cohort.jobs import Job, Options
+from gleason.cohort.jobs import GradingJob, Options
 from gleason.cohort.listing import Listing
 from gleason.cohort.matching import Match
 from gleason.cohort.saving import remove_failed_slide, remove_failure
 from gleason.datasets import Entry
-from gleason.datasets.tma_map import read_tma_map
+from gleason.datasets.tables.tma_map import read_tma_map
 from gleason.errors import GleasonError
 from gleason.files import content_id
 from gleason.results import Settings
 from gleason.results.slide_record import SlideRecord
 from gleason.results.storage import RECORD, save_record
+from gleason.running.inputs import with_scale
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ class Defaults:
 
 def plan_jobs(
     matches: Sequence[Match], listings: Mapping[str, Listing], defaults: Defaults, options: Options
-) -> list[Job]:
+) -> list[GradingJob]:
     """A job for each slide, whether or not it turns out to be needed. Nothing is written."""
     first_order = 1 + max((listing.record.order for listing in listings.values()), default=0)
     map_content = cache(lambda path: content_id(path) if path.is_file() else "missing")
@@ -58,7 +59,7 @@ def plan_jobs(
 
         mpp, is_mpp_listed = _scale(given, defaults.mpp, record)
         entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map)
-        jobs.append(Job(match.name, entry, match.files.files, record, content, is_mpp_listed, settings, options))
+        jobs.append(GradingJob(match.name, entry, match.files.files, record, content, is_mpp_listed, settings, options))
     return jobs
 
 
@@ -72,17 +73,15 @@ def _patients_on(tma_map: Path) -> list[str]:
 
 def _scale(given: Entry, option: float | None, record: SlideRecord) -> tuple[float | None, bool]:
     """The scale to use in place of the file's own, if any, and whether it is a manifest's."""
-    if given.mpp:
-        return float(given.mpp), True
-    if option:
-        return float(option), False
+    if mpp := with_scale(given, option).mpp:
+        return float(mpp), bool(given.mpp)
     is_listed_anew = bool(given.patient or given.case or given.part) and bool(record.examined_with)
     if record.lacks_scale or (record.is_mpp_listed and not is_listed_anew):
         return record.mpp, record.is_mpp_listed
     return None, False
 
 
-def is_needed(job: Job, listing: Listing | None, is_readable: bool) -> bool:
+def is_needed(job: GradingJob, listing: Listing | None, is_readable: bool) -> bool:
     """Whether a job would change anything. A slide that has been archived keeps its result."""
     if listing is None or not listing.record.has_result:
         return True
@@ -98,7 +97,9 @@ def mention_archived(matches: Sequence[Match]) -> None:
         log.warning("%s cannot be read%s: what was stored stays in the tables.", archived[0].entry.image, others)
 
 
-def record_the_plan(jobs: Sequence[Job], pending: Sequence[Job], listings: Mapping[str, Listing], out: Path) -> None:
+def record_the_plan(
+    jobs: Sequence[GradingJob], pending: Sequence[GradingJob], listings: Mapping[str, Listing], out: Path
+) -> None:
     """Store all that is known before any slide is graded, so that the tables are true wherever the run is stopped."""
     pending_names = {job.name for job in pending}
     for job in jobs:
@@ -116,7 +117,9 @@ def record_the_plan(jobs: Sequence[Job], pending: Sequence[Job], listings: Mappi
     _forget_copies_that_are_other_slides(jobs, listings, out)
 
 
-def _forget_copies_that_are_other_slides(jobs: Sequence[Job], listings: Mapping[str, Listing], out: Path) -> None:
+def _forget_copies_that_are_other_slides(
+    jobs: Sequence[GradingJob], listings: Mapping[str, Listing], out: Path
+) -> None:
     """Such a file has been replaced, or given to another patient, and now has a row of its own."""
     paths = {path for job in jobs for path in (job.record.path, *(copy.path for copy in job.record.copies))}
     for name in listings.keys() - {job.name for job in jobs}:
@@ -126,7 +129,7 @@ def _forget_copies_that_are_other_slides(jobs: Sequence[Job], listings: Mapping[
             save_record(out / name, record.model_copy(update={"copies": copies}))
 
 
-def _obsolete_failures(jobs: Sequence[Job], listings: Mapping[str, Listing]) -> list[str]:
+def _obsolete_failures(jobs: Sequence[GradingJob], listings: Mapping[str, Listing]) -> list[str]:
     """Slides that were never graded nor reviewed, and that another file now stands for, or that no case awaits."""
     namesakes = defaultdict(list)
     for job in jobs:

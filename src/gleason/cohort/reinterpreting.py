@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gleason.analysis import Graded, interpret
 from gleason.errors import GleasonError
+from gleason.grading import Graded, interpret
 from gleason.models import Model
 from gleason.results import ModelInfo, Result, Settings
 from gleason.results.slide_record import SlideRecord
@@ -21,7 +21,7 @@ def reinterpreted(folder: Path, record: SlideRecord, model: Model, settings: Set
     if any(result.status == "failed" for result in stored) or (record.positions and picture is None):
         return None
     patients = {position.name: position.patient for position in record.positions}
-    results = [_again(result, ModelInfo.of(model), settings) for result in stored]
+    results = [_again(result, model.info, settings) for result in stored]
     return Graded([each.model_copy(update={"patient": patients.get(each.core, "")}) for each in results], picture)
 
 
@@ -29,9 +29,4 @@ def _again(stored: Result, model: ModelInfo, settings: Settings) -> Result:
     if stored.maps is None:  # no tissue, or none that any settings could grade
         return stored.model_copy(update={"model": model, "settings": settings})
     result = interpret(replace(stored.maps.examination, model=model), settings)
-    # What grading added to the interpretation: about a core's place in its array, or about a feature file.
-    interpreted = interpret(stored.maps.examination, stored.settings)
-    reasons = [reason for reason in stored.review_reasons if reason not in interpreted.review_reasons]
-    notes = [note for note in stored.notes if note not in interpreted.notes]
-    added = {"review_reasons": [*result.review_reasons, *reasons], "notes": [*result.notes, *notes]}
-    return result.model_copy(update=added | {"core": stored.core, "core_circle": stored.core_circle})
+    return result.model_copy(update={"core": stored.core, "core_circle": stored.core_circle})

@@ -1,6 +1,6 @@
 """A result as its confirmed review has it, for pages and exports."""
 
-from gleason.analysis.corrections import corrected
+from gleason.grading.corrections import corrected
 from gleason.report.slide import slide_report
 from gleason.results import Result, Review
 

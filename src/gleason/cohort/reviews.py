@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gleason.analysis.corrections import carried_over, remeasure, with_outlines
 from gleason.cohort.listing import result_or_stand_in, reviews_or_none
 from gleason.errors import GleasonError
 from gleason.files import unused_name
+from gleason.grading.corrections import carried_over, remeasure, with_outlines
 from gleason.results import Corrections, Review, Reviews
 from gleason.results.review_files import review_files, review_path, write_reviews
 from gleason.results.slide_record import SlideRecord

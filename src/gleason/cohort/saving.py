@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gleason.analysis import Graded
 from gleason.cohort.listing import reviews_or_none
 from gleason.cohort.reviewed import reviewed_report
 from gleason.files import StrPath, as_bytes, replacing, stage_removal
+from gleason.grading import Graded
 from gleason.report.slide import array_report, slide_report
 from gleason.results import Result, Reviews, Row
 from gleason.results.review_files import review_files, review_path

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from PIL import Image
 
-from gleason.analysis import grade_entry, grade_slide
-from gleason.analysis.examination import embed_slide
-from gleason.analysis.features import TileFeatures
 from gleason.cohort.slide_files import SlideFiles
 from gleason.datasets import Entry
 from gleason.errors import UsageError
+from gleason.features.embedding import embed_slide
+from gleason.features.tiles import TileFeatures
 from gleason.files import StrPath, as_text
 from gleason.geometry import Array
-from gleason.models import Model, encoder_of, load_bundle, load_model
-from gleason.models.runtime import Device
+from gleason.grading import grade_entry, grade_slide
+from gleason.inference.graphs import Device
+from gleason.models import Model, encoder_of, load_bundle, model_for_run
 from gleason.results import Result, Settings
 from gleason.scoring import Rule, Specimen
 from gleason.slides import Slide, array_slide, open_slide, slide_files
@@ -31,7 +31,7 @@ def grade(
     specimen: Specimen = "biopsy",
     rule: Rule = "isup",
     cleanup_um: float = 0,
-    device: Device = "cpu",
+    device: Device | None = None,
 ) -> Result:
     """The result of a file, an RGB array, a PIL image or an open slide. Nothing is written.
 
@@ -40,12 +40,12 @@ def grade(
     """
     if specimen == "tma":
         raise UsageError("a whole microarray has a result per core: use grade_cohort")
-    settings = Settings.checked(specimen, rule, cleanup_um)
+    settings = Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
     source = _file_or_slide(path, mpp)
-    loaded = model if isinstance(model, Model) else load_model(model, device)
+    loaded = model_for_run(model, device)
     if isinstance(source, Slide):
         return grade_slide(source, loaded, settings, usable_cpus())
-    (result,) = grade_entry(Entry(Path(source), mpp=mpp), loaded, settings, usable_cpus()).results
+    (result,), _ = grade_entry(Entry(Path(source), mpp=mpp), loaded, settings, usable_cpus())
     files = SlideFiles(slide_files(source))
     return result.model_copy(update={"path": as_text(files.path), "sample": files.sample})
 

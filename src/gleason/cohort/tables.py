@@ -11,7 +11,7 @@ from gleason.cohort.cache import is_worth_writing, read_cache, write_cache
 from gleason.cohort.cases import CASE_COLUMNS, case_file_names, case_files, case_rows
 from gleason.cohort.derived import DerivedFiles
 from gleason.cohort.summary import COLUMNS, summary_rows
-from gleason.datasets.tables import table_text
+from gleason.datasets.tables.rows import table_text
 from gleason.errors import UsageError
 from gleason.files import checksum
 from gleason.report.index import cohort_index, index_line

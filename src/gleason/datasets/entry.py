@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gleason.datasets.schemes import ClassMap
+from gleason.datasets.outlines.schemes import ClassMap
 from gleason.scoring import Score
 
 GroupLevel = Literal["part", "case"]

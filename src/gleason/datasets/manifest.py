@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import median_high, median_low
 
 from gleason.datasets.entry import GROUP_LEVELS, Entry, GroupLevel
-from gleason.datasets.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
-from gleason.datasets.tables import Record, parse_number, parse_rows, table_text, visible_text
+from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
+from gleason.datasets.tables.rows import Record, parse_number, parse_rows, table_text, visible_text
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath, write_unless_edited
 from gleason.labels import BENIGN

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gleason.datasets.entry import Entry
 from gleason.datasets.manifest import write_manifest
-from gleason.datasets.schemes import ClassMap, parse_class_map, parse_label
-from gleason.datasets.tables import Record, parse_rows, read_table
+from gleason.datasets.outlines.schemes import ClassMap, parse_class_map, parse_label
+from gleason.datasets.tables.rows import Record, parse_rows, read_table
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.scoring import parse_score

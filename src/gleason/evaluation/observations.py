@@ -6,10 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason.analysis import examine, grade_slide
-from gleason.analysis.feature_files import is_feature_file
-from gleason.analysis.feature_grading import grade_features
-from gleason.analysis.survey import Survey
 from gleason.datasets import ContradictedMaskError, Entry, read_truth, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS, GroupLevel
 from gleason.errors import NotGradableError, SlideError
@@ -24,7 +20,9 @@ from gleason.evaluation.sections import (
     measure_patches,
     measure_pixels,
 )
+from gleason.features.files import is_feature_file
 from gleason.geometry import MAP_MPP, Array
+from gleason.grading import examine_file, grade_slide, interpret
 from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
 from gleason.models import Model
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
@@ -32,6 +30,7 @@ from gleason.results import Examination, Maps, Result, Settings
 from gleason.results.findings import Call
 from gleason.scoring import Score, parse_score
 from gleason.slides import Slide, open_slide
+from gleason.tissue import Survey
 
 UNKNOWN_PATTERN = TissueClass("cancer", "Cancer of unknown pattern", CANCER, (90, 90, 90), ())
 CALLS: tuple[Call, ...] = ("benign", "suspicious", "cancer")
@@ -58,6 +57,8 @@ class Observation:
     raters: RaterConfusions = field(default_factory=dict)
     pictures: tuple[bytes, ...] = ()
     """JPEGs of the image, of its truth if it has a mask, and of the prediction."""
+    kept_in: Path | None = None
+    """The file that holds it, with its pictures."""
     contradiction: str = ""
     """Why the entry's mask was not used."""
     failure: str = ""
@@ -75,7 +76,7 @@ def observe(entry: Entry, model: Model, settings: Settings | None = None, thread
     settings = settings or Settings()
     try:
         if is_feature_file(entry.image):
-            return _observation(entry, grade_features(entry, model, settings))
+            return _observation(entry, interpret(examine_file(entry, model), settings))
         with open_slide(entry.image, entry.mpp) as slide:
             result = grade_slide(slide, model, settings, threads)
             if result.status != "graded" and entry.label:
@@ -142,7 +143,7 @@ def _examine_whole_frame(slide: Slide, model: Model) -> Examination:
     box = slide.box(MAP_MPP)
     everywhere = np.ones((box.height, box.width), bool)
     survey = Survey(box, slide.read(box, MAP_MPP), everywhere, np.zeros(everywhere.shape, np.uint8))
-    return examine(slide, model, survey=survey)
+    return model.examine(slide, survey=survey)
 
 
 def _mean_probabilities(examination: Examination) -> Array:

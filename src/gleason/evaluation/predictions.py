@@ -10,8 +10,8 @@ import numpy as np
 
 from gleason.datasets import Entry
 from gleason.datasets.manifest import as_listed, locate
-from gleason.datasets.schemes import class_name, parse_label
-from gleason.datasets.tables import Record, column_name, parse_number, parse_rows, read_table, table_text
+from gleason.datasets.outlines.schemes import class_name, parse_label
+from gleason.datasets.tables.rows import Record, column_name, parse_number, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
 from gleason.evaluation.sections import Section, measure_classes

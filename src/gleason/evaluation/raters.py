@@ -15,7 +15,8 @@ from gleason.geometry import MAP_MPP, Array
 from gleason.labels import ClassSet
 from gleason.records import Record
 from gleason.report.document import Document
-from gleason.slides import Slide, find_tissue, open_slide
+from gleason.slides import Slide, open_slide
+from gleason.tissue import find_tissue
 
 RaterConfusions = dict[tuple[str, str], Array]
 """For one image, the confusion matrix of each pair of raters' masks."""

@@ -12,7 +12,7 @@ from gleason.datasets.entry import GROUP_LEVELS
 from gleason.errors import TableError, UsageError
 from gleason.evaluation.charts import CHART_MARK
 from gleason.evaluation.comparison import Predictor, differences
-from gleason.evaluation.jobs import Machines, ModelRun
+from gleason.evaluation.jobs import observe_all, with_pictures
 from gleason.evaluation.metrics import RESAMPLES
 from gleason.evaluation.observations import Observation, group_observations, summarise
 from gleason.evaluation.predictions import PREDICTIONS_MARK, compare_columns, predictions_text, read_predictions
@@ -21,16 +21,16 @@ from gleason.evaluation.record import Evaluation
 from gleason.evaluation.report import pictured, report
 from gleason.evaluation.worst import worst_first
 from gleason.files import StrPath, checksum, refuse_to_replace, sampled_id, write_atomically
+from gleason.inference.graphs import Device
 from gleason.labels import BENIGN, CLASS_SETS, ClassSet
-from gleason.models import Bundle, Model, load_bundle
-from gleason.models.runtime import Device
+from gleason.models import Bundle, Model, load_bundle, model_for_run
 from gleason.report.pages import PAGE_MARK
 from gleason.results import Settings
-from gleason.threads import OnCount
+from gleason.running.runner import OnSlides, Runner
 
 REPORT, METRICS, FIGURES = "report.html", "metrics.json", "figures"
 
-_KEPT_OBSERVATIONS = ".observations"
+KEPT_OBSERVATIONS = ".observations"
 _METRICS_MARK = '"product_version"'
 
 
@@ -43,9 +43,9 @@ def evaluate(
     settings: Settings | None = None,
     device: Device = "cpu",
     cores: int | None = None,
-    timeout: float = 3600,
+    timeout: float | None = None,
     cluster: str | None = None,
-    on_image: OnCount = lambda done, total: None,
+    on_image: OnSlides = lambda done, total: None,
 ) -> Evaluation:
     """The figures of each bundle in `model` and each table in `predictions`, and the differences between them.
 
@@ -68,12 +68,11 @@ def evaluate(
 
     # Whatever can be wrong with a table or a bundle is found before the long work starts.
     read = [read_predictions(table, entries) for table in tables]
-    machines = Machines(device, cores, timeout, cluster)
-    runs = [ModelRun(entries, bundle, settings, machines, out / _KEPT_OBSERVATIONS) for bundle in bundles]
+    runner, models = Runner(cores, timeout, cluster), [model_for_run(bundle.folder, device) for bundle in bundles]
     predictors, evaluations = [], []
-    for name, bundle, run in zip(names, bundles, runs, strict=False):
+    for name, bundle, loaded in zip(names, bundles, models, strict=False):
         classes = bundle.card.labels
-        observations = _with_shown_pictures(run, run.observe_all(on_image), classes)
+        observations = observe_all(entries, loaded, settings, runner, out / KEPT_OBSERVATIONS, on_image)
         predictors.append(Predictor(name, observations, classes))
         evaluation = with_overlap(evaluation_of(name, observations, classes), entries, bundle)
         evaluations.append(evaluation.model_copy(update={"model_checksum": bundle.checksum, "settings": settings}))
@@ -152,7 +151,7 @@ def write_evaluation(out: Path, evaluation: Evaluation, observations: Sequence[O
 
 
 def _write(out: Path, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
-    page, charts = report(evaluation, predictors)
+    page, charts = report(evaluation, [_with_shown_pictures(each) for each in predictors])
     for earlier in (out / FIGURES).glob("*.svg"):
         if CHART_MARK.encode() in earlier.read_bytes():  # left there, it would pass for one of this run's
             earlier.unlink()
@@ -211,9 +210,10 @@ def _source(table: Path) -> dict[str, object]:
     return {"manifest": table.name, "manifest_checksum": checksum(table.read_bytes())}
 
 
-def _with_shown_pictures(run: ModelRun, observations: Sequence[Observation], classes: ClassSet) -> list[Observation]:
+def _with_shown_pictures(predictor: Predictor) -> Predictor:
+    name, observations, classes = predictor.name, predictor.observations, predictor.classes
     shown = {each.observation.entry for part in pictured(worst_first(observations, classes)) for each in part}
-    return [run.with_pictures(each) if each.entry in shown else each for each in observations]
+    return Predictor(name, [with_pictures(each) if each.entry in shown else each for each in observations], classes)
 
 
 def _warnings(observations: Sequence[Observation], has_figures: bool) -> list[str]:

@@ -1,22 +1,21 @@
-"""Model bundles, and the runtime that grades with them."""
+"""Model bundles, and the two kinds of model that examine a slide: one of pixels, and one of features."""
 
 from gleason.models.bundle import Bundle, load_bundle, record_patients, run_folder, save_bundle
-from gleason.models.card import Card, EncoderCard, EncoderSettings, Tiling
-from gleason.models.encoder import Encoder, encoder_of
-from gleason.models.runtime import Head, Model, load_model
+from gleason.models.encoders import encoder_of
+from gleason.models.feature_model import FeatureModel
+from gleason.models.loading import load_model, model_for_run
+from gleason.models.model import Model
+from gleason.models.pixel_model import PixelModel
 
 __all__ = [
     "Bundle",
-    "Card",
-    "Encoder",
-    "EncoderCard",
-    "EncoderSettings",
-    "Head",
+    "FeatureModel",
     "Model",
-    "Tiling",
+    "PixelModel",
     "encoder_of",
     "load_bundle",
     "load_model",
+    "model_for_run",
     "record_patients",
     "run_folder",
     "save_bundle",

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from gleason.errors import BundleError, UsageError, explain
 from gleason.files import StrPath, checksum, write_atomically
+from gleason.inference.graphs import Device
 from gleason.models.card import BUNDLE_FORMAT, Card, patient_id
-from gleason.models.graphs import Device
+from gleason.results import ModelInfo
 from gleason.version import __version__
 
 CARD = "card.json"
@@ -43,6 +44,11 @@ class Bundle:
         graphs = sorted(digest for name, digest in card.checksums.items() if name.endswith(".onnx"))
         encoder = card.encoder.identity if card.encoder else ""
         return checksum(f"{graphs} {card.tiling.model_dump_json()} {card.class_set} {encoder}")
+
+    @property
+    def info(self) -> ModelInfo:
+        shared = {name: value for name, value in self.card if name in ModelInfo.model_fields}
+        return ModelInfo(**shared, checksum=self.checksum, mpp=self.card.tiling.mpp)
 
     @cached_property
     def patient_ids(self) -> frozenset[str]:

@@ -2,11 +2,11 @@
 
 from gleason.results.array import ArrayPicture
 from gleason.results.corrections import Corrections
-from gleason.results.examination import CloseUp, Examination, Readings
-from gleason.results.findings import Core, Findings, Focus, Measurements, Nodule
+from gleason.results.examination import CloseUp, Examination
+from gleason.results.findings import Core, Findings, Focus, Measurements, Nodule, ReviewReason
 from gleason.results.maps import Maps
 from gleason.results.provenance import ModelInfo, Settings, SlideInfo
-from gleason.results.result import NOTICE, Result, ReviewReason
+from gleason.results.result import NOTICE, Result
 from gleason.results.review import Review, Reviews
 from gleason.results.review_files import load_review
 from gleason.results.row import Row
@@ -25,7 +25,6 @@ __all__ = [
     "Measurements",
     "ModelInfo",
     "Nodule",
-    "Readings",
     "Result",
     "Review",
     "ReviewReason",

@@ -3,20 +3,10 @@
 from dataclasses import dataclass, field
 
 from gleason.geometry import Array, Box
-from gleason.records import Record
+from gleason.results.findings import ReviewReason
 from gleason.results.provenance import ModelInfo, SlideInfo
 from gleason.results.scan import Quality
 from gleason.scoring.ordinal import recalibrated
-
-
-class Readings(Record):
-    """What an examination says of its tissue as a whole."""
-
-    novelty: float = 0
-    """How far the tissue lies outside the model's training data."""
-    quality: Quality = Quality()
-    slide_groups: list[float] = []
-    """The probabilities of benign and of Grade Groups 1 to 5 before calibration, from a model that judges slides."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +34,16 @@ class Examination:
     """A JPEG of `box`, with a whole number of pixels to a cell."""
     close_ups: list[CloseUp] = field(default_factory=list)
     """Of the places where cancer, and each of its patterns, is likeliest."""
-    readings: Readings = field(default_factory=Readings)
+    novelty: float = 0
+    """How far the tissue lies outside the model's training data."""
+    quality: Quality = field(default_factory=Quality)
+    slide_groups: list[float] = field(default_factory=list)
+    """The probabilities of benign and of Grade Groups 1 to 5 before calibration, from a model that judges slides."""
+    warnings: list[ReviewReason] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """These two hold under any settings: they are about a core's place in its array, or about a feature file."""
 
     @property
-    def slide_groups(self) -> list[float]:
-        """The calibrated probabilities of benign and of each Grade Group, if the model judges whole slides."""
-        return recalibrated(self.readings.slide_groups, self.model.certainty)
+    def calibrated_groups(self) -> list[float]:
+        """`slide_groups`, as the model's certainty has them."""
+        return recalibrated(self.slide_groups, self.model.certainty)

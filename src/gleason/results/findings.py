@@ -11,6 +11,16 @@ from gleason.results.provenance import Bounds, Point
 Call = Literal["benign", "suspicious", "cancer"]
 Row = dict[str, str | float | None]
 """Plain values by column, as a data frame takes them."""
+ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
+
+
+class ReviewReason(Record):
+    """Why a person should look at a result, and where."""
+
+    kind: ReasonKind
+    text: str
+    places: list[Bounds] = []
+    """In level-0 pixels, the most telling first. A reason about the whole scan has the bounds of its tissue."""
 
 
 class Findings(Record):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gleason.geometry import Array, Box
-from gleason.results.examination import Readings
 from gleason.results.findings import Measurements
 from gleason.results.result import Result
 from gleason.results.review import Review, Reviews
@@ -44,7 +43,7 @@ def upgraded_maps(stored: Mapping[str, Array], result: Result) -> dict[str, Arra
             boxes.append(astuple(Box(int(column), int(row), 0, 0).grown(_CLOSE_UP_CELLS // 2)))
     upgraded["close_up_boxes"] = np.array(boxes)
     upgraded["left_out_cores"] = np.zeros_like(stored["left_out"])
-    upgraded["readings"] = np.array(Readings().model_dump_json())
+    upgraded["readings"] = np.array("{}")
     return upgraded
 
 

@@ -12,10 +12,22 @@ from pydantic_core import core_schema
 
 from gleason.geometry import Array, Box, values_at
 from gleason.labels import BENIGN
-from gleason.results.examination import CloseUp, Examination, Readings
+from gleason.records import Record
+from gleason.results.examination import CloseUp, Examination
+from gleason.results.findings import ReviewReason
 from gleason.results.outlines import outline, region_outlines
 from gleason.results.provenance import ModelInfo, SlideInfo
-from gleason.results.scan import UNEXAMINED
+from gleason.results.scan import UNEXAMINED, Quality
+
+
+class _PlainFields(Record):
+    """Those of an examination that are stored as JSON."""
+
+    novelty: float = 0
+    quality: Quality = Quality()
+    slide_groups: list[float] = []
+    warnings: list[ReviewReason] = []
+    notes: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +89,7 @@ class Maps:
             "passed_over": np.packbits(passed_over),
             "left_out": self.unexamined[passed_over],
             "left_out_cores": self.cores[passed_over],
-            "readings": examination.readings.model_dump_json(),
+            "readings": _PlainFields.model_validate(examination, from_attributes=True).model_dump_json(),
             "overview": np.frombuffer(self.overview, np.uint8),
             "close_up_boxes": [astuple(close_up.box) for close_up in examination.close_ups],
         }
@@ -116,7 +128,7 @@ class Maps:
             spread("probabilities"),
             stored["overview"].tobytes(),
             close_ups,
-            Readings.model_validate_json(stored["readings"].item()),
+            **dict(_PlainFields.model_validate_json(stored["readings"].item())),
         )
         cores = spread("cores")
         cores[passed_over] = stored["left_out_cores"]

@@ -1,16 +1,18 @@
 """What a result came from: the slide, the model and the settings."""
 
-from pydantic import Field, ValidationError
+from typing import Any, Literal, Self
+
+from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
 from gleason.errors import UsageError, explain
 from gleason.geometry import MAP_MPP, Box
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName
-from gleason.models import Model
-from gleason.models.card import Task
 from gleason.records import Record
 from gleason.scoring import Rule, Specimen
+from gleason.slides import Slide
 from gleason.thresholds import Certainty, Thresholds
 
+Task = Literal["segmentation", "classification", "scores"]
 Point = tuple[float, float]
 Bounds = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -22,22 +24,24 @@ class Settings(Record):
     cleanup_um: float = Field(0, ge=0, le=1000)
     """With the max rule, findings thinner than this are opened away first."""
 
+    @model_validator(mode="wrap")
     @classmethod
-    def checked(cls, specimen: Specimen, rule: Rule, cleanup_um: float) -> "Settings":
-        if cleanup_um and rule != "max":
-            raise UsageError("clean-up (--cleanup-um) goes with --rule max; the isup rule has the bundle's thresholds")
+    def _are_usable(cls, fields: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         try:
-            return cls(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
+            settings = validate(fields)
         except ValidationError as error:
             raise UsageError(explain(error)) from error
+        if settings.cleanup_um and settings.rule != "max":
+            raise UsageError("clean-up (--cleanup-um) goes with --rule max; the isup rule has the bundle's thresholds")
+        return settings
 
 
 class ModelInfo(Record):
-    name: str
-    checksum: str
-    task: Task
-    class_set: ClassSetName
-    thresholds: Thresholds
+    name: str = ""
+    checksum: str = ""
+    task: Task = "segmentation"
+    class_set: ClassSetName = "patterns"
+    thresholds: Thresholds = Thresholds()
     certainty: Certainty = Certainty()
     novelty_limit: float | None = None
     mpp: float | None = None
@@ -47,19 +51,6 @@ class ModelInfo(Record):
     def classes(self) -> ClassSet:
         return CLASS_SETS[self.class_set]
 
-    @classmethod
-    def of(cls, model: Model) -> "ModelInfo":
-        return cls(
-            name=model.name,
-            checksum=model.checksum,
-            task=model.task,
-            class_set=model.classes.name,
-            thresholds=model.thresholds,
-            certainty=model.certainty,
-            novelty_limit=model.novelty_limit,
-            mpp=model.tiling.mpp,
-        )
-
 
 class SlideInfo(Record):
     format: str
@@ -68,6 +59,18 @@ class SlideInfo(Record):
     mpp: tuple[float, float]
     mpp_source: str
     bounds_origin: tuple[int, int]
+
+    @classmethod
+    def of(cls, slide: Slide) -> Self:
+        """The slide's size and scale. Nothing else from its header is kept: that may name the patient."""
+        return cls(
+            format=slide.source.format,
+            width=slide.width,
+            height=slide.height,
+            mpp=slide.scale,
+            mpp_source=slide.scale_source,
+            bounds_origin=slide.source.bounds_origin,
+        )
 
     @property
     def given_mpp(self) -> float | None:

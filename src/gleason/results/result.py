@@ -1,6 +1,7 @@
 """What grading one image, or one core of a tissue microarray, found. Stored as `result.json`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
@@ -9,11 +10,10 @@ from pydantic import Field
 
 from gleason.files import StrPath, as_text, checksum
 from gleason.labels import ClassSet
-from gleason.records import Record
-from gleason.results.findings import Focus, Measurements, Row
+from gleason.results.findings import Focus, Measurements, ReviewReason, Row
 from gleason.results.maps import Maps
 from gleason.results.notebook import summary_html
-from gleason.results.provenance import Bounds, ModelInfo, Settings, SlideInfo
+from gleason.results.provenance import ModelInfo, Settings, SlideInfo
 from gleason.version import __version__
 
 NOTICE = "For research use only. Not for diagnosis."
@@ -21,16 +21,6 @@ NOTICE = "For research use only. Not for diagnosis."
 Status = Literal["graded", "no_tissue", "not_gradable", "failed"]
 Circle = tuple[float, float, float]
 """The x and y of its centre, and its radius, in level-0 pixels."""
-ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
-
-
-class ReviewReason(Record):
-    """Why a person should look at a result, and where."""
-
-    kind: ReasonKind
-    text: str
-    places: list[Bounds] = []
-    """In level-0 pixels, the most telling first. A reason about the whole scan has the bounds of its tissue."""
 
 
 class Result(Measurements):
@@ -70,6 +60,10 @@ class Result(Measurements):
         sentence = as_text(f"{cause[:1].upper()}{cause[1:].rstrip('.')}.")
         notes = [sentence] if cause else []
         return cls(image=as_text(image), status=status, notes=notes, **fields)
+
+    def with_remarks(self, reasons: Sequence[ReviewReason] = (), notes: Sequence[str] = ()) -> "Result":
+        remarks = {"review_reasons": [*self.review_reasons, *reasons], "notes": [*self.notes, *notes]}
+        return self.model_copy(update=remarks)
 
     @property
     def needs_review(self) -> bool:

@@ -7,19 +7,16 @@ from gleason.slides.kinds import IMAGE_SUFFIXES
 from gleason.slides.opening import array_slide, check_mpp, open_slide, slide_facts
 from gleason.slides.slide import Slide
 from gleason.slides.source import Source
-from gleason.slides.tissue import Tissue, find_tissue
 
 __all__ = [
     "IMAGE_SUFFIXES",
     "Slide",
     "Source",
     "TileCache",
-    "Tissue",
     "array_slide",
     "check_mpp",
     "files_by_slide",
     "find_slides",
-    "find_tissue",
     "open_slide",
     "open_source",
     "slide_facts",

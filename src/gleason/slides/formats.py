@@ -11,9 +11,9 @@ from PIL import Image, UnidentifiedImageError
 from gleason.errors import SlideError
 from gleason.slides.finding import slide_files, slide_path
 from gleason.slides.kinds import Kind, kind_of, why_unreadable
-from gleason.slides.plain import PlainSource
+from gleason.slides.readers.plain import PlainSource
+from gleason.slides.readers.tiff import TiffSource, needs_openslide
 from gleason.slides.source import Source
-from gleason.slides.tiff import TiffSource, needs_openslide
 
 _HEADER_ERRORS = (
     ArithmeticError,
@@ -50,12 +50,12 @@ def _open(path: Path) -> Source:
         case Kind.CZI:
             return _open_czi(path)
         case Kind.DICOM:
-            from gleason.slides.dicom import DicomSource
+            from gleason.slides.readers.dicom import DicomSource
 
             with _header_of("DICOM file"):
                 return DicomSource(slide_files(path))
         case Kind.ZARR:
-            from gleason.slides.ome_zarr import ZarrSource
+            from gleason.slides.readers.ome_zarr import ZarrSource
 
             with _header_of("OME-Zarr"):
                 return ZarrSource(path)
@@ -81,7 +81,7 @@ def _open_tiff(path: Path) -> Source:
 
 
 def _open_vendor(path: Path) -> Source:
-    from gleason.slides.vendor import VendorSource
+    from gleason.slides.readers.vendor import VendorSource
 
     return VendorSource(path)
 
@@ -91,7 +91,7 @@ def _open_czi(path: Path) -> Source:
         return _open_vendor(path)
     except SlideError as refusal:  # above all of JPEG XR, which Zeiss's scanners write by default
         try:
-            from gleason.slides.czi import CziSource
+            from gleason.slides.readers.czi import CziSource
         except ImportError as error:
             raise SlideError(f"{refusal}, or add Zeiss's reader with: pip install pylibCZIrw") from error
     with _header_of("CZI"):

@@ -8,10 +8,10 @@ from PIL import Image
 from gleason.errors import ScaleError, SlideError, UsageError
 from gleason.files import StrPath
 from gleason.geometry import Array, Scale
-from gleason.slides.arrays import ArraySource
 from gleason.slides.cache import TileCache
 from gleason.slides.focus import sharpest
 from gleason.slides.formats import open_source
+from gleason.slides.readers.arrays import ArraySource
 from gleason.slides.slide import Slide
 from gleason.slides.source import PLAUSIBLE_MPP, Source
 

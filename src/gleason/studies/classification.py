@@ -29,13 +29,13 @@ from gleason.studies.runner import (
     spread,
     write_study,
 )
-from gleason.training.examples import data_id, load_examples
-from gleason.training.learner import Learner
+from gleason.training.from_masks.examples import data_id, load_examples
+from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.patches import Patch
+from gleason.training.from_masks.sampling import Plan, list_patches, plan_from_patches
 from gleason.training.loop import Run
 from gleason.training.networks.classifier import PAPER_BACKBONES
-from gleason.training.patches import Patch
 from gleason.training.recipe import Recipe, load_recipe
-from gleason.training.sampling import Plan, list_patches, plan_from_patches
 
 BACKBONES = tuple(PAPER_BACKBONES)
 FOLDS = 5

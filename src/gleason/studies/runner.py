@@ -10,13 +10,13 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from gleason.datasets import Entry, mark_twins, read_manifests
-from gleason.datasets.tables import write_table
+from gleason.datasets.tables.rows import write_table
 from gleason.evaluation.sections import Section
 from gleason.files import StrPath, checksum, refuse_to_replace, write_atomically
 from gleason.records import Record
 from gleason.report.document import Document
 from gleason.report.pages import PAGE_MARK
-from gleason.training.learner import Learner
+from gleason.training.from_masks.learner import Learner
 from gleason.training.loop import CHECKPOINT, Curves, Run
 from gleason.training.recipe import Recipe
 

@@ -25,11 +25,11 @@ from gleason.studies.runner import (
     spread,
     write_study,
 )
-from gleason.training.examples import Example, data_id, load_examples
-from gleason.training.learner import Learner
+from gleason.training.from_masks.examples import Example, data_id, load_examples
+from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.sampling import list_patches, make_plan
 from gleason.training.loop import Run
 from gleason.training.recipe import Decoder, Loss, Recipe, load_recipe
-from gleason.training.sampling import list_patches, make_plan
 
 BACKBONES = ("drn", "mobilenet", "vgg16", "resnet50")
 DECODERS: tuple[str, ...] = get_args(Decoder)

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gleason.analysis.examination import examine_features
-from gleason.analysis.feature_files import is_feature_file, read_features
 from gleason.datasets import Entry, scored_groups
-from gleason.errors import SlideError, UsageError
+from gleason.errors import NotGradableError, UsageError
+from gleason.features.files import is_feature_file
+from gleason.grading import examine_file
+from gleason.grading.calibration import Evidence, calibrated, evidence_of
 from gleason.models import Model
+from gleason.running.job import Job
+from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import BENIGN_SCORE, Score
-from gleason.threads import OnCount, map_in_threads, usable_cpus
-from gleason.training.calibration import Evidence, calibrated, evidence_of, gather_evidence
-from gleason.training.scores.steps import with_fitted_steps
+from gleason.threads import OnProgress
+from gleason.training.from_scores.steps import with_fitted_steps
 
-OnStage = Callable[[str, int, int], None]
+OnStage = Callable[[str, float, int], None]
 """Told what is under way, how much of it is done, and how much there is."""
 
 _log = logging.getLogger(__name__)
@@ -28,21 +30,18 @@ def own_score(entry: Entry) -> Score | None:
 
 
 def gather_all(
-    entries: Sequence[Entry], model: Model, on_slide: OnCount | None = None, other_organ_sites: Sequence[str] = ()
+    entries: Sequence[Entry], model: Model, on_slide: OnSlides, other_organ_sites: Sequence[str] = ()
 ) -> list[Evidence]:
     """The evidence of each slide that can be graded. The score of a part or a case goes to its worst slide."""
-
-    def gather(entry: Entry) -> Evidence | None:
-        try:
-            if is_feature_file(entry.image):
-                return _evidence_of_features(entry, model)
-            return gather_evidence(replace(entry, score=own_score(entry)), model)
-        except SlideError as error:
-            _log.warning("%s plays no part in the thresholds: %s", entry.image, error)
-            return None
-
-    found = zip(entries, map_in_threads(gather, entries, usable_cpus(), on_slide), strict=True)
-    evidence = {entry: each for entry, each in found if each}
+    evidence = {}
+    outcomes = Runner().run([_Job(replace(entry, image=entry.image.absolute()), model) for entry in entries], on_slide)
+    for entry, outcome in zip(entries, outcomes, strict=True):
+        if isinstance(outcome, str):
+            if is_feature_file(entry.image):  # unlike one bad slide, features of another kind are a fault of the call
+                raise UsageError(f"thresholds cannot be fitted on {entry.image}: {outcome}")
+            _log.warning("%s plays no part in the thresholds: %s", entry.image, outcome)
+        elif outcome:
+            evidence[entry] = outcome
     for group in (*scored_groups(entries, "part"), *scored_groups(entries, "case")):
         members = {entry: evidence[entry] for entry in group.entries if entry in evidence}
         is_explained = any(each.score and each.score.grade_group for each in members.values())
@@ -57,20 +56,36 @@ def gather_all(
 
 def calibrated_on(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
     """`model` with all that turns its output into a grade fitted, and how many scored slides that rests on."""
-    model, count = calibrated(model, evidence)
+    info, count = calibrated(model.info, evidence)
     judged = [(each.slide_groups, each.score.grade_group) for each in evidence if each.slide_groups and each.score]
     if count:
-        model = replace(model, certainty=with_fitted_steps(model.certainty, judged))
-    return model, count
+        info = info.model_copy(update={"certainty": with_fitted_steps(info.certainty, judged)})
+    return replace(model, info=info), count
 
 
-def _evidence_of_features(entry: Entry, model: Model) -> Evidence | None:
-    """Raises UsageError for features that are not the model's: unlike one bad slide, they are a fault of the call."""
-    try:
-        examination = examine_features(str(entry.image), read_features(entry.image, entry.mpp), model)
-    except SlideError as error:
-        raise UsageError(f"thresholds cannot be fitted on {entry.image}: {error}") from error
-    return evidence_of(examination, own_score(entry))
+@dataclass(frozen=True)
+class _Job(Job[Evidence | str | None]):
+    """Its outcome is None for an image that gets no grade, and the cause for one that cannot be read."""
+
+    entry: Entry
+    model: Model
+
+    @property
+    def network(self) -> Model:
+        return self.model
+
+    @property
+    def reads_pixels(self) -> bool:
+        return not is_feature_file(self.entry.image)
+
+    def run(self, threads: int, on_progress: OnProgress | None) -> Evidence | None:
+        try:
+            return evidence_of(examine_file(self.entry, self.model, threads), own_score(self.entry))
+        except NotGradableError:
+            return None
+
+    def fail(self, cause: str) -> str:
+        return cause
 
 
 def _severity(evidence: Evidence) -> float:

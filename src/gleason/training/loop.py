@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gleason.datasets.tables import write_table
+from gleason.datasets.tables.rows import write_table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, write_atomically
 from gleason.training.devices import CudaGraph, Stopwatch, accelerator, seed_device

@@ -15,9 +15,9 @@ from gleason.errors import UsageError, explain
 from gleason.files import StrPath
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName
 from gleason.models.bundle import RECIPE, Bundle
-from gleason.models.card import Task
 from gleason.records import Record
-from gleason.training.scores.settings import Head
+from gleason.results.provenance import Task
+from gleason.training.from_scores.settings import Head
 
 Decoder = Literal["paper", "unet", "pspnet", "fcn8", "dsrl"]
 Loss = Literal["cross-entropy", "dice", "focal-tversky", "hybrid", "hybrid-printed"]

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from gleason.analysis.feature_files import is_feature_file
 from gleason.datasets import read_manifests
 from gleason.errors import UsageError
 from gleason.files import StrPath
-from gleason.models import Bundle, Head, load_bundle, load_model, record_patients, save_bundle
+from gleason.models import Bundle, load_bundle, load_model, record_patients, save_bundle
 from gleason.models.bundle import RECIPE, require_no_bundle
+from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import OnStage, calibrated_on, gather_all
 from gleason.training.provenance import training_data
 from gleason.training.recipe import own_recipe
-from gleason.training.scores.sources import find_features
 
 _log = logging.getLogger(__name__)
 
@@ -37,8 +36,6 @@ def refit(
     if features is not None:
         graded = list(find_features(entries, Path(features), partial(on_progress, "Finding features")).values())
     original = load_model(start.folder)
-    if isinstance(original.predict, Head) and not all(is_feature_file(entry.image) for entry in graded):
-        original.predict.encoder.require()
     other_organs = own_recipe(start).other_organ_sites if RECIPE in start.card.checksums else ()
     evidence = gather_all(graded, original, partial(on_progress, "Examining"), other_organs)
     fitted, count = calibrated_on(original, evidence)
@@ -50,9 +47,9 @@ def refit(
     metrics = {name: value for name, value in card.metrics.items() if name.startswith("int8")}
     changes = {
         "name": card.name if card.name.endswith("-refitted") else f"{card.name}-refitted",
-        "thresholds": fitted.thresholds,
-        "certainty": fitted.certainty,
-        "novelty_limit": fitted.novelty_limit,
+        "thresholds": fitted.info.thresholds,
+        "certainty": fitted.info.certainty,
+        "novelty_limit": fitted.info.novelty_limit,
         "training_data": training_data(entries, "", start),
         "metrics": metrics | {"threshold_slides": count},
     }

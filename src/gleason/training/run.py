@@ -19,20 +19,21 @@ from gleason.datasets import (
     write_manifest,
 )
 from gleason.errors import UsageError
-from gleason.evaluation.observations import Observation, observe
-from gleason.evaluation.run import evaluation_of, with_overlap, write_evaluation
+from gleason.evaluation.jobs import observe_all
+from gleason.evaluation.run import KEPT_OBSERVATIONS, evaluation_of, with_overlap, write_evaluation
 from gleason.files import StrPath, checksum
 from gleason.models import Bundle, Model, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
-from gleason.threads import map_in_threads, usable_cpus
+from gleason.results import Settings
+from gleason.running.runner import Runner
 from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice
+from gleason.training.from_masks.method import FromPixels
+from gleason.training.from_scores.method import FromScores
 from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score
 from gleason.training.loop import Run
 from gleason.training.method import Exported, Method, Metrics
-from gleason.training.pixels import FromPixels
 from gleason.training.recipe import Recipe, adapting_recipe, load_recipe
-from gleason.training.scores.method import FromScores
 
 _log = logging.getLogger(__name__)
 
@@ -193,17 +194,17 @@ class _Training:
 
     def _report(self, name: str, stage: str, held_out: Sequence[tuple[Model, Sequence[Entry]]]) -> Metrics:
         """Write a report on each model's images, and return its overall figures and warnings, which name no image."""
-
-        def look(pair: tuple[Model, Entry]) -> Observation:
-            model, entry = pair
-            return replace(observe(self.method.graded_as(entry), model), entry=replace(entry, score=own_score(entry)))
-
-        pairs = [(model, entry) for model, entries in held_out for entry in entries]
-        observations = map_in_threads(look, pairs, usable_cpus(), partial(self.on_progress, stage))
+        out, observations = self.folder / name.replace("_", "-"), []
+        for model, entries in held_out:
+            graded = list(map(self.method.graded_as, entries))
+            on_images = partial(self.on_progress, stage)
+            found = observe_all(graded, model, Settings(), Runner(), out / KEPT_OBSERVATIONS, on_images)
+            for entry, each in zip(entries, found, strict=True):
+                observations.append(replace(each, entry=replace(entry, score=own_score(entry))))
         evaluation = evaluation_of(f"{self.recipe.name}: {name.replace('_', ' ')}", observations, self.recipe.labels)
         if self.start:
             evaluation = with_overlap(evaluation, [each.entry for each in observations], self.start)
-        write_evaluation(self.folder / name.replace("_", "-"), evaluation, observations, self.recipe.labels)
+        write_evaluation(out, evaluation, observations, self.recipe.labels)
         return {name: evaluation.model_dump(mode="json")["sections"], f"{name}_warnings": [*evaluation.warnings]}
 
     def _write(self, fit: _Fit, export: Exported, out: Path, seen: Sequence[Entry]) -> None:

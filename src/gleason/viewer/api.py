@@ -3,11 +3,11 @@
 import numpy as np
 from flask import Blueprint, abort, request
 
-from gleason.analysis.corrections import carried_over, corrected
-from gleason.analysis.drawing import outline_around, tissue_of
 from gleason.cohort import Cohort
-from gleason.cohort.exchange_manifest import export_manifest
+from gleason.cohort.exchange.manifest import export_manifest
 from gleason.errors import GleasonError
+from gleason.grading.corrections import carried_over, corrected
+from gleason.grading.drawing import outline_around, tissue_of
 from gleason.results.corrections import EXCLUDED
 from gleason.viewer.entries import Edit
 from gleason.viewer.findings import Json, describe_findings, describe_slide

@@ -5,9 +5,9 @@ from pathlib import Path, PurePosixPath
 from flask import Blueprint, Response, abort, send_from_directory
 from xstatic.pkg import leaflet
 
-from gleason.analysis.corrections import corrected
 from gleason.cohort import Cohort
 from gleason.geometry import MAP_MPP, Box
+from gleason.grading.corrections import corrected
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.report.pages import TEMPLATES
 from gleason.report.shading import heat_map, uncertainty_map

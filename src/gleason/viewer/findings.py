@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from gleason.analysis.corrections import corrected, with_outlines
-from gleason.analysis.drawing import drawn_values
 from gleason.geometry import MAP_MPP
+from gleason.grading.corrections import corrected, with_outlines
+from gleason.grading.drawing import drawn_values
 from gleason.labels import BENIGN, UNLABELLED, css_colour
 from gleason.report.shading import UNCERTAINTY_SCALE, heat_scale
 from gleason.report.words import headline, likely_groups, unexamined_areas

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from gleason.analysis.corrections import carried_over
 from gleason.cohort.case_summary import summarise_case
 from gleason.cohort.cases import case_file_names
+from gleason.grading.corrections import carried_over
 from gleason.report.case import case_facts, case_headline, case_text
 from gleason.report.groups import GROUPS, group_of
 from gleason.report.words import open_reasons

@@ -10,10 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.geometry import Array
-from gleason.models import Bundle, Tiling, save_bundle
+from gleason.inference.graphs import open_graph
+from gleason.inference.tiling import Tiling
+from gleason.models import Bundle, save_bundle
 from gleason.models.bundle import FLOAT_GRAPH, require_no_bundle
 from gleason.models.card import TrainingData
-from gleason.models.graphs import open_graph
 from gleason.thresholds import Thresholds
 from gleason.training.converting.description import Description, map_classes, read_description
 from gleason.training.converting.networks import load_classifier

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from gleason.errors import UsageError, explain
+from gleason.features.card import Deviations, Means
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
-from gleason.models.card import Deviations, Means
 from gleason.records import Record
 
 _BENIGN_NAMES = ("benign", "normal", "negative", "nc", "noncancer", "noncancerous", "nontumor", "nontumour", "stroma")

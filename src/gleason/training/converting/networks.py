@@ -14,8 +14,8 @@ from torch import nn
 
 from gleason.errors import UsageError
 from gleason.training.converting.description import Description
-from gleason.training.export import quietly
-from gleason.training.onnx_metadata import without_source_paths
+from gleason.training.onnx.export import quietly
+from gleason.training.onnx.metadata import without_source_paths
 
 OPSET = 18
 """The first in which resizing can smooth as Pillow's does."""
@@ -50,7 +50,7 @@ def _is_torchscript(path: Path) -> bool:
 def _script(path: Path) -> nn.Module:
     _log.warning("%s is TorchScript: converting it runs its code. Grading with the bundle never does.", path.name)
     with quietly():
-        return torch.jit.load(path, map_location="cpu")
+        return torch.jit.load(path, map_location="cpu")  # type: ignore[attr-defined, unused-ignore]
 
 
 def _with_weights(path: Path, description: Description) -> nn.Module:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gleason.errors import UsageError
-from gleason.models import EncoderSettings, Tiling
+from gleason.features.card import EncoderSettings
+from gleason.inference.tiling import Tiling
 from gleason.training.encoders.files import ModelFiles
 from gleason.training.networks.common import Normalise
 

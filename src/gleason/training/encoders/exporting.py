@@ -9,15 +9,15 @@ import torch
 from torch import nn
 
 from gleason.errors import UsageError
+from gleason.features.encoders import tile_encoder
 from gleason.geometry import Array
+from gleason.inference.tiling import Tiling
 from gleason.labels import BENIGN, GLASS, PATTERNS
-from gleason.models import Tiling
-from gleason.models.encoder import tile_encoder
 from gleason.synthetic import draw_tissue
 from gleason.training.encoders.building import TileEncoder
 from gleason.training.encoders.int8 import TRANSLATIONS, quantise_linear_layers
-from gleason.training.export import quantise, quietly, with_fast_stem
-from gleason.training.onnx_program import onnx_program
+from gleason.training.onnx.export import quantise, quietly, with_fast_stem
+from gleason.training.onnx.program import onnx_program
 
 MIN_SIMILARITY = 0.99
 _STAIN_STRENGTHS = (0.8, 1.3)

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from gleason.errors import UsageError, explain
+from gleason.features.card import EncoderCard, EncoderSettings
+from gleason.features.encoders import Encode, Encoder, FetchedEncoder, encoders_folder
+from gleason.features.presets import find_preset
 from gleason.files import StrPath, checksum, write_atomically
 from gleason.geometry import Array
-from gleason.models import Bundle, Encoder, EncoderCard, EncoderSettings, encoder_of, load_bundle
+from gleason.inference.graphs import Device
+from gleason.models import Bundle, encoder_of, load_bundle
 from gleason.models.bundle import CARD
-from gleason.models.encoder import Encode, FetchedEncoder, encoders_folder
-from gleason.models.graphs import Device
-from gleason.models.presets import find_preset
 from gleason.training.encoders.files import ModelFiles, find_model
 
 if TYPE_CHECKING:

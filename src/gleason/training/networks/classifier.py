@@ -4,7 +4,7 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from gleason.models import Tiling
+from gleason.inference.tiling import Tiling
 from gleason.training.networks.common import Normalise, Output, create_timm, loading_weights
 from gleason.training.recipe import Architecture, Recipe
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from gleason.models import Tiling
+from gleason.inference.tiling import Tiling
 from gleason.training.networks.common import Output, resize
 from gleason.training.networks.decoders import FCN8Decoder, PaperDecoder, PSPNetDecoder, UNetDecoder
 from gleason.training.networks.dsrl import DSRLDecoder

@@ -1,0 +1,44 @@
+"""Exporting a cohort for other programs. An export is written whole or not at all, and never over a user's work."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+from gleason.cohort.exchange.files import Exported
+from gleason.cohort.exchange.manifest import export_manifest
+from gleason.cohort.exchange.qupath import export_qupath
+from gleason.cohort.store import Cohort
+from gleason.datasets import Entry
+from gleason.errors import UsageError
+from gleason.files import StrPath
+
+log = logging.getLogger(__name__)
+
+ExportFormat = Literal["manifest", "qupath", "dicom"]
+
+
+def export(out: StrPath, target: StrPath, format: ExportFormat = "manifest", slides: StrPath | None = None) -> Exported:
+    """What was written to `target`, and what was left out. `slides` is a folder to look in for slides that moved.
+
+    `target` is a CSV file for a manifest, and otherwise a folder. Raises UsageError if there is nothing to export.
+    """
+    cohort = Cohort.open(out, slides)
+    if format == "manifest":
+        return export_manifest(cohort, Path(target))
+    if format == "qupath":
+        return export_qupath(cohort, Path(target))
+    if format == "dicom":
+        try:
+            from gleason.cohort.exchange.dicom import export_dicom
+        except ModuleNotFoundError as error:
+            raise UsageError('this needs more packages: in the repository, run pip install ".[dicom]"') from error
+        return export_dicom(cohort, Path(target))
+    raise UsageError(f"{format!r} is not a format: choose manifest, qupath or dicom")
+
+
+def export_reviews(out: StrPath, manifest: StrPath) -> list[Entry]:
+    """The confirmed reviews, once written as a manifest for `evaluate` and `train`. What is left out is logged."""
+    exported = export(out, manifest)
+    for sentence in exported.left_out:
+        log.warning("Left out: %s", sentence)
+    return exported.entries

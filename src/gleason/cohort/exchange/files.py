@@ -1,0 +1,134 @@
+"""What the formats of an export share: finding what to export, and writing a folder of files as one."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from gleason.cohort.store import Cohort
+from gleason.datasets import Entry
+from gleason.errors import GleasonError, SlideError, UsageError
+from gleason.files import checksum, finish_replacing, replacing, stage_removal
+from gleason.grading.corrections import carried_over, corrected
+from gleason.results import Row
+from gleason.results.mapped import Mapped
+from gleason.results.storage import slide_folder
+
+_CAUSES_LISTED = 20
+_PLAIN_NAME = re.compile(r"\w[\w .-]{0,99}", re.ASCII)
+
+
+@dataclass
+class Exported:
+    written: list[Path] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """A sentence for each thing that might be expected, and is not there."""
+    entries: list[Entry] = field(default_factory=list)
+    """The rows, if it is a manifest."""
+    unreviewed: int = 0
+    """How many of the results have no confirmed review, or only one of an earlier result."""
+
+    def add(self, results: Sequence[Mapped], *files: Path) -> None:
+        self.written += files
+        self.unreviewed += sum(not result.is_reviewed for result in results)
+
+    @contextmanager
+    def leaving_out(self, title: str) -> Iterator[None]:
+        """If a slide or its result cannot be used, note why, and go on."""
+        try:
+            yield
+        except UsageError:
+            raise
+        except GleasonError as error:
+            self.left_out.append(f"{title}: {str(error).rstrip('.')}.")
+
+    def nothing(self, cause: str) -> UsageError:
+        """The error for an export that has nothing in it."""
+        return UsageError(listing(cause, self.left_out))
+
+
+def listing(heading: str, lines: Sequence[str]) -> str:
+    """A message with the first of `lines` under its heading."""
+    more = [f"and {len(lines) - _CAUSES_LISTED} more"] if len(lines) > _CAUSES_LISTED else []
+    return "\n  ".join([heading, *lines[:_CAUSES_LISTED], *more])
+
+
+def rows_by_slide(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """The rows under the folder of each slide: one, or a microarray's many."""
+    slides = defaultdict(list)
+    for row in rows:
+        slides[slide_folder(row.folder)].append(row)
+    return slides
+
+
+def file_stems(slides: Mapping[str, Sequence[Row]]) -> dict[str, str]:
+    """A name for each slide's files: the image's own or, where two images share one, that of its folder."""
+    stems = {folder: PurePath(rows[0].image).stem for folder, rows in slides.items()}
+    uses = Counter(name.casefold() for name in (*stems, *stems.values()))
+    is_usable = {stem: uses[stem.casefold()] == 1 and bool(_PLAIN_NAME.fullmatch(stem)) for stem in stems.values()}
+    return {folder: stem if is_usable[stem] else folder for folder, stem in stems.items()}
+
+
+def slide_or_last_path(cohort: Cohort, folder: str) -> Path:
+    """Where a result's slide is or, if it was archived, where it was. Raises SlideError if another took its place."""
+    try:
+        return cohort.slide_path(folder)
+    except SlideError:
+        last = Path(cohort.listings[slide_folder(folder)].record.path)
+        if last.exists():
+            raise
+        return last
+
+
+def mapped_results(cohort: Cohort, rows: Sequence[Row], exported: Exported) -> list[Mapped]:
+    """Those of a slide's results that have a map to export."""
+    found = []
+    for row in rows:
+        if row.core and row.final_status == "no_tissue":
+            continue
+        with exported.leaving_out(row.title):
+            result = cohort.result(row.folder)
+            review = cohort.reviews(row.folder).confirmed if row.confirmed else None
+            if result.maps is None:
+                raise GleasonError(f"it has no map ({row.verdict})")
+            final = corrected(result, carried_over(review, result)) if review else result
+            found.append(Mapped(result, review, final))
+    return found
+
+
+@contextmanager
+def exporting_into(target: Path, format: str) -> Iterator[Path]:
+    """Yield an empty folder, whose files then take the place of the last export of that format in `target`.
+
+    Raises UsageError, and changes nothing, if that would replace a file that is not as it was exported.
+    """
+    if target.exists() and not target.is_dir():
+        raise UsageError(f"{target} is a file; this format is written into a folder")
+    finish_replacing(target)
+    record, is_new = target / f".{format}-export", not target.exists()
+    earlier = record.read_text(encoding="utf-8").splitlines() if record.exists() else []
+
+    def line_of(file: Path) -> str:
+        return f"{checksum(file.read_bytes())} {file.name}"
+
+    try:
+        with replacing(target) as staging:
+            yield staging
+            lines = {file.name: line_of(file) for file in staging.iterdir()}
+            ours = {*earlier, *lines.values()}
+            for name in lines:
+                if (target / name).exists() and line_of(target / name) not in ours:
+                    raise UsageError(
+                        f"{target / name} holds your own work, and would be replaced; move it, or choose another output"
+                    )
+            for line in earlier:
+                stale = target / Path(line.partition(" ")[2]).name
+                if stale.name not in lines and stale.is_file() and line_of(stale) == line:
+                    stage_removal(staging / stale.name)
+            (staging / record.name).write_text("\n".join(lines.values()), encoding="utf-8")
+    finally:
+        if is_new:
+            with suppress(OSError):  # it holds the export
+                target.rmdir()

@@ -1,0 +1,137 @@
+"""Confirmed reviews as a manifest, for `evaluate` and `train`.
+
+Masks and cut-outs are named by their content. So a new export never changes a file that an earlier manifest, or a
+user's copy of one, lists, and writing the manifest itself is the one step at which the export happens.
+"""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from gleason.cohort.exchange.files import Exported, slide_or_last_path
+from gleason.cohort.store import Cohort
+from gleason.datasets import Entry, write_manifest
+from gleason.errors import GleasonError, UsageError
+from gleason.files import checksum, is_edited, write_atomically
+from gleason.geometry import MAP_MPP, Array, Box
+from gleason.grading.corrections import carried_over, reviewed_mask
+from gleason.grading.drawing import drawn_values
+from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+from gleason.results import Result, Review, Row
+from gleason.results.exports import whole_slide_mask
+from gleason.results.storage import slide_folder
+from gleason.scoring import parse_score
+
+_FINEST_CUT_OUT_MPP = 0.25
+_VALUES_BEYOND_THE_SCHEME = (*GROUP_VALUES, PATTERN_4_OR_5)
+
+
+class _Pictures:
+    """The files beside a manifest. Their folder is hidden, so that `grade` does not take them for slides."""
+
+    def __init__(self, manifest: Path) -> None:
+        self._folder = manifest.with_name(f".{manifest.stem}-files")
+        self._added: list[Path] = []
+
+    def add(self, row: Row, pixels: Array, suffix: str) -> Path:
+        stream = io.BytesIO()
+        Image.fromarray(pixels).save(stream, Image.registered_extensions()[suffix], quality=95)
+        content = stream.getvalue()
+        path = self._folder / f"{row.folder.replace('/', '-')}-{checksum(content)[:12]}{suffix}"
+        if not path.exists():
+            write_atomically(path, content)
+            self._added.append(path)
+        elif path.read_bytes() != content:
+            raise UsageError(f"{path} holds your own work, and would be replaced; move it, or choose another output")
+        return path
+
+    def take_back(self) -> None:
+        for path in self._added:
+            path.unlink()
+
+
+def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
+    if manifest.suffix.lower() != ".csv":
+        raise UsageError(f"a manifest is written as CSV, so {manifest} must end in .csv; or choose another --format")
+    exported, pictures = Exported(), _Pictures(manifest)
+    try:
+        for row in cohort.rows:
+            if row.confirmed:
+                with exported.leaving_out(row.title):
+                    exported.entries.append(_entry(cohort, row, pictures, exported))
+            if row.draft:
+                exported.left_out.append(f"{row.title}: its draft, which is not confirmed.")
+        if exported.entries:
+            write_manifest(manifest, exported.entries)
+    except BaseException:
+        pictures.take_back()
+        raise
+    if exported.entries:
+        exported.written.append(manifest)
+        return exported
+    cause = f"{cohort.out} has no confirmed review that can be exported"
+    if manifest.exists() and not is_edited(manifest):  # or it would go on listing reviews that were withdrawn
+        manifest.unlink()
+        cause += f", so the earlier {manifest} was removed"
+    raise exported.nothing(cause)
+
+
+def _entry(cohort: Cohort, row: Row, pictures: _Pictures, exported: Exported) -> Entry:
+    review, result = cohort.reviews(row.folder).confirmed, cohort.result(row.folder)
+    assert review
+    if review.measured.suspicious:
+        raise GleasonError("it was confirmed as suspicious, which is no score")
+    if review.measured.call is None:
+        raise GleasonError("its review gives no score")
+    slide, mask = result.slide, _mask(result, review)
+    if mask is None and not review.final_score:
+        raise GleasonError("its review gives no score")
+    entry = Entry(
+        slide_or_last_path(cohort, row.folder),
+        score=parse_score(review.final_score) if review.final_score else None,
+        patient=row.patient,
+        case=row.case,
+        part=row.part,
+        mpp=slide.given_mpp if slide else cohort.listings[slide_folder(row.folder)].record.mpp,
+    )
+    if row.core:  # a manifest's row is a whole image
+        pixels, mpp = _cut_out(cohort, row, result)
+        entry = replace(entry, image=pictures.add(row, pixels, ".jpg"), mpp=mpp)
+    if result.maps and not review.is_for(result):
+        exported.left_out.append(
+            f"{row.title}: the foci that were accepted as they were, since it was graded again; confirm it again."
+        )
+    return entry if mask is None else replace(entry, masks=(pictures.add(row, mask, ".png"),))
+
+
+def _mask(result: Result, review: Review) -> Array | None:
+    """What the review vouches for, over the whole image. None if that is nothing."""
+    if not (result.maps and result.slide):
+        return None
+    entered, drawn = carried_over(review, result), drawn_values(review.outlines, result.maps)
+    if review.measured.call == "benign" and (drawn == UNLABELLED).any():
+        # Without a mask, the row's score would call the excluded tissue benign too.
+        entered = entered.model_copy(update={"score": review.final_score})
+    mask = reviewed_mask(result, entered)
+    if not review.is_for(result):  # its outlines stand, but the reviewer has not seen the new foci
+        mask[(drawn == 0) & (mask != BENIGN)] = UNLABELLED
+    if (mask == UNLABELLED).all():
+        return None
+    for value in _VALUES_BEYOND_THE_SCHEME:
+        mask[mask == value] = CANCER
+    return mask if result.core else whole_slide_mask(mask, result.maps.box, result.slide, UNLABELLED)
+
+
+def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:
+    """The pixels of a microarray's core, and their size in µm."""
+    slide = result.slide
+    if not (slide and row.core_circle):
+        raise GleasonError("its result is damaged; grade the array again")
+    x, y, radius = row.core_circle
+    corners = (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius))
+    box = result.maps.box if result.maps else Box.between(*map(round, corners))
+    factor = max(1, int(MAP_MPP / max(_FINEST_CUT_OUT_MPP, *slide.mpp)))
+    with cohort.open_slide(row.folder) as source:
+        return source.read(box.scaled(factor), MAP_MPP / factor), MAP_MPP / factor

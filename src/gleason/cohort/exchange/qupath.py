@@ -1,0 +1,89 @@
+"""Each slide's outlines as GeoJSON for QuPath, with a manifest by which `gleason review` takes them back."""
+
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from pydantic import TypeAdapter, ValidationError
+
+from gleason.cohort.exchange.files import (
+    Exported,
+    exporting_into,
+    file_stems,
+    mapped_results,
+    rows_by_slide,
+    slide_or_last_path,
+)
+from gleason.cohort.store import Cohort
+from gleason.datasets.tables.rows import table_text
+from gleason.files import as_bytes, checksum
+from gleason.geometry import CELL_MM2, Array
+from gleason.grading.corrections import carried_over
+from gleason.grading.imported_maps import outlines_as_values
+from gleason.labels import BENIGN, UNLABELLED
+from gleason.results.corrections import TISSUE_CLASSES
+from gleason.results.exports import Feature, feature, feature_collection, focus_features
+from gleason.results.mapped import Mapped
+from gleason.results.outlines import outline
+
+MANIFEST = "manifest.csv"
+_EXPORTED_MAPS = ".qupath-maps.json"
+"""Lists a checksum of each result's outlines, by which `gleason review` knows those that nobody changed."""
+_CHECKSUMS = TypeAdapter(list[str])
+_OTHER_CLASSES = {
+    BENIGN: (TISSUE_CLASSES["benign"].title, TISSUE_CLASSES["benign"].colour),
+    UNLABELLED: ("Ignore*", (180, 180, 180)),  # QuPath's own class for what counts in no measurement
+}
+
+
+def export_qupath(cohort: Cohort, target: Path) -> Exported:
+    exported, slides = Exported(), rows_by_slide(cohort.rows)
+    stems, lines, checksums = file_stems(slides), [], set()
+    with exporting_into(target, "qupath") as staging:
+        for folder, rows in slides.items():
+            with exported.leaving_out(PurePath(rows[0].image).name):
+                image = slide_or_last_path(cohort, rows[0].folder)
+                results = mapped_results(cohort, rows, exported)
+                if not results:
+                    continue
+                name, record = f"{stems[folder]}.geojson", cohort.listings[folder].record
+                features: list[Feature] = []
+                for result in results:
+                    values = outlines_as_values(result.model, carried_over(result.review, result.model))
+                    features += _features(result, values)
+                    checksums.add(map_checksum(folder, result.model.core, values))
+                (staging / name).write_bytes(feature_collection(features))
+                exported.add(results, target / name)
+                is_reviewed = all(result.is_reviewed for result in results)
+                line = {"image": image.as_posix(), "mask": name, "reviewed": is_reviewed}
+                lines.append(line | record.model_dump(include={"patient", "case", "part", "mpp"}))
+        if not lines:
+            raise exported.nothing(f"{cohort.out} has no outlines to export")
+        (staging / MANIFEST).write_bytes(as_bytes(table_text(lines)))
+        (staging / _EXPORTED_MAPS).write_bytes(_CHECKSUMS.dump_json(sorted(checksums)))
+    return exported
+
+
+def map_checksum(slide_folder: str, core: str, values: Array) -> str:
+    """Stands for one result's outlines, given in the terms of `outlines_as_values`."""
+    return checksum(f"{slide_folder}/{core}".encode() + values.tobytes())
+
+
+def exported_checksums(folder: Path) -> set[str]:
+    """The `map_checksum` of each result that was exported into `folder`."""
+    try:
+        return set(_CHECKSUMS.validate_json((folder / _EXPORTED_MAPS).read_bytes()))
+    except (FileNotFoundError, ValidationError):
+        return set()
+
+
+def _features(mapped: Mapped, values: Array) -> Iterable[Feature]:
+    """The foci, and the tissue that a review excludes or endorses as benign."""
+    result = mapped.model
+    assert result.slide and result.maps
+    prefix = f"{result.core} " if result.core else ""
+    yield from focus_features(mapped.final, result.slide, prefix if mapped.is_reviewed else f"{prefix}Unreviewed ")
+    for value, (title, colour) in _OTHER_CLASSES.items():
+        cells = values == value
+        if cells.any():
+            area = {"Area mm^2": round(int(cells.sum()) * CELL_MM2, 6)}
+            yield feature(outline(cells, result.maps.box), result.slide, prefix + title, title, colour, area)

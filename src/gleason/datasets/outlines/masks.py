@@ -1,0 +1,97 @@
+"""The true class of each pixel: from one mask, from several raters' votes, or from a whole-image label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gleason.datasets.entry import Entry
+from gleason.datasets.outlines.mask_files import read_mask
+from gleason.errors import SlideError
+from gleason.geometry import MAP_MPP, Array, Raster
+from gleason.labels import BENIGN, CLASS_SETS, GLASS, GROUP_VALUES, PATTERNS, UNLABELLED, ClassSet, count_values
+from gleason.scoring import BENIGN_SCORE, Score, score_areas
+from gleason.slides import Slide
+from gleason.tissue import find_tissue
+
+_PATTERN_CLASSES = CLASS_SETS["patterns"]
+_IS_CANCER = _PATTERN_CLASSES.allowed[:, 1:].any(axis=1)
+"""For each mask value."""
+_ROOM_FOR_CANCER = 0.1
+"""A mask that leaves this share of the tissue unlabelled may rightly show none of its image's cancer."""
+
+
+class ContradictedMaskError(SlideError):
+    """A mask says otherwise than its row's score or label. It is no truth, though the score still is."""
+
+
+def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Array:
+    """The true mask values over an entry's whole slide at `mpp`, in terms that suit `classes`.
+
+    Raises ContradictedMaskError, after which the caller should report it and go on without this image's pixels.
+    """
+    box = slide.box(mpp)
+    if entry.has_mask:
+        masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
+        truth = majority_vote(masks) if len(masks) > 1 else masks[0]
+        if contradiction := _contradiction(Raster(truth, box, mpp), entry, slide):
+            raise ContradictedMaskError(f"its mask contradicts its row, and is not used: {contradiction}")
+    else:
+        truth = np.full((box.height, box.width), entry.label or BENIGN, np.uint8)
+    if classes.name == "grade-groups":
+        # A Grade Group describes a specimen, so every cancer pixel takes its image's.
+        score = entry.score or mask_score(truth)
+        if score.primary:
+            truth[(truth > BENIGN) & (truth <= max(PATTERNS))] = GROUP_VALUES[score.grade_group - 1]
+    return truth
+
+
+def majority_vote(masks: Sequence[Array]) -> Array:
+    """Each pixel's commonest class. A tie goes to the first rater among those tied.
+
+    Unlabelled pixels do not vote. Nor does glass, which is also what a rater leaves where they drew nothing.
+    """
+    winner = np.full_like(masks[0], UNLABELLED)
+    most = np.zeros_like(masks[0])
+    for mask in masks:
+        winner[(most == 0) & (mask == GLASS)] = GLASS
+        votes: Array = np.array([mask == other for other in masks]).sum(axis=0, dtype=np.uint8)
+        votes[(mask == UNLABELLED) | (mask == GLASS)] = 0
+        winner, most = np.where(votes > most, mask, winner), np.maximum(votes, most)
+    return winner
+
+
+def mask_score(mask: Array) -> Score:
+    counts = count_values(mask)
+    return score_areas({pattern: counts[pattern] for pattern in PATTERNS})
+
+
+def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
+    """How the mask differs from what the row says of the image, or nothing if both can be true."""
+    counts = count_values(mask.values)
+    cancer = counts[_IS_CANCER].sum()
+    if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
+        return "the score is benign, but the mask shows cancer" if cancer else ""
+    if not entry.score and entry.label in (None, BENIGN):
+        return ""
+    stated = f"the score is {entry.score}" if entry.score else "the label says cancer"
+    if not cancer and not (counts[BENIGN] and _unlabelled_share(mask, slide) >= _ROOM_FOR_CANCER):
+        return (
+            f"{stated}, but the mask shows no cancer "
+            "(if its values mean something else, say so in the class_map column, as in '0=benign | 1=cancer')"
+        )
+    if entry.score:
+        # Under the scoring rules, a score's two patterns always cover at least half of the tumour.
+        named = _PATTERN_CLASSES.index[[entry.score.primary, entry.score.secondary]]
+        if counts[_PATTERN_CLASSES.allowed[:, named].any(axis=1)].sum() < cancer / 2:
+            return f"{stated}, but most of the mask's cancer is of another pattern"
+    return ""
+
+
+def _unlabelled_share(mask: Raster, slide: Slide) -> float:
+    """The share of the slide's tissue of which the mask says nothing."""
+    if not (mask.values == UNLABELLED).any():
+        return 0
+    box = slide.box(MAP_MPP)
+    tissue = find_tissue(slide.read(box, MAP_MPP)).stained
+    unlabelled = mask.resampled(box, MAP_MPP, nearest=True).values == UNLABELLED
+    return float((unlabelled & tissue).sum() / max(1, tissue.sum()))

@@ -1,0 +1,188 @@
+"""Reading tables as people save them, and writing them so that a spreadsheet shows text as text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Grid, Sheet, read_sheets
+from gleason.errors import TableError, UsageError
+from gleason.files import write_atomically
+
+T = TypeVar("T")
+
+NO_VALUE = ("NA", "N/A", "n/a", "NaN", "nan", "NULL")
+"""What R, pandas, databases and people write for an empty cell."""
+
+_HEADER_WITHIN_ROWS = 20
+_FAULTS_SHOWN = 50
+_PATH_COLUMNS = ("image", "mask", "tma_map")
+_INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_HEADING_ENDS = ("", "id", "identifier", "no", "nr", "number", "code", "name", "file", "filename", "path")
+_SYNONYMS = {
+    "image": ("slide",),
+    "patient": ("pat", "subject"),
+    "case": ("accession",),
+    "score": ("gleasonscore",),
+    "grade_group": ("isup", "isupgrade", "isupgradegroup"),
+    "mpp": ("micronsperpixel", "mppµm", "mppum", "mppµmpx", "mppumpx", "µmpx", "umpx"),
+}
+
+Record = dict[str, str]
+"""A row's filled cells, by column."""
+
+
+def visible_text(cell: str) -> str:
+    """The cell as it looks, so that ids which look the same are the same: a non-breaking space becomes a space."""
+    if cell.isascii():
+        return cell
+    return unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+
+
+def column_name(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", visible_text(heading).strip().lower())
+
+
+def read_grids(path: Path) -> list[Grid]:
+    """Every way to read a file that may have no header as rows of cells: one per sheet, or one per separator."""
+    sheets = read_sheets(path)
+    if sheets:
+        _require_whole(path, max(sheets, key=lambda sheet: max(map(len, sheet.rows), default=0)))
+    return [[[visible_text(cell) for cell in row] for row in sheet.rows] for sheet in sheets]
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[int, Record]:
+    """The filled rows by their number in a spreadsheet. The header is the first row with every required column.
+
+    A required or optional column is also found under a heading such as `Patient ID`. Others keep their headings.
+    """
+    sheets = read_sheets(path)
+    candidates = []
+    for sheet in sheets:
+        for start, cells in enumerate(sheet.rows[:_HEADER_WITHIN_ROWS], 1):
+            header = [column_name(cell) for cell in cells]
+            if all(name in header or _variants(name, header) for name in required):
+                candidates.append((sheet, start, header))
+    if candidates:
+        # A lone word, such as "Slide", is more likely a title than a header.
+        sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
+        _require_whole(path, sheet)
+        return _records(path, _renamed(path, header, [*required, *optional]), sheet.rows, start)
+    for sheet in sheets:
+        _require_whole(path, sheet)
+    raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+
+
+def _require_whole(path: Path, sheet: Sheet) -> None:
+    if sheet.fault:
+        raise TableError(f"{path}: {sheet.fault}")
+
+
+def _variants(column: str, header: Sequence[str]) -> list[str]:
+    """The headings that are another way to write `column`."""
+    stems = (column.replace("_", ""), *_SYNONYMS.get(column, ()))
+    spellings = {stem + end for stem in stems for end in _HEADING_ENDS}
+    spellings -= {"patientname", "patname", "subjectname"}  # a name must not reach the outputs in place of an id
+    return [heading for heading in dict.fromkeys(header) if re.sub(r"[\W_]", "", heading) in spellings]
+
+
+def _renamed(path: Path, header: list[str], columns: Sequence[str]) -> list[str]:
+    for column in columns:
+        if column in header:
+            continue
+        variants = _variants(column, header)
+        if len(variants) > 1:
+            raise TableError(f"{path} has the columns {' and '.join(variants)}; rename the one to use to {column!r}")
+        header = [column if heading in variants else heading for heading in header]
+    return header
+
+
+def _records(path: Path, header: list[str], grid: Grid, start: int) -> dict[int, Record]:
+    records, too_long = {}, []
+    for number, cells in enumerate(grid[start:], start + 1):
+        if any(cells[len(header) :]):
+            too_long.append(str(number))
+        elif cells != grid[start - 1]:  # joined files repeat their header
+            records[number] = _record(path, header, cells)
+    if too_long:
+        raise TableError(
+            f"{path}: more cells than the header has in row {', '.join(too_long[:_FAULTS_SHOWN])}; "
+            "quote values that hold a separator"
+        )
+    return {number: record for number, record in records.items() if record}
+
+
+def _record(path: Path, header: list[str], cells: list[str]) -> Record:
+    record: Record = {}
+    for name, cell in zip(header, cells, strict=False):
+        if name and (shown := visible_text(cell)) not in ("", *NO_VALUE):
+            text = cell if name.startswith(_PATH_COLUMNS) else shown  # a file's name may really hold such characters
+            if record.setdefault(name, text) != text:
+                raise TableError(f"{path} has more than one column named {name}")
+    return record
+
+
+def parse_rows(
+    path: Path, required: Sequence[str], parse: Callable[[Record], T], optional: Sequence[str] = ()
+) -> list[T]:
+    """What `parse` makes of each row of a table. All the bad rows are reported at once."""
+    parsed, faults = [], []
+    for number, record in read_table(path, required, optional).items():
+        try:
+            for column in (*required, *optional):
+                check_cell(column, record.get(column, ""))
+            parsed.append(parse(record))
+        except (ValueError, UsageError) as error:
+            faults.append(f"  row {number}: {error}")
+    if faults:
+        more = [f"  and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
+        raise TableError("\n".join([f"{path} has rows that cannot be used:", *faults[:_FAULTS_SHOWN], *more]))
+    if not parsed:
+        raise TableError(f"{path} has no rows under its header")
+    return parsed
+
+
+def check_cell(column: str, cell: str) -> None:
+    """Raise ValueError if the cell shows that its value was lost on the way."""
+    if "\n" in cell:
+        raise ValueError(f'the {column} runs over several lines; is a quote (") not closed?')
+    if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)", cell):
+        raise ValueError(f"the {column} is {cell}, which a spreadsheet shows for a formula that failed")
+    if cell == UNCALCULATED:
+        raise ValueError(f"the {column} is a formula without a value; open the workbook in Excel, and save it")
+    if re.fullmatch(r"\d([.,]\d+)?E\+[1-9]\d", cell):
+        raise ValueError(f"the {column} is {cell}, a long number that a spreadsheet has rounded; format it as text")
+
+
+def parse_number(text: str) -> float:
+    """A number with a decimal point or a decimal comma."""
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number") from None
+
+
+def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
+    write_atomically(path, table_text(rows, columns))
+
+
+def table_text(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> str:
+    rows = list(rows)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns or list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return "" if value != value else round(value, 6)
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+        return f"'{value}"  # or a spreadsheet would run it as a formula
+    return value

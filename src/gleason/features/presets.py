@@ -1,0 +1,85 @@
+"""Pathology foundation models, with the scale, colours and pooling that their makers state."""
+
+from dataclasses import dataclass
+
+from gleason.features.card import EncoderSettings
+
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
+_UNI = {"init_values": 1e-5, "dynamic_img_size": True}
+_UNI_TERMS = "CC BY-NC-ND 4.0, gated; it also binds models trained on its features"
+_OWKIN_TERMS = "Owkin's non-commercial licence"
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    """On the Hugging Face hub."""
+    other_names: tuple[str, ...]
+    """What TRIDENT and STAMP call it."""
+    terms: str
+    settings: EncoderSettings
+
+
+def _at_20x(**changes: object) -> EncoderSettings:
+    usual = {"mpp": 0.5, "tile": 224, "input_size": 224, "pooling": "class", **_IMAGENET}
+    return EncoderSettings.model_validate(usual | changes)
+
+
+PRESETS = (
+    Preset(
+        "kaiko-ai/midnight",
+        ("midnight12k",),
+        "MIT",
+        _at_20x(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5), pooling="class+mean"),
+    ),
+    Preset("owkin/phikon", (), _OWKIN_TERMS, _at_20x()),
+    Preset("owkin/phikon-v2", (), _OWKIN_TERMS, _at_20x()),
+    Preset(
+        "bioptimus/H-optimus-0",
+        (),
+        "Apache-2.0, gated",
+        _at_20x(
+            mean=(0.707223, 0.578729, 0.703617), std=(0.211883, 0.230117, 0.177517), arguments={"init_values": 1e-5}
+        ),
+    ),
+    Preset("prov-gigapath/prov-gigapath", ("gigapath",), "Apache-2.0, gated", _at_20x(tile=256, crop=True)),
+    Preset("MahmoodLab/UNI", ("uni_v1",), _UNI_TERMS, _at_20x(tile=256, arguments=_UNI)),
+    Preset(
+        "MahmoodLab/UNI2-h",
+        ("uni_v2", "uni2"),
+        _UNI_TERMS,
+        _at_20x(
+            tile=256,
+            arguments={
+                **_UNI,
+                **_SWIGLU,
+                "patch_size": 14,
+                "embed_dim": 1536,
+                "depth": 24,
+                "num_heads": 24,
+                "mlp_ratio": 5.33334,
+                "no_embed_class": True,
+                "reg_tokens": 8,
+            },
+        ),
+    ),
+    Preset("paige-ai/Virchow2", (), "CC BY-NC-ND 4.0, gated", _at_20x(pooling="class+mean", arguments=_SWIGLU)),
+)
+
+
+def plain_name(name: str) -> str:
+    """A name without its owner, case or punctuation, in which the tools' spellings of one model agree."""
+    return "".join(letter for letter in name.rpartition("/")[2].lower() if letter.isalnum())
+
+
+def find_preset(name: str) -> Preset | None:
+    """The preset that a hub name, a folder's name or another tool's name stands for."""
+    for preset in PRESETS:
+        if plain_name(name) in map(plain_name, (preset.name, *preset.other_names)):
+            return preset
+    return None
+
+
+def same_encoder(first: str, second: str) -> bool:
+    return plain_name(first) == plain_name(second) or (find_preset(first) or first) == find_preset(second)

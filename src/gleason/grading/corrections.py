@@ -1,0 +1,235 @@
+"""Applying a reviewer's corrections to a result. This needs neither the slide nor the network.
+
+The corrected map gives every figure, unless the reviewer types a score that differs from the map's. Then:
+
+- benign leaves no tumour;
+- a score of one pattern, such as 4+4, makes all the tumour that pattern;
+- any other score keeps the tumour's extent, but its patterns are no longer known;
+- cancer where the map shows none has no known extent.
+
+A slide without tumour is suspicious, not benign, if its assessments point to cancer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gleason.errors import UsageError
+from gleason.geometry import Array, Box
+from gleason.grading.drawing import drawn_values, outline_around, redrawn_cores, tissue_of
+from gleason.grading.measure import measured_result
+from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet
+from gleason.results import Corrections, Findings, Maps, Measurements, Result, Review
+from gleason.results.corrections import EXCLUDED, TISSUE_CLASSES, UNGRADED_CANCER
+from gleason.results.provenance import Bounds
+from gleason.scoring import BENIGN_SCORE, Score, grade_map, parse_score
+
+_NO_EXTENT = {"tumour_mm2": None, "tumour_length_mm": None, "tumour_span_mm": None}
+
+F = TypeVar("F", bound=Findings)
+C = TypeVar("C", bound=Corrections)
+
+
+def corrected(result: Result, corrections: Corrections) -> Result:
+    """The reviewer's result, with its foci and maps, and without the model's probabilities, doubts and notes.
+
+    A figure that is not known is None, and `percent` is empty where the shares of the patterns are not.
+    """
+    corrections = with_outlines(result, corrections)
+    revised = result
+    if result.maps and (corrections.outlines or corrections.core_outlines):
+        revised = _redrawn(result, result.maps, corrections)
+    if corrections.score:
+        revised = _with_score(revised, parse_score(corrections.score))
+    if corrections.score or corrections.rest_is_benign:
+        revised = _with_suspicion(revised, set())
+    if corrections.signs_of_cancer and revised.call in ("benign", "suspicious"):
+        note = f"No cancer is outlined or scored, but the reviewer found: {'; '.join(corrections.signs_of_cancer)}."
+        revised = revised.model_copy(update={"suspicious": True, "grade_note": note})
+
+    remeasured = {*Measurements.model_fields, "status", "foci", "maps"}
+    context = {name: value for name, value in result if name not in remeasured}
+    context |= {"group_probabilities": [], "cancer_probability": None, "review_reasons": []}
+    if revised.status == "graded":
+        context["notes"] = []
+    return revised.model_copy(update=context)
+
+
+def remeasure(result: Result, corrections: Corrections) -> Measurements:
+    """The figures of `corrected`, without its foci and maps."""
+    revised = corrected(result, corrections)
+    return Measurements(**{name: getattr(revised, name) for name in Measurements.model_fields})
+
+
+def with_outlines(result: Result, corrections: C) -> C:
+    """`corrections` with outlines in place of the foci and cores of `result` that it names by number."""
+    if not corrections.focus_classes and not corrections.excluded_cores:
+        return corrections
+    maps, labels = result.maps, corrections.focus_classes
+    if maps is None:
+        raise UsageError("this result has no map to correct")
+    known_labels = {*result.classes.names, EXCLUDED}
+    if set(labels) - {focus.number for focus in result.foci} or set(labels.values()) - known_labels:
+        raise UsageError("a correction names a focus or a class that this result does not have")
+    if set(corrections.excluded_cores) - {core.number for core in result.cores}:
+        raise UsageError("a correction names a core that this result does not have")
+
+    outlines = []
+    for label in sorted(set(labels.values())):
+        numbers = [number for number in labels if labels[number] == label]
+        outlines.append(outline_around(np.isin(maps.foci, numbers), label, maps))
+    if corrections.excluded_cores:
+        cells = np.isin(maps.cores, corrections.excluded_cores) & tissue_of(maps)
+        outlines.append(outline_around(cells, EXCLUDED, maps))
+    update = {"outlines": [*outlines, *corrections.outlines], "focus_classes": {}, "excluded_cores": []}
+    return corrections.model_copy(update=update)
+
+
+def carried_over(review: Review | None, result: Result) -> Corrections:
+    """What was entered in `review`, to go on from on `result`.
+
+    "The rest is benign" speaks of the foci that the reviewer saw, so it does not outlive a regrade.
+    """
+    if review is None:
+        return Corrections()
+    return review.entries.model_copy(update={"rest_is_benign": review.rest_is_benign and review.is_for(result)})
+
+
+def reviewed_mask(result: Result, corrections: Corrections) -> Array:
+    """Mask values on the maps' lattice for what a review vouches for, and `UNLABELLED` elsewhere.
+
+    That is the tumour of the corrected map, and as benign only what the reviewer drew or endorsed as benign.
+    """
+    corrections = with_outlines(result, corrections)
+    revised = corrected(result, corrections)
+    if result.maps is None or revised.maps is None:
+        raise UsageError("this result has no map to correct")
+    classes, drawn = revised.maps.classes, drawn_values(corrections.outlines, result.maps)
+    mask = np.where(classes > BENIGN, classes if _follows_its_map(revised) else np.uint8(CANCER), np.uint8(UNLABELLED))
+    if not corrections.score:  # an outline may say more than the model's classes can
+        np.copyto(mask, drawn, where=drawn > BENIGN)
+    # Cancer that was scored or suspected, but not drawn, may lie anywhere in the rest.
+    is_cancer_unplaced = revised.call in ("cancer", "suspicious") and not revised.tumour_mm2
+    if (corrections.score == str(BENIGN_SCORE) or corrections.rest_is_benign) and not is_cancer_unplaced:
+        mask[classes == BENIGN] = BENIGN
+    else:
+        mask[drawn == BENIGN] = BENIGN
+    return mask
+
+
+def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
+    """The result of the map with the reviewer's outlines on it. What is excluded counts as if it were glass."""
+    drawn = drawn_values(corrections.outlines, maps, erased=BENIGN)
+    is_drawn = drawn > 0
+    classes = maps.classes.copy()
+    classes[is_drawn] = _own_values(result.classes)[drawn[is_drawn]]
+    core_outlines = corrections.core_outlines if result.settings.specimen == "biopsy" else []
+    core_numbers, cores = redrawn_cores(core_outlines, maps, result.needle_cores)
+    examination = replace(maps.examination, examined=classes > 0, unexamined=maps.unexamined * ~is_drawn)
+    redrawn_maps = Maps(examination, classes, core_numbers * (drawn != UNLABELLED), maps.foci)
+    revised = _measured(result.model_copy(update={"cores": cores, "maps": redrawn_maps}), classes)
+
+    if not revised.tumour_mm2 and revised.total_unexamined_mm2 > (revised.tissue_mm2 or 0):
+        return _with_grade(revised, None).model_copy(update={"status": "not_gradable"})
+    # The model's score for the whole slide need not be that of its map. It stands until the tumour is changed.
+    is_tumour = (classes > BENIGN) | (maps.classes > BENIGN)
+    if revised.tumour_mm2 and np.array_equal(classes[is_tumour], maps.classes[is_tumour]):
+        revised = revised.model_copy(update={"score": result.score, "grade_group": result.grade_group})
+    places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
+    return _with_suspicion(revised, _cores_still_suspected(places, redrawn_maps, is_drawn))
+
+
+def _own_values(classes: ClassSet) -> Array:
+    """For each mask value that can be drawn, the one that stands for it among `classes`, or else `CANCER`."""
+    values = np.full(256, CANCER, np.uint8)
+    for member in TISSUE_CLASSES.values():
+        if 0 <= (index := classes.index[member.value]) < len(classes):
+            values[member.value] = classes.values[index]
+    values[UNLABELLED] = GLASS
+    return values
+
+
+def _measured(result: Result, classes: Array) -> Result:
+    """`result` with another map. If any of its tumour has no pattern, then none of it is graded."""
+    assert result.maps
+    examination, core_numbers, cores = result.maps.examination, result.maps.cores, result.needle_cores
+    if not (classes == CANCER).any():
+        return measured_result(examination, result.settings, classes, core_numbers, cores)
+    is_tumour = classes > BENIGN
+    as_one_class = np.where(is_tumour, result.classes.values[1], classes)
+    measured = measured_result(examination, result.settings, as_one_class, core_numbers, cores)
+    assert measured.maps
+    foci = [focus.model_copy(update={"name": UNGRADED_CANCER.name}) for focus in measured.foci]
+    maps = replace(measured.maps, classes=np.where(is_tumour, np.uint8(CANCER), classes))
+    note = "No score: some of the tumour has no pattern."
+    return _with_grade(measured, None).model_copy(update={"foci": foci, "maps": maps, "grade_note": note})
+
+
+def _follows_its_map(result: Result) -> bool:
+    """False if the model found another score likelier for the slide than the one that its patterns give."""
+    if not (result.maps and result.score and result.tumour_mm2 and result.percent):
+        return True
+    return str(grade_map(result.maps.classes, result.classes, result.settings.specimen).score) == result.score
+
+
+def _with_score(result: Result, score: Score) -> Result:
+    if result.score == str(score) and _follows_its_map(result):
+        return result
+    note = ""
+    if result.maps and result.tumour_mm2:
+        value = CANCER
+        if score == BENIGN_SCORE:
+            value = BENIGN
+        elif score.primary == score.secondary:
+            value = _own_values(result.classes)[score.primary]
+        classes = result.maps.classes
+        result = _measured(result, np.where(classes > BENIGN, np.uint8(value), classes))
+        if value == CANCER:
+            note = "The score is the reviewer's. The shares of its patterns were not measured."
+    elif score != BENIGN_SCORE:
+        cores = [core.model_copy(update=_NO_EXTENT) for core in result.cores]
+        result = result.model_copy(update=_NO_EXTENT | {"cores": cores})
+        note = "The score is the reviewer's. The cancer was not outlined, so its extent was not measured."
+    if result.score != str(score) or note:
+        result = _with_grade(result, score)
+    return result.model_copy(update={"status": "graded", "grade_note": note})
+
+
+def _with_grade(result: Result, score: Score | None) -> Result:
+    """`result` with a grade that its map does not give. A core or nodule shares it only if no other could hold it."""
+
+    def graded(findings: F, grade: Score | None) -> F:
+        fields = {"score": str(grade) if grade else None, "grade_group": grade.grade_group if grade else None}
+        return findings.model_copy(update=fields | {"percent": {}})
+
+    def regraded(parts: Sequence[F]) -> list[F]:
+        if score == BENIGN_SCORE:
+            return [graded(part, score) for part in parts]
+        holders = [part for part in parts if part.tumour_mm2 or not result.tumour_mm2]
+        own_score = score if len(holders) == 1 else None
+        return [graded(part, own_score) if part in holders else part for part in parts]
+
+    update: dict[str, Any] = {"cores": regraded(result.cores), "nodules": regraded(result.nodules)}
+    return graded(result, score).model_copy(update=update)
+
+
+def _cores_still_suspected(places: Sequence[Bounds], maps: Maps, is_drawn: Array) -> set[int]:
+    """The cores, or 0 for other tissue, with a suspicious focus of which the reviewer has drawn on under half."""
+    slide, suspected = maps.examination.slide, set()
+    for left, top, right, bottom in places:
+        corners = (*slide.to_cells(left, top), *slide.to_cells(right, bottom))
+        window = (Box.between(*map(round, corners)) & maps.box).within(maps.box)
+        undecided = (maps.classes[window] > 0) & ~is_drawn[window]
+        if np.count_nonzero(undecided) > np.count_nonzero(is_drawn[window]):
+            suspected.add(int(np.bincount(maps.cores[window][undecided]).argmax()))
+    return suspected
+
+
+def _with_suspicion(result: Result, suspected: set[int]) -> Result:
+    cores = [
+        core.model_copy(update={"suspicious": core.number in suspected and not core.tumour_mm2})
+        for core in result.cores
+    ]
+    return result.model_copy(update={"suspicious": bool(suspected) and not result.tumour_mm2, "cores": cores})

@@ -1,0 +1,147 @@
+"""From a map of classes to what goes into a pathology report: grades, areas and lengths.
+
+The map may be the model's, or one that a reviewer has corrected.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from gleason.geometry import MAP_MPP, Array, boxes_by_value, cells_to_mm2, regions
+from gleason.labels import BENIGN, ClassSet, count_values
+from gleason.results import Core, Examination, Focus, Maps, Measurements, Nodule, Result, Settings
+from gleason.results.scan import area_by_cause
+from gleason.scoring import Grade, grade_areas
+from gleason.scoring.nodules import find_nodules
+from gleason.tissue.needle_cores import positions_along
+
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+_BIN_CELLS = 2  # wide enough that cells on a slant leave no bin empty
+
+
+def measured_result(
+    examination: Examination, settings: Settings, classes: Array, core_numbers: Array, cores: Sequence[Core]
+) -> Result:
+    """The result that the map `classes` gives, with its foci and maps, but with no probabilities or doubts.
+
+    `cores` need only their numbers, axes and repeats, and `core_numbers` marks their cells.
+    """
+    measurements = _measure(examination, settings, classes, core_numbers, cores)
+    focus_numbers, foci = _find_foci(examination, classes, core_numbers)
+    return Result.blank(
+        examination.image,
+        "graded",
+        slide=examination.slide,
+        model=examination.model,
+        settings=settings,
+        foci=foci,
+        maps=Maps(examination, classes, core_numbers, focus_numbers),
+        **dict(measurements),
+    )
+
+
+def _measure(
+    examination: Examination, settings: Settings, classes: Array, core_numbers: Array, cores: Sequence[Core]
+) -> Measurements:
+    def areas(values: Array, causes: Array) -> dict[str, Any]:
+        return _areas(values, causes, examination.model.classes, settings)
+
+    box, unexamined = examination.box, examination.unexamined
+    windows, measured = boxes_by_value(core_numbers), []
+    for core in cores:
+        if window := windows.get(core.number):
+            cells = core_numbers[window.within()] == core.number
+            own = classes[window.within()] * cells
+            origin = (box.x + window.x, box.y + window.y)
+            axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - origin
+            fields = areas(own, unexamined[window.within()] * cells) | _lengths(axis, cells, own > BENIGN)
+            measured.append(Core(number=core.number, axis=core.axis, repeats=core.repeats, **fields))
+
+    whole = areas(classes, unexamined)
+    if measured:
+        for name in ("length_mm", "tumour_length_mm", "tumour_span_mm"):
+            whole[name] = round(sum(getattr(core, name) for core in measured), 2)
+    if settings.specimen == "biopsy":
+        is_loose = core_numbers == 0
+        fragments = Core(number=0, **areas(classes * is_loose, unexamined * is_loose))
+        if fragments.tissue_mm2 or fragments.unexamined_mm2:
+            measured.append(fragments)
+
+    nodules = []
+    if settings.specimen == "resection":
+        for window, cells in find_nodules(classes > BENIGN):
+            fields = areas(classes[window.within()] * cells, unexamined[window.within()] * cells)
+            nodules.append(Nodule(bounds=examination.slide.to_bounds(window.moved(box.x, box.y)), **fields))
+    note = _grade(count_values(classes), examination.model.classes, settings).note
+    return Measurements(cores=measured, nodules=nodules, grade_note=note, **whole)
+
+
+def _grade(counts: Array, classes: ClassSet, settings: Settings) -> Grade:
+    if not counts.any():  # no tissue is not benign tissue
+        return Grade(None, None)
+    return grade_areas(dict(enumerate(counts.tolist())), classes, settings.specimen, settings.rule)
+
+
+def _areas(values: Array, unexamined: Array, classes: ClassSet, settings: Settings) -> dict[str, Any]:
+    counts = count_values(values)
+    tumour = int(counts[classes.values[1:]].sum())
+    grade = _grade(counts, classes, settings)
+    return {
+        "score": str(grade.score) if grade.score else None,
+        "grade_group": grade.grade_group,
+        "tissue_mm2": cells_to_mm2(counts.sum()),
+        "unexamined_mm2": area_by_cause(unexamined),
+        "tumour_mm2": cells_to_mm2(tumour),
+        "percent": {
+            member.name: round(100 * int(counts[member.value]) / (tumour or 1), 2) for member in classes.cancers
+        },
+    }
+
+
+def _lengths(axis: Array, tissue: Array, tumour: Array) -> dict[str, float]:
+    """A core's lengths. They count the stretches of its axis that have tissue beside them, so a break adds nothing."""
+    tissue_positions, tumour_positions = _rim_positions(axis, tissue), _rim_positions(axis, tumour)
+    start = tissue_positions.min()
+    has_tissue = np.bincount(((tissue_positions - start) / _BIN_CELLS).astype(int)) > 0
+    tumour_bins = ((tumour_positions - start) / _BIN_CELLS).astype(int).clip(0, len(has_tissue) - 1)
+    involved = np.flatnonzero(has_tissue & (np.bincount(tumour_bins, minlength=len(has_tissue)) > 0))
+    span = has_tissue[involved[0] : involved[-1] + 1].sum() if len(involved) else 0
+    counts = {"length_mm": has_tissue.sum(), "tumour_length_mm": len(involved), "tumour_span_mm": span}
+    return {name: round(float(count) * _BIN_CELLS * MAP_MPP / 1000, 2) for name, count in counts.items()}
+
+
+def _rim_positions(axis: Array, region: Array) -> Array:
+    """How far along `axis` each cell of a region's rim lies. The rim reaches as far as the region, in fewer cells."""
+    inner = cv2.erode(region.view(np.uint8), _CROSS, borderValue=(0,)).view(bool)
+    rows, columns = np.divmod(np.flatnonzero(region ^ inner), region.shape[1])
+    return positions_along(axis, np.column_stack([columns, rows]) + 0.5)
+
+
+def _find_foci(examination: Examination, classes: Array, core_numbers: Array) -> tuple[Array, list[Focus]]:
+    """Number the connected regions of each class: the most aggressive class first, and its largest region first."""
+    box, slide = examination.box, examination.slide
+    found = [
+        (member, window, cells)
+        for member in reversed(examination.model.classes.cancers)
+        for window, cells in regions(classes == member.value)
+    ]
+    numbers, foci = np.zeros(classes.shape, np.min_scalar_type(len(found))), []
+    for number, (member, window, cells) in enumerate(found, 1):
+        numbers[window.within()][cells] = number
+        depth = cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+        row, column = divmod(int(depth.argmax()), window.width)
+        placed = window.moved(box.x, box.y)
+        foci.append(
+            Focus(
+                number=number,
+                name=member.name,
+                core=int(core_numbers[window.within()][row, column]),
+                area_mm2=cells_to_mm2(cells.sum()),
+                probability=round(1 - examination.probabilities[window.within()][..., 0][cells].mean() / 255, 3),
+                centre=slide.to_pixels(placed.x + column + 0.5, placed.y + row + 0.5),
+                bounds=slide.to_bounds(placed),
+            )
+        )
+    return numbers, foci

@@ -1,0 +1,1 @@
+"""Running a network over tissue: how it is cut into blocks, and ONNX Runtime on a CPU or a GPU."""

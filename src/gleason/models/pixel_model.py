@@ -1,0 +1,97 @@
+"""A model of pixels: one network that gives each place of the tissue its class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from gleason.geometry import MAP_MPP, Array, Box, Raster
+from gleason.inference.graphs import OnnxGraph, with_fourth_channel
+from gleason.inference.reading import examinable, for_each_batch, without_damage
+from gleason.inference.sessions import batch_size
+from gleason.models.model import Model
+from gleason.models.pictures import with_pictures
+from gleason.results import Examination, SlideInfo
+from gleason.slides import Slide
+from gleason.threads import OnProgress, map_in_threads
+from gleason.tissue import Survey
+
+_PAINTED_SIDE = 256  # cells of the map at once
+_LEAST_TOTAL = 253  # of a cell's probabilities, which would be 255 but for rounding
+
+
+class Prediction(NamedTuple):
+    """For a batch of blocks."""
+
+    probabilities: Array
+    """(batch, rows, columns, classes), a cell per stride."""
+    novelty: Array
+    """(batch, rows, columns), a cell per grain: how far its features lie from any seen in training."""
+
+
+class PixelGraph(OnnxGraph):
+    def __call__(self, pixels: Array) -> Prediction:
+        takes_one_tile = self.device == "cpu" and self.session.get_inputs()[0].shape[0] == 1
+        batches = np.split(with_fourth_channel(pixels), len(pixels) if takes_one_tile else 1)
+        answers = [self.session.run(Prediction._fields, {"pixels": batch}) for batch in batches]
+        return Prediction(*map(np.concatenate, zip(*answers, strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelModel(Model):
+    predict: Callable[[Array], Prediction]
+    """Takes (batch, height, width, 3) RGB bytes, margins included. During training, it is the torch network."""
+
+    @property
+    def can_be_sent(self) -> bool:
+        return isinstance(self.predict, PixelGraph)
+
+    def examine(
+        self, slide: Slide, threads: int = 1, on_progress: OnProgress | None = None, survey: Survey | None = None
+    ) -> Examination:
+        survey = examinable(slide, self.tiling, threads, survey)
+        probabilities, novelty = self._map(slide, survey.tissue_raster, threads, on_progress)
+        examination = without_damage(slide, survey).examination(
+            str(slide.path), SlideInfo.of(slide), self.info, probabilities, novelty=novelty
+        )
+        return with_pictures(examination, slide, survey.overview, threads)
+
+    def _map(self, slide: Slide, tissue: Raster, threads: int, on_progress: OnProgress | None) -> tuple[Array, float]:
+        """The probabilities, from 0 to 255, for the cells of `tissue`, and its median novelty."""
+        tiling = self.tiling
+        if not tissue.values.any():
+            return np.zeros((*tissue.values.shape, len(self.classes)), np.uint8), 0.0
+        grain_um, cells_per_grain = tiling.grain * tiling.mpp, tiling.grain // tiling.stride
+        grains = tissue.box.scaled(MAP_MPP / grain_um)
+        novelty, lattice = np.zeros((grains.height, grains.width), np.float32), grains.scaled(cells_per_grain)
+        probabilities = np.zeros((lattice.height, lattice.width, len(self.classes)), np.uint8)
+
+        def run(blocks: list[Box], pixels: Array) -> None:
+            for block, block_probabilities, block_novelty in zip(blocks, *self.predict(pixels), strict=True):
+                probabilities[block.scaled(cells_per_grain).within(lattice)] = block_probabilities * 255 + 0.5
+                novelty[block.within(grains)] = block_novelty
+
+        for_each_batch(run, slide, tissue, tiling, batch_size(tiling), threads, on_progress)
+        on_tissue = novelty[tissue.resampled(grains, grain_um, nearest=True).values & (novelty > 0)]
+        answers = Raster(probabilities, lattice, tiling.stride * tiling.mpp)
+        return _on_map_lattice(answers, tissue, threads), float(np.median(on_tissue)) if len(on_tissue) else 0.0
+
+
+def _on_map_lattice(answers: Raster, tissue: Raster, threads: int) -> Array:
+    """`answers` for the cells of `tissue`. Far from any tissue they are left at zero."""
+    probabilities = np.zeros((*tissue.values.shape, answers.values.shape[2]), np.uint8)
+
+    def paint(box: Box) -> None:
+        window = box.within(tissue.box)
+        values = probabilities[window]
+        values[:] = answers.resampled(box, MAP_MPP).values
+        # Interpolating towards cells of glass, which the network never saw, loses probability.
+        totals = np.add.reduce(cv2.split(values), dtype=np.uint16)
+        short = np.nonzero(tissue.values[window] & (totals < _LEAST_TOTAL))
+        values[short] = values[short] / totals[short].clip(min=1)[:, None] * 255 + 0.5
+
+    parts = [box for box in tissue.box.split(_PAINTED_SIDE) if tissue.values[box.within(tissue.box)].any()]
+    map_in_threads(paint, parts, threads)
+    return probabilities

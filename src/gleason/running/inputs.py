@@ -1,0 +1,72 @@
+"""From what the user named to a list of slides, each listed once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gleason.datasets import Entry, read_manifest
+from gleason.datasets.tables.sheets import TABLE_SUFFIXES
+from gleason.errors import UsageError
+from gleason.features.files import feature_files
+from gleason.files import StrPath
+from gleason.results.storage import MAP_FILES, RESULT
+from gleason.slides import files_by_slide, find_slides, slide_path
+
+
+@dataclass(frozen=True)
+class Input:
+    entry: Entry
+    files: tuple[Path, ...]
+    """Every file of the slide, by its real path."""
+
+    @property
+    def path(self) -> Path:
+        """The one real path that stands for the slide, however it was named."""
+        return slide_path(self.files)
+
+
+def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
+    """One input for each slide: files as they are, folders searched through, and manifests read."""
+    entries = [entry for path in paths for entry in _entries(Path(path), out)]
+    files_of = files_by_slide(entry.image for entry in entries)
+    inputs: dict[Path, Input] = {}
+    for entry in entries:
+        files = files_of[entry.image]
+        known = inputs.setdefault(files[0], Input(entry, files)).entry
+        _require_agreement(known, entry)
+        if _is_bare(known) and not _is_bare(entry):  # a manifest's row says more than a file's name
+            inputs[files[0]] = Input(entry, files)
+    return list(inputs.values())
+
+
+def with_scale(entry: Entry, mpp: float | None) -> Entry:
+    """`entry` at the scale that is in force: a manifest's comes before the option `mpp`, and that before the file's."""
+    return replace(entry, mpp=entry.mpp or mpp)
+
+
+def _entries(path: Path, out: Path) -> list[Entry]:
+    if path.is_dir():
+        slides = [slide for slide in find_slides(path, skip=out) if not _is_our_output(slide)]
+        slides = slides or feature_files(path)
+        if not slides:
+            raise UsageError(f"there is no slide or image in {path}")
+        return [Entry(slide) for slide in slides]
+    if not path.exists():
+        raise UsageError(f"there is no file or folder {path}")
+    return read_manifest(path, must_exist=False) if path.suffix.lower() in TABLE_SUFFIXES else [Entry(path)]
+
+
+def _is_our_output(path: Path) -> bool:
+    return path.name in MAP_FILES and path.with_name(RESULT).exists()
+
+
+def _is_bare(entry: Entry) -> bool:
+    return entry == Entry(entry.image)
+
+
+def _require_agreement(first: Entry, second: Entry) -> None:
+    for column in ("patient", "case", "part", "mpp"):
+        stated = {getattr(first, column), getattr(second, column)} - {"", None}
+        if len(stated) > 1:
+            values = " and ".join(sorted(map(str, stated)))
+            raise UsageError(f"{second.image} is listed twice, with the {column} {values}")

@@ -1,0 +1,1 @@
+"""Training a whole network on pixels whose classes are known."""

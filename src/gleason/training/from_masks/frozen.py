@@ -1,0 +1,95 @@
+"""Training a classifier's head alone, on the stored outputs of its frozen encoder."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gleason.errors import GleasonError
+from gleason.files import checksum, content_id
+from gleason.geometry import Array
+from gleason.threads import OnCount
+from gleason.training.devices import accelerator
+from gleason.training.feed import Batch, Feed, load_batches, validation_requests
+from gleason.training.from_masks.loading import PatchFeed
+from gleason.training.from_masks.patches import Patch
+from gleason.training.from_masks.sampling import Plan
+from gleason.training.networks import Classifier
+from gleason.training.recipe import Recipe
+
+_ENCODING_BATCH = 16
+
+
+class FeatureFeed(Feed[Patch]):
+    """A plan's patches as feature vectors. The file `store` keeps them for other folds and later runs."""
+
+    def __init__(self, plan: Plan, recipe: Recipe, network: Classifier, store: Path, on_patch: OnCount) -> None:
+        self.plan, self.validation, self.recipe = plan, plan.validation, recipe
+        with accelerator().main_process_first():
+            try:
+                self._vectors = _stored_features([*plan.pool, *plan.validation], recipe, network, store, on_patch)
+            except sqlite3.DatabaseError as error:
+                raise GleasonError(f"{store}: {error}; free some space, or delete this cache") from error
+
+    def epoch(self, number: int) -> Sequence[Patch]:
+        return self.plan.epoch(number)
+
+    def read(self, items: Sequence[Patch]) -> Batch:
+        vectors = torch.from_numpy(np.stack([self._vectors[patch] for patch in items]))
+        allowed = torch.eye(len(self.recipe.labels), dtype=torch.bool)[torch.tensor([patch.label for patch in items])]
+        return Batch((vectors,), {"allowed": allowed[:, None, None]})
+
+
+def _stored_features(
+    patches: Sequence[Patch], recipe: Recipe, network: Classifier, store: Path, on_patch: OnCount
+) -> dict[Patch, Array]:
+    """Each patch's features. Those that the store lacks are computed and added to it first."""
+    keys = _keys(patches, recipe, network)
+    store.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(store)) as database:
+        database.execute("CREATE TABLE IF NOT EXISTS features (patch TEXT PRIMARY KEY, vector BLOB)")
+
+        def stored(patch: Patch) -> tuple[bytes] | None:
+            return database.execute("SELECT vector FROM features WHERE patch = ?", [keys[patch]]).fetchone()
+
+        missing, done = [patch for patch in keys if not stored(patch)], 0
+        for batch, vectors in _encode(missing, recipe, network):
+            with database:
+                rows = [(keys[patch], vector.tobytes()) for patch, vector in zip(batch, vectors, strict=True)]
+                database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+            done += len(batch)
+            on_patch(done, len(missing))
+        return {patch: np.frombuffer(row[0], np.float32) for patch in keys if (row := stored(patch))}
+
+
+def _keys(patches: Sequence[Patch], recipe: Recipe, network: Classifier) -> dict[Patch, str]:
+    """For each patch, a name that changes with anything that its features depend on."""
+    weights = sum(float(weight.detach().cpu().double().abs().sum()) for weight in network.encoder.parameters())
+    encoder = checksum(
+        f"{recipe.network.backbone} {weights:.6e} {network.input_size} {recipe.patches.side_um} {recipe.augmentation}"
+    )
+    image_id, keys = cache(content_id), {}
+    for patch in patches:
+        entry = patch.example.entry
+        keys[patch] = f"{encoder[:16]} {image_id(entry.image)} {entry.mpp} {patch.x} {patch.y} {patch.variant}"
+    return keys
+
+
+def _encode(patches: Sequence[Patch], recipe: Recipe, network: Classifier) -> Iterator[tuple[list[Patch], Array]]:
+    """Batches of the patches, each with its features. Only variants are augmented."""
+    machine = accelerator()
+    network.eval().to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for is_variant in (False, True):
+        chosen = [patch for patch in patches if bool(patch.variant) == is_variant]
+        feed = PatchFeed(Plan(chosen), recipe, network.input_size)
+        requests = validation_requests(feed, _ENCODING_BATCH)
+        for request, batch in zip(requests, load_batches(feed, requests), strict=True):
+            batch = batch.to(machine.device)
+            (pixels,) = (feed.augment(batch) if is_variant else batch).inputs
+            with torch.no_grad(), machine.autocast():
+                vectors = network.encode(pixels).float().cpu().numpy()
+            yield [chosen[position] for position in request.positions], vectors

@@ -1,0 +1,203 @@
+"""Training a head on a frozen encoder's features, from scores and from any masks or labels beside them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from gleason.datasets import Entry, Split
+from gleason.errors import SlideError, UsageError
+from gleason.features.card import EncoderCard
+from gleason.features.encoders import ENCODER_GRAPHS, Encoder, FetchedEncoder, ForeignEncoder
+from gleason.features.files import is_feature_file, read_features
+from gleason.features.presets import find_preset
+from gleason.features.tiles import TileFeatures, check_features, find_neighbours
+from gleason.files import StrPath, checksum
+from gleason.geometry import Array
+from gleason.inference.graphs import OnnxGraph
+from gleason.inference.tiling import Tiling
+from gleason.models import Bundle, FeatureModel, Model, encoder_of, load_bundle, save_bundle
+from gleason.models.bundle import FLOAT_GRAPH, RECIPE, WEIGHTS
+from gleason.models.encoders import BundledEncoder
+from gleason.results import ModelInfo
+from gleason.threads import map_in_threads, usable_cpus
+from gleason.training.encoders.opening import EncoderChoice
+from gleason.training.from_scores.bags import BagFeed, TiledSlide, make_bags, sample_features
+from gleason.training.from_scores.disputes import write_disputes
+from gleason.training.from_scores.head import ScoreHead, export_head
+from gleason.training.from_scores.objectives import score_objectives
+from gleason.training.from_scores.sources import find_features, make_features, warn_of_left_out
+from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
+from gleason.training.held_out import OnStage
+from gleason.training.loop import Run, fit
+from gleason.training.method import Exported, Method, Metrics
+from gleason.training.provenance import inherited_licence, training_data
+from gleason.training.recipe import Recipe
+
+_UNUSED_GROUPS = ("network", "patches", "augmentation", "objective")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Trained:
+    head: ScoreHead
+    sample: Array
+    """Features of the tissue that it trained on."""
+
+
+class FromScores(Method[_Trained]):
+    reports_validation = True
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        recipe: Recipe,
+        start: Bundle | None,
+        folder: Path,
+        on_progress: OnStage,
+        choice: EncoderChoice | None = None,
+        features: StrPath | None = None,
+    ) -> None:
+        """Finds each row's features in `features`. Given an encoder, or no folder, it makes those that are missing."""
+        _check_recipe(recipe)
+        self.recipe, self.start, self.on_progress = recipe, start, on_progress
+        if start and choice:
+            raise UsageError("--from takes that bundle's own encoder, so it cannot go with --encoder")
+        encoder = None
+        if features is not None and not choice:
+            self.rows = find_features(entries, Path(features), partial(on_progress, "Finding features"))
+        elif not choice and all(is_feature_file(entry.image) for entry in entries):
+            self.rows = {entry: entry for entry in entries}
+        else:
+            encoder = encoder_of(start) if start else (choice or EncoderChoice()).open(device=None)
+            kept_in = Path(features or folder / "features")
+            self.rows = make_features(entries, kept_in, encoder, partial(on_progress, "Embedding"))
+        if not self.rows:
+            raise UsageError("no row of the manifest has features to train on")
+        if encoder is None:
+            first = next(iter(self.rows.values()))
+            encoder = encoder_of(start) if start else _encoder_behind(read_features(first.image, first.mpp))
+        self.encoder = encoder
+        self.slides = self._read_slides(list(self.rows))
+        self.entries = list(self.slides)
+        described = (
+            f"{replace(entry, image=Path(), masks=())} {slide.fingerprint}" for entry, slide in self.slides.items()
+        )
+        self.data_id = checksum(f"{encoder.card.identity} {' '.join(described)}")
+
+    def fit(self, split: Split, run: Run) -> _Trained:
+        train = make_bags(split.train, self.slides)
+        feed = BagFeed(train, make_bags(split.validation, self.slides), self.recipe)
+        sample = sample_features(train, self.recipe.seed)
+        torch.manual_seed(self.recipe.seed)
+        head = ScoreHead(torch.from_numpy(sample), self.recipe.head)
+        if self.start and self.start.card.encoder:
+            try:
+                head.load_state_dict(safetensors.torch.load(self.start.read(WEIGHTS)))
+            except RuntimeError as error:
+                raise UsageError(f"the recipe's head is not that of {self.start.folder}") from error
+        fit(head, feed, score_objectives(), self.recipe.optimisation, run)
+        return _Trained(head.cpu(), sample)
+
+    def export(self, network: _Trained, judges: Sequence[_Trained]) -> Exported:
+        graph, card = export_head(network.head, network.sample), self.encoder.card
+        info = ModelInfo(name=self.recipe.name, task="scores", mpp=card.tiling.mpp)
+        model = FeatureModel(
+            info=info, tiling=card.tiling, graph_checksum=checksum(graph), encoder=self.encoder, head=OnnxGraph(graph)
+        )
+        return Exported(model, {}, partial(self._save, network.head, graph))
+
+    def graded_as(self, entry: Entry) -> Entry:
+        return self.rows[entry]
+
+    def write_notes(self, folder: Path, final: Model, held_out: Sequence[tuple[Model, Sequence[Entry]]]) -> None:
+        judged = [(bag, model, True) for model, entries in held_out for bag in make_bags(entries, self.slides)]
+        unseen = {entry for _, entries in held_out for entry in entries}
+        seen = [entry for entry in self.entries if entry not in unseen]
+        judged += [(bag, final, False) for bag in make_bags(seen, self.slides)]
+        write_disputes(folder, judged, partial(self.on_progress, "Looking for disputed scores"))
+
+    def _read_slides(self, entries: Sequence[Entry]) -> dict[Entry, TiledSlide]:
+        def read(entry: Entry) -> TiledSlide | None:
+            row = self.rows[entry]
+            try:
+                tiles = read_features(row.image, row.mpp)
+                check_features(tiles, self.encoder.card)
+            except SlideError as error:
+                raise UsageError(f"the features of {entry.image} cannot be trained on: {error}") from error
+            if not len(tiles.features):
+                return None
+            allowed, score = label_tiles(entry, tiles)
+            fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes())
+            return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, score, fingerprint)
+
+        slides = map_in_threads(read, entries, usable_cpus(), partial(self.on_progress, "Reading features"))
+        found = {entry: slide for entry, slide in zip(entries, slides, strict=True) if slide}
+        warn_of_left_out({entry: "its feature file has no tiles" for entry in entries if entry not in found})
+        return found
+
+    def _save(
+        self, head: ScoreHead, graph: bytes, folder: Path, model: Model, metrics: Metrics, seen: Sequence[Entry]
+    ) -> None:
+        recipe, encoder, start = self.recipe, self.encoder, self.start
+        files = {
+            FLOAT_GRAPH: graph,
+            WEIGHTS: safetensors.torch.save({name: tensor.half() for name, tensor in head.state_dict().items()}),
+            RECIPE: recipe.model_dump_json(indent=2, exclude=set(_UNUSED_GROUPS)).encode(),
+        }
+        if isinstance(encoder, BundledEncoder):  # small, and a later release may ship another
+            files |= {name: encoder.graph(device) for device, name in ENCODER_GRAPHS.items()}
+            start = load_bundle(encoder.folder)
+        save_bundle(
+            folder,
+            files,
+            name=recipe.name,
+            task=recipe.task,
+            architecture=recipe.head.model_dump(mode="json"),
+            class_set=CLASSES.name,
+            classes=CLASSES.names,
+            tiling=model.tiling,
+            encoder=encoder.card,
+            thresholds=model.info.thresholds,
+            certainty=model.info.certainty,
+            novelty_limit=model.info.novelty_limit,
+            temperature=1,
+            training_data=training_data(seen, recipe.credit, start),
+            metrics=metrics,
+            licence=inherited_licence(recipe.licence, start),
+        )
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    if recipe.classes != CLASSES.name:
+        raise UsageError(f"a head that learns from scores has the classes {CLASSES.name!r}, not {recipe.classes!r}")
+    unused = [key for group in _UNUSED_GROUPS for key in getattr(recipe, group).model_dump(exclude_defaults=True)]
+    if unused:
+        _log.warning("A head on a frozen encoder has no use for %s; see --encoder-option.", ", ".join(unused))
+
+
+def _encoder_behind(tiles: TileFeatures) -> Encoder:
+    """The encoder that made these features, as far as they tell."""
+    card = tiles.encoder
+    if card is None:
+        preset = find_preset(tiles.encoder_name)
+        card = EncoderCard(
+            name=tiles.encoder_name,
+            source="features",
+            tiling=Tiling.fixed(tiles.nominal_tile_um / 224, 224),  # only a tile's side in µm is known, and used
+            width=tiles.features.shape[1],
+            terms=preset.terms if preset else "Not stated",
+        )
+        return ForeignEncoder(card, "cpu")
+    if card.source == "pretrained":
+        return FetchedEncoder(card, "cpu")
+    built_in = encoder_of(load_bundle())
+    if built_in.card.identity != card.identity:
+        raise UsageError(f"these features are from the bundle {card.name}; give its folder with --encoder as well")
+    return built_in

@@ -1,0 +1,1 @@
+"""From torch networks to the ONNX graphs that grading runs."""
