@@ -204,7 +204,7 @@ def test_cleanup_opens_away_stray_cells_under_the_max_rule():
     [
         (3, [0.02, 0.9, 0.05, 0.01, 0.01, 0.01], "cancer", "3+3", False),
         (3, [0.02, 0.05, 0.9, 0.01, 0.01, 0.01], "cancer", "3+4", True),
-        (3, [0.95, 0.01, 0.01, 0.01, 0.01, 0.01], "suspicious", "benign", True),
+        (3, [0.95, 0.01, 0.01, 0.01, 0.01, 0.01], "suspicious", "suspicious", True),
         (1, [0.02, 0.9, 0.05, 0.01, 0.01, 0.01], "cancer", "3+3", True),
         (1, [0.95, 0.01, 0.01, 0.01, 0.01, 0.01], "benign", "benign", False),
     ],

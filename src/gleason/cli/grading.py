@@ -105,7 +105,7 @@ def _cells(row: "Row") -> list[object]:
         review = "yes"
     elif row.confirmed:
         review = row.confirmed.final_score or "done"
-    return [title, row.verdict, None if findings.suspicious else findings.grade_group, *areas, review]
+    return [title, row.verdict, findings.grade_group, *areas, review]
 
 
 @app.command()

@@ -10,13 +10,13 @@ _PERCENTS = tuple(f"pattern_{pattern}_percent" for pattern in PATTERNS)
 _LENGTHS = ("length_mm", "tumour_length_mm", "involved_percent", "tumour_span_mm", "span_percent")
 _COUNTS = ("cores", "positive_cores", "repeated_cores")
 _PROBABILITIES = ("p_benign", *(f"p_group_{group}" for group in range(1, 6)))
-_REVIEWED = tuple(f"reviewed_{name}" for name in (*_GRADE, *_PERCENTS, *_LENGTHS, *_COUNTS))
+_REVIEWED = tuple(f"reviewed_{name}" for name in ("call", *_GRADE, *_PERCENTS, *_LENGTHS, *_COUNTS))
 COLUMNS = (
-    *("image", "core", "status", *_GRADE, *_PERCENTS, "needs_review", "message", "folder"),
+    *("image", "core", "status", "call", *_GRADE, *_PERCENTS, "needs_review", "message", "folder"),
     *("patient", "case", "part", *_LENGTHS, *_COUNTS, *_PROBABILITIES, "specimen", "model"),
     *("review", *_REVIEWED, "cribriform", "intraductal", "review_note"),
-    *("call", "cancer_probability", "unexamined_mm2"),
-    *("reviewed_call", "reviewed_unexamined_mm2", "reviewer", "reviewed_at", "has_draft", "copy_of"),
+    *("cancer_probability", "unexamined_mm2"),
+    *("reviewed_unexamined_mm2", "reviewer", "reviewed_at", "has_draft", "copy_of"),
 )
 
 

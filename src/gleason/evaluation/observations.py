@@ -63,6 +63,11 @@ class Observation:
     """Why the entry's mask was not used."""
     failure: str = ""
 
+    @property
+    def counted_group(self) -> int | None:
+        """For figures about Grade Groups, in which a suspicious slide counts as one whose cancer was not found."""
+        return 0 if self.call == "suspicious" else self.grade_group
+
 
 def label_value(label: int, classes: ClassSet) -> int:
     """A whole-image label in the terms of `classes`: an image of pattern 4 alone is 4+4, and so Grade Group 4."""
@@ -105,7 +110,7 @@ def _observation(entry: Entry, result: Result) -> Observation:
         probabilities=_mean_probabilities(maps.examination),
         call=result.call,
         cancer_probability=probability,
-        score=parse_score(result.score) if result.score else None,
+        score=parse_score(result.score) if result.score and not result.suspicious else None,
         grade_group=result.grade_group,
         needs_review=result.needs_review,
         suspicious=result.suspicious,
@@ -217,7 +222,7 @@ def _against_scores(observations: Sequence[Observation]) -> dict[str, Measuremen
         )
     }
     # A model that gives no group for cancer would be judged on its benign calls alone.
-    if (groups := _given([each.grade_group for each in chosen])) is not None:
+    if (groups := _given([each.counted_group for each in chosen])) is not None:
         found["grade_groups"] = measure_classes(truth, groups, _patients(chosen), GROUP_NAMES)
     return found
 

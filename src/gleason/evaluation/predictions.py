@@ -43,6 +43,7 @@ def predictions_text(observations: Sequence[Observation], classes: ClassSet, fol
         if each.probabilities is not None:
             row |= dict(zip(probability_columns, each.probabilities.tolist(), strict=True))
         row |= {name: getattr(each, name) for name in _ANSWER_COLUMNS} | {name: getattr(entry, name) for name in people}
+        row["score"] = "suspicious" if each.call == "suspicious" else each.score
         label, group = entry.label and class_name(entry.label), entry.score and entry.score.grade_group
         row |= dict(zip(_TRUTH_COLUMNS, (label, entry.score, group, entry.part_score, entry.case_score), strict=True))
         rows.append(row)
@@ -110,23 +111,24 @@ def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation
         probability = parse_number(record["cancer_probability"])
         if not 0 <= probability <= 1:
             raise ValueError(f"the cancer_probability {probability:g} does not lie between 0 and 1")
-    score = parse_score(record["score"]) if "score" in record else None
+    is_suspicious = "suspicious" in (record.get("score", "").lower(), record.get("call", "").lower())
+    score = parse_score(record["score"]) if "score" in record and not is_suspicious else None
     group = score.grade_group if score else None
-    if "grade_group" in record:
+    if "grade_group" in record and not is_suspicious:
         group = _whole_number(record["grade_group"], len(CLASS_SETS["grade-groups"]))
         if score and score.grade_group != group:
             raise ValueError(f"the score {score} is not Grade Group {group}")
-    if group is None and stated is not None and classes.name == "grade-groups":
+    if group is None and not is_suspicious and stated is not None and classes.name == "grade-groups":
         group = 0 if stated[0] >= 0.5 else 1 + int(stated[1:].argmax())
     probabilities = stated
     if stated is None and "label" in record and (allowed := classes.allowed[parse_label(record["label"])]).any():
         probabilities = allowed / allowed.sum()
-    call = _call(record, group)
+    call = "suspicious" if is_suspicious else _call(record, group)
     if probabilities is None and call is None:
         cause = "its row has no score, grade_group, label or probabilities"
         return Observation(entry, failure=record.get("message", cause))
     needs_review = _YES_OR_NO.get(record.get("needs_review", "").lower())
-    suspicious = call == "suspicious" if "call" in record else None
+    suspicious = is_suspicious if is_suspicious or "call" in record else None
     return Observation(entry, probabilities, call, probability, score, group, needs_review, suspicious)
 
 
@@ -170,7 +172,7 @@ def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> S
 def _ordered_class(cell: str) -> int:
     if cell[:1].isdigit() and "+" not in cell:
         return _whole_number(cell, _MAX_CLASSES)
-    return parse_score(cell).grade_group
+    return 0 if cell.lower() == "suspicious" else parse_score(cell).grade_group
 
 
 def _whole_number(text: str, limit: int) -> int:

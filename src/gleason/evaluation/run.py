@@ -114,7 +114,7 @@ def evaluation_of(predictor: str, observations: Sequence[Observation], classes: 
         site: sections if len(by_site) == 1 else summarise(by_site[site], classes, RESAMPLES)
         for site in sorted(by_site.keys() - {""})
     }
-    entries, groups = [each.entry for each in observations], [each.grade_group for each in observations]
+    entries, groups = [each.entry for each in observations], [each.counted_group for each in observations]
     raters = mask_agreement((each.entry, each.raters) for each in observations)
     raters += score_agreement(entries, predictor, groups)
     judged = [each for each in observations if _has_truth(each.entry)]

@@ -62,7 +62,7 @@ def worst_first(observations: Sequence[Observation], classes: ClassSet) -> list[
 def _outcome(observation: Observation, classes: ClassSet) -> Outcome | None:
     entry, pixels = observation.entry, observation.pixels
     if entry.score and observation.call:
-        called = _diagnosis(observation.score, observation.grade_group)
+        called = _diagnosis(observation.score, observation.counted_group)
         if observation.call != "cancer":
             called = Diagnosis(observation.call, 0)
         return Outcome(observation, _diagnosis(entry.score, entry.score.grade_group), called)

@@ -41,13 +41,13 @@ def corrected(result: Result, corrections: Corrections) -> Result:
     revised = result
     if result.maps and (corrections.outlines or corrections.core_outlines):
         revised = _redrawn(result, result.maps, corrections)
+    if corrections.score or corrections.rest_is_benign:
+        revised = revised.with_suspected_cores(())
     if corrections.score:
         revised = _with_score(revised, parse_score(corrections.score))
-    if corrections.score or corrections.rest_is_benign:
-        revised = _with_suspicion(revised, set())
     if corrections.signs_of_cancer and revised.call in ("benign", "suspicious"):
         note = f"No cancer is outlined or scored, but the reviewer found: {'; '.join(corrections.signs_of_cancer)}."
-        revised = revised.model_copy(update={"suspicious": True, "grade_note": note})
+        revised = revised.with_suspicion(True).model_copy(update={"grade_note": note})
 
     remeasured = {*Measurements.model_fields, "status", "foci", "maps"}
     context = {name: value for name, value in result if name not in remeasured}
@@ -138,7 +138,7 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     if revised.tumour_mm2 and np.array_equal(classes[is_tumour], maps.classes[is_tumour]):
         revised = revised.model_copy(update={"score": result.score, "grade_group": result.grade_group})
     places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
-    return _with_suspicion(revised, _cores_still_suspected(places, redrawn_maps, is_drawn))
+    return revised.with_suspected_cores(_cores_still_suspected(places, redrawn_maps, is_drawn))
 
 
 def _own_values(classes: ClassSet) -> Array:
@@ -202,7 +202,7 @@ def _with_grade(result: Result, score: Score | None) -> Result:
 
     def graded(findings: F, grade: Score | None) -> F:
         fields = {"score": str(grade) if grade else None, "grade_group": grade.grade_group if grade else None}
-        return findings.model_copy(update=fields | {"percent": {}})
+        return findings.model_copy(update=fields | {"percent": {}, "suspicious": False})
 
     def regraded(parts: Sequence[F]) -> list[F]:
         if score == BENIGN_SCORE:
@@ -225,11 +225,3 @@ def _cores_still_suspected(places: Sequence[Bounds], maps: Maps, is_drawn: Array
         if np.count_nonzero(undecided) > np.count_nonzero(is_drawn[window]):
             suspected.add(int(np.bincount(maps.cores[window][undecided]).argmax()))
     return suspected
-
-
-def _with_suspicion(result: Result, suspected: set[int]) -> Result:
-    cores = [
-        core.model_copy(update={"suspicious": core.number in suspected and not core.tumour_mm2})
-        for core in result.cores
-    ]
-    return result.model_copy(update={"suspicious": bool(suspected) and not result.tumour_mm2, "cores": cores})

@@ -49,7 +49,8 @@ def _findings(examination: Examination, settings: Settings) -> Result:
         return _too_little_seen(result).model_copy(update={"review_reasons": reasons})
     mapped = result
     if calls:
-        result = result.model_copy(update=_likeliest_answer(examination, calls, mapped) | _suspicion(calls, mapped))
+        result = result.model_copy(update=_likeliest_answer(examination, calls, mapped))
+        result = result.with_suspected_cores({call.piece.core for call in calls if call.is_suspicious})
     reasons += doubts.about_the_scan(examination)
     reasons += doubts.about_the_grade(examination, calls, result, mapped)
     return result.model_copy(update={"review_reasons": reasons, "notes": doubts.notes_on(result)})
@@ -98,13 +99,3 @@ def _likeliest_answer(examination: Examination, calls: Sequence[PieceCall], mapp
         score = str(nearest or _USUAL_SCORES[likeliest])
         answer |= {"grade_group": likeliest, "score": score if mapped.score else None, "grade_note": ""}
     return answer
-
-
-def _suspicion(calls: Sequence[PieceCall], mapped: Result) -> dict[str, Any]:
-    """The fields that mark the slide and its cores as suspicious, where they hold no cancer."""
-    suspected = {call.piece.core for call in calls if call.is_suspicious}
-    cores = [
-        core.model_copy(update={"suspicious": core.number in suspected and not core.tumour_mm2})
-        for core in mapped.cores
-    ]
-    return {"suspicious": bool(suspected) and not mapped.tumour_mm2, "cores": cores}

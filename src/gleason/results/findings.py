@@ -3,7 +3,8 @@
 Positions are in level-0 pixels, lengths in mm and areas in mm².
 """
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Literal, Self
 
 from gleason.records import Record
 from gleason.results.provenance import Bounds, Point
@@ -27,9 +28,10 @@ class Findings(Record):
     """Of some tissue. What the model or the rule cannot give is None."""
 
     score: str | None = None
+    """Such as `3+4`, or else `benign` or `suspicious`."""
     grade_group: int | None = None
     suspicious: bool = False
-    """Benign is the likelier, but a focus here could be cancer."""
+    """Benign is the likelier, but a focus here could be cancer. There is then no Grade Group."""
     tissue_mm2: float | None = None
     """That was examined."""
     unexamined_mm2: dict[str, float] = {}
@@ -51,6 +53,13 @@ class Findings(Record):
         if self.tumour_mm2 or self.grade_group:
             return "cancer"
         return "benign" if self.grade_group == 0 else None
+
+    def with_suspicion(self, is_suspected: bool) -> Self:
+        """Tissue with no tumour is suspicious or else benign, as `is_suspected` says. Other tissue stays as it is."""
+        if self.tumour_mm2 or self.call not in ("benign", "suspicious"):
+            return self
+        score, group = ("suspicious", None) if is_suspected else ("benign", 0)
+        return self.model_copy(update={"suspicious": is_suspected, "score": score, "grade_group": group})
 
     @property
     def total_unexamined_mm2(self) -> float:
@@ -115,6 +124,11 @@ class Measurements(Findings):
     nodules: list[Nodule] = []
     """Of a resection, largest first."""
     grade_note: str = ""
+
+    def with_suspected_cores(self, numbers: Collection[int | None]) -> Self:
+        """Suspicious in the cores of these `numbers`, and so as a whole if there is any, unless cancer was found."""
+        cores = [core.with_suspicion(core.number in numbers) for core in self.cores]
+        return self.with_suspicion(bool(numbers)).model_copy(update={"cores": cores})
 
     @property
     def needle_cores(self) -> list[Core]:

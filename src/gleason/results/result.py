@@ -86,7 +86,8 @@ class Result(Measurements):
         foci = [(focus.name, focus.area_mm2, focus.bounds) for focus in self.foci]
         cores = [(core.number, core.tissue_mm2) for core in self.cores]
         settings = (self.settings.specimen, self.settings.rule, self.model.checksum)
-        return checksum(json.dumps([self.status, self.score, foci, cores, settings]))
+        score = "benign" if self.score == "suspicious" else self.score
+        return checksum(json.dumps([self.status, score, foci, cores, settings]))
 
     @property
     def title(self) -> str:
