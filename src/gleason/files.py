@@ -1,18 +1,23 @@
-"""Safe writes, and checksums of files."""
+"""Safe writes, the content of files, and which of them gleason wrote."""
 
 import hashlib
 import itertools
+import logging
 import os
+import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import xxhash
 
 from gleason.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -23,6 +28,11 @@ _REMOVAL = ".remove"
 _SAMPLE_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 22
 _CLOCK_TICK_SECONDS = 2  # of FAT, the coarsest file system in use
+_WRITTEN = ".gleason-written"
+# Near the start of the pages and tables that gleason wrote before it listed their checksums.
+_EARLIER_OUTPUT = re.compile(
+    rb'content="gleason"|"product_version"|image,p_benign,|needs_review|highest_score|training_seconds'
+)
 
 
 @contextmanager
@@ -104,25 +114,103 @@ def _put_in_place(staged: Path, target: Path) -> None:
         staged.replace(target)
 
 
-def is_edited(path: Path, text: str = "") -> bool:
-    """Whether `path` exists, and holds neither `text` nor anything that `write_unless_edited` wrote there."""
-    return path.exists() and checksum(path.read_bytes()) not in _written(path) | {checksum(as_bytes(text))}
+def read_committed(path: Path) -> bytes:
+    """A file's bytes as they will be once a `replacing` of its folder, or of the one above, is finished."""
+    for folder in (path.parent, path.parent.parent):
+        if (folder / READY).exists():
+            staged = folder / READY / path.relative_to(folder)
+            if staged.with_name(staged.name + _REMOVAL).exists():
+                return staged.read_bytes()  # which raises FileNotFoundError
+            with suppress(FileNotFoundError):
+                return staged.read_bytes()
+    return path.read_bytes()
+
+
+class Written:
+    """The files that gleason wrote in a folder where users also keep and edit their own.
+
+    A hidden list holds the checksum and name of each version. It is added to first, so a write may be cut short.
+    """
+
+    def __init__(self, folder: Path, list_name: str = _WRITTEN) -> None:
+        self._folder, self._list = folder, folder / list_name
+        self._checksums: dict[str, set[str]] = {}
+        self._read_list()
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._checksums)
+
+    def is_edited(self, name: str) -> bool:
+        """Whether there is a file of that name that is not as gleason wrote it."""
+        if not (self._folder / name).exists():
+            return False
+        present = checksum((self._folder / name).read_bytes())
+        if present not in self._checksums.get(name, ()):
+            self._read_list()  # another process may have written it
+        own_list = self._folder / f".{name}.written"  # as a manifest once had
+        is_on_own_list = own_list.exists() and present in own_list.read_text()
+        return present not in self._checksums.get(name, ()) and not is_on_own_list
+
+    def require_free(self, *names: str) -> None:
+        """Raise UsageError if one of these is a file of the user's, and not merely one of ours that was edited."""
+        for name in names:
+            path = self._folder / name
+            if name not in self._checksums and path.exists() and not _EARLIER_OUTPUT.search(path.read_bytes(), 0, 2000):
+                raise UsageError(
+                    f"{path} was not written by gleason, and would be replaced; move it, or choose another folder"
+                )
+
+    def require_unedited(self, name: str, content: bytes) -> None:
+        """Raise UsageError if writing `content` under that name would replace somebody's work."""
+        path = self._folder / name
+        if self.is_edited(name) and path.read_bytes() != content:
+            raise UsageError(f"{path} holds your own work, and would be replaced; move it, or choose another output")
+
+    def add(self, name: str, content: bytes) -> None:
+        """Put a version on the list, before it is written."""
+        if (new := checksum(content)) not in self._checksums.get(name, ()):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with self._list.open("ab") as file:
+                file.write(os.fsencode(f"\n{new} {name}"))
+            self._checksums.setdefault(name, set()).add(new)
+
+    def write(self, name: str, text: str | bytes) -> None:
+        """A file that was edited is kept beside the new one."""
+        path, content = self._folder / name, as_bytes(text)
+        is_current = path.exists() and path.read_bytes() == content
+        if not is_current:
+            self._keep_if_edited(name)
+        self.add(name, content)
+        if not is_current:
+            write_atomically(path, content)
+
+    def remove(self, name: str) -> None:
+        """A file that gleason never wrote stays, and one that was edited is kept under another name."""
+        if name in self._checksums:
+            self._keep_if_edited(name)
+            (self._folder / name).unlink(missing_ok=True)
+
+    def _keep_if_edited(self, name: str) -> None:
+        if self.is_edited(name):
+            path, is_listed = self._folder / name, name in self._checksums
+            kept = path.rename(unused_name(path, "edited" if is_listed else "earlier"))
+            cause = "was changed by another program" if is_listed else "is from before"
+            log.warning("%s %s. It is kept as %s.", path, cause, kept.name)
+
+    def _read_list(self) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for line in os.fsdecode(self._list.read_bytes()).splitlines():
+                version, _, name = line.partition(" ")
+                if name and os.path.basename(name) == name:  # noqa: PTH119 (a Path for each line is slow)
+                    self._checksums.setdefault(name, set()).add(version)
 
 
 def write_unless_edited(path: Path, text: str) -> None:
-    """For files that users also make and edit. A hidden one beside `path` lists the checksums of what we wrote."""
-    if is_edited(path, text):
-        raise UsageError(f"{path} holds your own work, and would be replaced; move it, or choose another output")
-    write_atomically(_record_of(path), "\n".join(sorted(_written(path) | {checksum(as_bytes(text))})))
-    write_atomically(path, text)
-
-
-def _record_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.written")
-
-
-def _written(path: Path) -> set[str]:
-    return set(_record_of(path).read_text().split()) if _record_of(path).exists() else set()
+    """For files that users also make and edit, such as manifests. Raises UsageError rather than replace theirs."""
+    written = Written(path.parent)
+    written.require_unedited(path.name, as_bytes(text))
+    written.write(path.name, text)
 
 
 def names_in(folder: StrPath) -> list[str]:
@@ -152,11 +240,24 @@ def checksum(content: str | bytes) -> str:
     return hashlib.sha256(os.fsencode(content)).hexdigest()
 
 
-def content_id(*paths: Path) -> str:
+def content_id(*paths: Path, known: Mapping[str, str] | None = None) -> str:
     """An id that any change to the bytes of these files changes, and that renaming or copying them does not.
 
-    A folder stands for all the files in it. Every byte is read: keep the id beside its `file_stamp` to read less.
+    A folder stands for all the files in it. Untouched files are read only once in a process, and not at all if
+    `known`, which holds the ids that an earlier one stored by their `file_stamp`, has them.
     """
+    stamp = file_stamp(*paths)
+    if not stamp:
+        return _read_id(paths)
+    return (known or {}).get(stamp) or _remembered_id(paths, stamp)
+
+
+@lru_cache(maxsize=100_000)
+def _remembered_id(paths: tuple[Path, ...], stamp: str) -> str:
+    return _read_id(paths)
+
+
+def _read_id(paths: Iterable[Path]) -> str:
     ids = sorted(_file_id(file) for file in _files_in(paths))
     return ids[0] if len(ids) == 1 else xxhash.xxh3_128_hexdigest(" ".join(ids).encode())
 
@@ -177,9 +278,9 @@ def file_stamp(*paths: Path) -> str:
 
 
 def sampled_id(path: Path) -> str:
-    """An id of a file's size, start, middle and end, as results and bundles of format 1 hold.
+    """An id of a file's size, start, middle and end.
 
-    It finds a copy of a slide at no cost, but misses most edits.
+    It tells at no cost which files may be copies of each other, but misses most edits.
     """
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
@@ -204,14 +305,3 @@ def _file_id(path: Path) -> str:
         while block := file.read(_BLOCK_BYTES):
             digest.update(block)
     return digest.hexdigest()
-
-
-def refuse_to_replace(path: Path, *marks: str) -> None:
-    """Stop if `path` exists and is somebody's own file: one that we wrote holds one of `marks` near its start."""
-    if path.exists():
-        with path.open(encoding="utf-8", errors="replace") as file:
-            start = file.read(2000)
-        if not any(mark in start for mark in marks):
-            raise UsageError(
-                f"{path} was not written by gleason, and would be replaced; move it, or choose another output"
-            )

@@ -20,7 +20,6 @@ from gleason.labels import CLASS_SETS, ClassSet
 from gleason.results.findings import Call
 from gleason.scoring import parse_score
 
-PREDICTIONS_MARK = "image,p_benign,"
 """How a table that we wrote starts."""
 
 _MAX_CLASSES = 20

@@ -1,7 +1,6 @@
 """Judging models, or tables of predictions, against a manifest."""
 
 import itertools
-import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,23 +14,21 @@ from gleason.evaluation.comparison import Predictor, differences
 from gleason.evaluation.jobs import observe_all, with_pictures
 from gleason.evaluation.metrics import RESAMPLES
 from gleason.evaluation.observations import Observation, group_observations, summarise
-from gleason.evaluation.predictions import PREDICTIONS_MARK, compare_columns, predictions_text, read_predictions
+from gleason.evaluation.predictions import compare_columns, predictions_text, read_predictions
 from gleason.evaluation.raters import mask_agreement, score_agreement
 from gleason.evaluation.record import Evaluation
 from gleason.evaluation.report import pictured, report
 from gleason.evaluation.worst import worst_first
-from gleason.files import StrPath, checksum, refuse_to_replace, sampled_id, write_atomically
+from gleason.files import StrPath, Written, checksum, sampled_id, write_atomically
 from gleason.inference.graphs import Device
 from gleason.labels import BENIGN, CLASS_SETS, ClassSet
 from gleason.models import Bundle, Model, load_bundle, model_for_run
-from gleason.report.pages import PAGE_MARK
 from gleason.results import Settings
 from gleason.running.runner import OnSlides, Runner
 
 REPORT, METRICS, FIGURES = "report.html", "metrics.json", "figures"
 
 KEPT_OBSERVATIONS = ".observations"
-_METRICS_MARK = '"product_version"'
 
 
 def evaluate(
@@ -88,7 +85,7 @@ def evaluate(
     evaluation = evaluations[0].model_copy(update=overall)
     _remove_earlier_comparison(out, inputs=[manifest, *tables])
     for path, predictor in zip(written, predictors, strict=True):
-        write_atomically(path, predictions_text(predictor.observations, predictor.classes, manifest.parent))
+        Written(out).write(path.name, predictions_text(predictor.observations, predictor.classes, manifest.parent))
     _write(out, evaluation, predictors)
     return evaluation
 
@@ -157,8 +154,8 @@ def _write(out: Path, evaluation: Evaluation, predictors: Sequence[Predictor]) -
             earlier.unlink()
     for stem, chart in charts.items():
         write_atomically(out / FIGURES / f"{stem}.svg", chart)
-    write_atomically(out / REPORT, page)
-    write_atomically(out / METRICS, evaluation.model_dump_json(indent=2))
+    Written(out).write(REPORT, page)
+    Written(out).write(METRICS, evaluation.model_dump_json(indent=2))
 
 
 def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:
@@ -187,23 +184,17 @@ def _prediction_tables(out: Path, predictors: int) -> list[Path]:
 
 def _remove_earlier_comparison(out: Path, inputs: Sequence[Path]) -> None:
     """Remove the further tables that the last run wrote, which would pass for this run's. A user's copies stay."""
-    try:
-        others = json.loads((out / METRICS).read_bytes())["others"]
-    except (FileNotFoundError, ValueError, KeyError):
-        return
-    kept = {path.resolve() for path in inputs}
-    for table in _prediction_tables(out, 1 + len(others))[1:]:
-        if table.is_file() and table.resolve() not in kept and table.read_bytes().startswith(PREDICTIONS_MARK.encode()):
-            table.unlink()
+    written, kept = Written(out), {path.resolve() for path in inputs}
+    for table in out.glob("predictions-*.csv"):
+        if table.resolve() not in kept:
+            written.remove(table.name)
 
 
 def _check_output(out: Path, tables: Sequence[Path], inputs: Sequence[Path]) -> None:
-    refuse_to_replace(out / REPORT, PAGE_MARK)
-    refuse_to_replace(out / METRICS, _METRICS_MARK)
     for table in tables:
         if table.resolve() in {path.resolve() for path in inputs}:
             raise UsageError(f"{table} would be replaced by the output; choose another folder")
-        refuse_to_replace(table, PREDICTIONS_MARK)
+    Written(out).require_free(REPORT, METRICS, *(table.name for table in tables))
 
 
 def _source(table: Path) -> dict[str, object]:

@@ -10,12 +10,11 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from gleason.datasets import Entry, mark_twins, read_manifests
-from gleason.datasets.tables.rows import write_table
+from gleason.datasets.tables.rows import table_text
 from gleason.evaluation.sections import Section
-from gleason.files import StrPath, checksum, refuse_to_replace, write_atomically
+from gleason.files import StrPath, Written, checksum, write_atomically
 from gleason.records import Record
 from gleason.report.document import Document
-from gleason.report.pages import PAGE_MARK
 from gleason.training.from_masks.learner import Learner
 from gleason.training.loop import CHECKPOINT, Curves, Run
 from gleason.training.recipe import Recipe
@@ -72,8 +71,7 @@ def read_study_entries(manifests: Iterable[StrPath], out: Path, listener: Listen
 
 def run_trials(trials: Sequence[Trial], out: Path, inputs: str, listener: Listener) -> dict[Trial, Outcome]:
     """Perform each trial that `out` does not hold yet. `inputs` identifies the data and the study's options."""
-    refuse_to_replace(out / "results.csv", "training_seconds")
-    refuse_to_replace(out / "report.html", PAGE_MARK)
+    Written(out).require_free("results.csv", "report.html")
     features = out / "features.sqlite"
     runs = {trial: _run(trial, out, inputs, listener) for trial in trials}
     outcomes = {trial: outcome for trial, run in runs.items() if (outcome := _finished(run))}
@@ -141,5 +139,5 @@ def write_study(out: Path, outcomes: dict[Trial, Outcome], document: Document, s
         | {"training_seconds": round(sum(epoch["seconds"] for epoch in outcome.curves), 1), "smoke": smoke}
         for trial, outcome in outcomes.items()
     ]
-    write_table(out / "results.csv", rows)
-    write_atomically(out / "report.html", document.html())
+    Written(out).write("results.csv", table_text(rows))
+    Written(out).write("report.html", document.html())

@@ -14,7 +14,7 @@ from gleason.cohort.exchange.files import Exported, slide_or_last_path
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry, write_manifest
 from gleason.errors import GleasonError, UsageError
-from gleason.files import checksum, is_edited, write_atomically
+from gleason.files import Written, checksum, write_atomically
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.grading.corrections import carried_over, reviewed_mask
 from gleason.grading.drawing import drawn_values
@@ -72,7 +72,7 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
         exported.written.append(manifest)
         return exported
     cause = f"{cohort.out} has no confirmed review that can be exported"
-    if manifest.exists() and not is_edited(manifest):  # or it would go on listing reviews that were withdrawn
+    if manifest.exists() and not Written(manifest.parent).is_edited(manifest.name):  # it lists withdrawn reviews
         manifest.unlink()
         cause += f", so the earlier {manifest} was removed"
     raise exported.nothing(cause)
