@@ -1,30 +1,37 @@
-"""Public data sets, as downloaded, turned into manifests. No image is copied, or even opened."""
+"""Public data sets, as downloaded, turned into manifests. No image is copied, or even opened.
+
+In a set that names no patients, each slide or core stands for one.
+"""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gleason.datasets.entry import Entry
 from gleason.datasets.manifest import write_manifest
-from gleason.datasets.outlines.schemes import ClassMap, parse_class_map, parse_label
+from gleason.datasets.outlines.schemes import parse_class_map, parse_label
 from gleason.datasets.tables.rows import Record, parse_rows, read_table
 from gleason.errors import UsageError
 from gleason.files import StrPath
-from gleason.scoring import parse_score
-from gleason.slides import IMAGE_SUFFIXES, check_mpp
+from gleason.scoring import Score, parse_score
+from gleason.slides import check_mpp
+from gleason.slides.formats import IMAGE_SUFFIXES
 
 _ZURICH_SPLITS = {"ZT111": "train", "ZT199": "train", "ZT204": "train", "ZT76": "validation", "ZT80": "test"}
 _GLEASON_2019_RATERS = 6
 
 
-@dataclass
+Missing = dict[str, list[str]]
+"""Names, by what they lack."""
+
+
+@dataclass(frozen=True)
 class Imported:
-    entries: list[Entry] = field(default_factory=list)
-    missing: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Names, by what they lack."""
+    entries: list[Entry]
+    missing: Missing
 
 
 def import_dataset(
@@ -37,16 +44,17 @@ def import_dataset(
         raise UsageError(f"there is no folder {folder}")
     check_mpp(mpp)
     try:
-        remapped: ClassMap = parse_class_map(class_map)
+        remapped = parse_class_map(class_map)
     except ValueError as error:
         raise UsageError(str(error)) from error
-    imported = IMPORTERS[kind](Path(folder).absolute())
-    if not imported.entries:
-        lacking = "".join(f"; {len(names)} {what}" for what, names in imported.missing.items())
+    missing: Missing = defaultdict(list)
+    found = IMPORTERS[kind](Path(folder).absolute(), missing)
+    entries = [replace(entry, mpp=mpp or entry.mpp, class_map=remapped) for entry in found]
+    if not entries:
+        lacking = "".join(f"; {len(names)} {what}" for what, names in missing.items())
         raise UsageError(f"{folder} holds no usable image of a {kind} data set{lacking}")
-    imported.entries = [replace(entry, mpp=mpp or entry.mpp, class_map=remapped) for entry in imported.entries]
-    write_manifest(Path(manifest), imported.entries)
-    return imported
+    write_manifest(Path(manifest), entries)
+    return Imported(entries, missing)
 
 
 def _images(folder: Path) -> dict[str, Path]:
@@ -63,30 +71,25 @@ def _walk(folder: Path) -> list[Path]:
     )
 
 
-def _panda(folder: Path) -> Imported:
-    imported = Imported()
+def _panda(folder: Path, missing: Missing) -> Iterator[Entry]:
     images, masks = _images(folder / "train_images"), _images(folder / "train_label_masks")
 
-    def parse(record: Record) -> None:
-        name, site = record.get("image_id", ""), record.get("data_provider", "").lower()
+    def parse(record: Record) -> tuple[str, str, Score]:
+        site = record.get("data_provider", "").lower()
         if site not in ("radboud", "karolinska"):
             raise ValueError(f"the data_provider {site!r} is neither radboud nor karolinska")
-        score, mask = parse_score(record.get("gleason_score", "")), masks.get(f"{name}_mask")
+        return record.get("image_id", ""), site, parse_score(record.get("gleason_score", ""))
+
+    for name, site, score in parse_rows(folder / "train.csv", ["image_id", "data_provider", "gleason_score"], parse):
         if name not in images:
-            imported.missing["listed without an image"].append(name)
-            return
-        if mask is None:
-            imported.missing["without a mask"].append(name)
-        # The set names no patients, so each slide stands for one.
-        entry = Entry(images[name], (mask,), f"panda-{site}", score=score, patient=name, site=site)
-        imported.entries.append(entry)
-
-    parse_rows(folder / "train.csv", ["image_id", "data_provider", "gleason_score"], parse)
-    return imported
+            missing["listed without an image"].append(name)
+            continue
+        if (mask := masks.get(f"{name}_mask")) is None:
+            missing["without a mask"].append(name)
+        yield Entry(images[name], (mask,), f"panda-{site}", score=score, patient=name, site=site)
 
 
-def _sicapv2(folder: Path) -> Imported:
-    imported = Imported()
+def _sicapv2(folder: Path, missing: Missing) -> Iterator[Entry]:
     images, masks = _images(folder / "images"), _images(folder / "masks")
     slides = read_table(folder / "wsi_labels.xlsx", ["slide_id", "patient_id"]).values()
     patients = {record.get("slide_id", ""): record.get("patient_id", "") for record in slides}
@@ -98,30 +101,26 @@ def _sicapv2(folder: Path) -> Imported:
         for record in read_table(folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]).values():
             stem = Path(record.get("image_name", "")).stem
             if stem not in images:
-                imported.missing["listed without an image"].append(stem)
+                missing["listed without an image"].append(stem)
                 continue
             # Lossy compression invents classes along every border; the table's label is safer.
             mask = masks[stem] if stem in masks and masks[stem].suffix.lower() not in (".jpg", ".jpeg") else None
             if mask is None:
-                imported.missing["without a lossless mask"].append(stem)
+                missing["without a lossless mask"].append(stem)
             labels = [parse_label(name) for name in ("nc", "g3", "g4", "g5") if record.get(name) == "1"]
-            imported.entries.append(
-                Entry(
-                    images[stem],
-                    (mask,),
-                    "sicapv2",
-                    label=labels[0] if len(labels) == 1 else None,
-                    patient=patients.get(stem.split("_")[0], ""),
-                    site="sicapv2",
-                    mpp=1.0,
-                    split="validation" if record["image_name"] in validation else split,
-                )
+            yield Entry(
+                images[stem],
+                (mask,),
+                "sicapv2",
+                label=labels[0] if len(labels) == 1 else None,
+                patient=patients.get(stem.split("_")[0], ""),
+                site="sicapv2",
+                mpp=1.0,
+                split="validation" if record["image_name"] in validation else split,
             )
-    return imported
 
 
-def _zurich(folder: Path) -> Imported:
-    imported = Imported()
+def _zurich(folder: Path, missing: Missing) -> Iterator[Entry]:
     images: dict[str, Path] = {}
     masks: dict[tuple[str, int], Path] = {}
     # Files are known by their names alone: the download has a folder per archive, and its authors rearrange it.
@@ -132,49 +131,42 @@ def _zurich(folder: Path) -> Imported:
         elif re.fullmatch(r"ZT\d+_.+", path.stem):
             images[path.stem] = path
     for stem in sorted({stem for stem, _ in masks} - set(images)):
-        imported.missing["masks without an image"].append(stem)
+        missing["masks without an image"].append(stem)
     for stem, image in images.items():
         raters = (masks.get((stem, 1)), masks.get((stem, 2)))
         if not any(raters):
-            imported.missing["without a mask, and left out"].append(stem)
+            missing["without a mask, and left out"].append(stem)
             continue
-        # The set names no patients, so each core stands for one; its official split is by whole arrays.
-        split = _ZURICH_SPLITS.get(stem.split("_")[0], "")
-        imported.entries.append(Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split))
-    return imported
+        split = _ZURICH_SPLITS.get(stem.split("_")[0], "")  # the official split is by whole arrays
+        yield Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split)
 
 
-def _gleason_2019(folder: Path) -> Imported:
-    imported = Imported()
+def _gleason_2019(folder: Path, missing: Missing) -> Iterator[Entry]:
     by_rater = [_images(folder / f"Maps{rater + 1}_T") for rater in range(_GLEASON_2019_RATERS)]
     for stem, image in (_images(folder / "Train_imgs") | _images(folder / "Train Imgs")).items():
         raters = tuple(masks.get(f"{stem}_classimg_nonconvex") for masks in by_rater)
         if not any(raters):
-            imported.missing["without a mask, and left out"].append(stem)
+            missing["without a mask, and left out"].append(stem)
             continue
-        # The set names no patients, so each core stands for one.
-        imported.entries.append(Entry(image, raters, "gleason2019", patient=stem, site="vancouver", mpp=0.25))
-    return imported
+        yield Entry(image, raters, "gleason2019", patient=stem, site="vancouver", mpp=0.25)
 
 
-def _folders(folder: Path) -> Imported:
+def _folders(folder: Path, missing: Missing) -> Iterator[Entry]:
     """A folder per class, such as `benign`, `G4` or `3+4`. A folder inside one names a patient."""
-    imported = Imported()
     for path in _walk(folder):
         *folders, _ = path.relative_to(folder).parts
         if not folders:
-            imported.missing["in no class folder, and left out"].append(path.name)
+            missing["in no class folder, and left out"].append(path.name)
             continue
         try:
             is_score = re.search(r"[345]\s*\+", folders[0])
             label, score = (None, parse_score(folders[0])) if is_score else (parse_label(folders[0]), None)
         except ValueError as error:
             raise UsageError(f"the folder {folder / folders[0]} does not name a class: {error}") from error
-        imported.entries.append(Entry(path, label=label, score=score, patient="".join(folders[1:2])))
-    return imported
+        yield Entry(path, label=label, score=score, patient="".join(folders[1:2]))
 
 
-IMPORTERS: dict[str, Callable[[Path], Imported]] = {
+IMPORTERS: dict[str, Callable[[Path, Missing], Iterator[Entry]]] = {
     "panda": _panda,
     "sicapv2": _sicapv2,
     "zurich": _zurich,

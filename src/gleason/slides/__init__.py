@@ -1,17 +1,11 @@
-"""Any image, read at a physical scale."""
+"""Any image, read at a physical scale. To add a file format, see `formats.py`."""
 
-from gleason.slides.cache import TileCache
 from gleason.slides.finding import files_by_slide, find_slides, slide_files, slide_path
-from gleason.slides.formats import open_source
-from gleason.slides.kinds import IMAGE_SUFFIXES
-from gleason.slides.opening import array_slide, check_mpp, open_slide, slide_facts
-from gleason.slides.slide import Slide
-from gleason.slides.source import Source
+from gleason.slides.opening import array_slide, check_mpp, open_slide, open_source, slide_facts
+from gleason.slides.slide import Slide, TileCache
 
 __all__ = [
-    "IMAGE_SUFFIXES",
     "Slide",
-    "Source",
     "TileCache",
     "array_slide",
     "check_mpp",

@@ -1,16 +1,36 @@
 """Finding the slides in a folder, and the files that make up each one."""
 
+import codecs
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
 from gleason.errors import UsageError
 from gleason.files import StrPath
-from gleason.slides.kinds import IMAGE_SUFFIXES, ZARR_HEADERS, Kind, kind_of
+from gleason.slides import formats
 
 Files = tuple[Path, ...]
 
+# Binary files that lie beside slides and never hold one.
+_OTHER_SUFFIXES = formats.suffixes(
+    "doc docm docx key mov mp4 msg numbers odp ods odt pages pdf ppt pptx rtf xls xlsb xlsm xlsx "  # documents
+    "accdb arrow csv db dta feather json mdb parquet rda rdata rds sas7bdat sav sqlite sqlite3 tsv txt "  # tables
+    "geojson qpdata roi xml "  # annotations
+    "h5 h5ad hdf5 joblib mat npy npz pickle pkl tfrecord tfrecords "  # features
+    "ckpt keras onnx pb pt pth safetensors "  # models
+    "dll dylib exe ico jar lnk pyc so ttf whl woff woff2"  # programs
+)
+_OTHER_NAMES = ("events.out.tfevents", "pytorch_model")
+# After another suffix, as in cells.geojson.gz, data.qpdata.bkp or features.sqlite-wal.
+_COPY_ENDING = re.compile(r"(\.(backup|bak|bkp|bz2|gz|xz|zip|zst)|-(journal|shm|wal))$")
+# The class in a DICOM file's first group, if it is a directory, a presentation state, a parametric map,
+# a segmentation, a report, an annotation or a document.
+_DICOM_WITHOUT_A_SCAN = re.compile(
+    rb"\x02\0\x02\0UI..1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|30|66|88|91|104))(?!\d)", re.DOTALL
+)
+_SMALLEST_SLIDE_BYTES = 20_000
 _SERIES_UID_TAG = 0x0020000E
 
 
@@ -33,7 +53,7 @@ def files_by_slide(paths: Iterable[Path]) -> dict[Path, Files]:
 
 def slide_path(files: Files) -> Path:
     """The path that stands for a slide, and opens it: its first file, or its folder if it is an OME-Zarr."""
-    return files[0].parent if files[0].name in ZARR_HEADERS else files[0]
+    return files[0].parent if files[0].name in formats.ZARR_HEADERS else files[0]
 
 
 def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -41,7 +61,7 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
         return
     seen.add(folder.resolve())
     try:
-        if kind_of(folder) is not Kind.OTHER:
+        if formats.format_of(folder) or (folder / formats.MIRAX_HEADER).is_file():
             yield folder
             return
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
@@ -49,23 +69,39 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
     except OSError as error:
         raise UsageError(f"the folder {folder} cannot be searched: {error.strerror}") from error
     companions = {companion for path in paths for companion in _companions(path)}
-    for path in paths:
-        if path in subfolders or path in companions:
-            continue
-        if _kind(path) is not Kind.OTHER:
-            yield path
+    not_files = subfolders | companions
+    yield from (path for path in paths if path not in not_files and _may_be_slide(path))
     for subfolder in sorted(subfolders - companions):
         yield from _search(subfolder, seen)
 
 
-def _kind(path: Path) -> Kind:
-    """As `kind_of`, but what cannot be opened is unreadable: opening it as a slide will give the cause."""
+def _may_be_slide(file: Path) -> bool:
+    """Whether to grade a file. One that may hold a slide but has no reader must fail, and not be passed over."""
+    suffix = file.suffix.lower()
     try:
-        if path.exists() and not (path.is_file() or path.is_dir()):  # reading a pipe would never end
-            return Kind.OTHER
-        return kind_of(path)
+        if file.exists() and not file.is_file():  # reading a pipe would never end
+            return False
+        start, has_reader = formats.first_bytes(file), formats.format_of(file) is not None
+    except OSError:  # opening it as a slide will give the cause
+        return suffix in {"", ".zarr", *formats.IMAGE_SUFFIXES}
+    if has_reader or suffix in formats.IMAGE_SUFFIXES:
+        is_qupath_thumbnail = file.name == "thumbnail.jpg" and any(file.parent.glob("../../*.qpproj"))
+        return not is_qupath_thumbnail and not _DICOM_WITHOUT_A_SCAN.search(start)
+    original = Path(_COPY_ENDING.sub("", file.name.lower()))
+    if original.suffix in _OTHER_SUFFIXES or original.name.startswith(_OTHER_NAMES):
+        return False
+    if suffix in formats.UNSUPPORTED_SUFFIXES | formats.ARCHIVE_SUFFIXES:
+        return True
+    is_text = b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not is_text and file.stat().st_size >= _SMALLEST_SLIDE_BYTES
+
+
+def _format_of(path: Path) -> formats.Format | None:
+    """As `format_of`, but None for whatever is passed over or cannot be opened."""
+    try:
+        return formats.format_of(path) if path.is_dir() or _may_be_slide(path) else None
     except OSError:
-        return Kind.UNREADABLE if path.suffix.lower() in {"", ".zarr", *IMAGE_SUFFIXES} else Kind.OTHER
+        return None
 
 
 def _companions(path: Path) -> list[Path]:
@@ -82,11 +118,11 @@ def _companions(path: Path) -> list[Path]:
 
 
 def _files_of(path: Path, series_in: Callable[[Path], dict[Path, Files]]) -> Files:
-    kind = _kind(path)
-    if kind is Kind.ZARR:
-        headers = [path / name for name in ZARR_HEADERS if (path / name).is_file()]
+    found = _format_of(path)
+    if found is formats.OME_ZARR:
+        headers = [path / name for name in formats.ZARR_HEADERS if (path / name).is_file()]
         return (*headers, *(file for file in _files_under(path) if file not in headers)) if headers else (path,)
-    if kind is Kind.DICOM:
+    if found is formats.DICOM:
         return series_in(path.parent).get(path, (path,))
     if path.is_dir():  # the folder of one DICOM series stands for it
         series = set(series_in(path).values())
@@ -102,7 +138,7 @@ def _dicom_series(folder: Path) -> dict[Path, Files]:
     """For each DICOM file in a folder, all the files of its series."""
     series: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("[!.]*")):
-        if _kind(path) is Kind.DICOM:
+        if _format_of(path) is formats.DICOM:
             series.setdefault(_series_uid(path), []).append(path)
     return {path: files for files in map(tuple, series.values()) for path in files}
 

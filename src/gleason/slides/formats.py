@@ -1,98 +1,76 @@
-"""Choosing the reader for a file. Those that few slides need are slow to load, and are imported on demand."""
+"""The file formats of slides. To add one, write a `Source` in `readers/`, and give it a row in `FORMATS`."""
 
-import struct
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
-import tifffile
-from PIL import Image, UnidentifiedImageError
 
-from gleason.errors import SlideError
-from gleason.slides.finding import slide_files, slide_path
-from gleason.slides.kinds import Kind, kind_of, why_unreadable
-from gleason.slides.readers.plain import PlainSource
-from gleason.slides.readers.tiff import TiffSource, needs_openslide
-from gleason.slides.source import Source
+def suffixes(names: str) -> set[str]:
+    return {f".{name}" for name in names.split()}
 
-_HEADER_ERRORS = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    struct.error,
-    tifffile.TiffFileError,
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    reader: str
+    """The module in `readers/`, and what in it makes a `Source` of a path. Imported on demand, as most load slowly."""
+    extensions: str
+    signature: bytes | None = None
+    """A pattern for the file's first bytes, since copies often lose their suffix. Without one, the suffix decides."""
+
+
+OME_ZARR = Format("OME-Zarr", "ome_zarr:ZarrSource", "")
+DICOM = Format("DICOM file", "dicom:DicomSource", "dcm", rb".{128}DICM")
+FORMATS = (
+    Format("slide", "vendor:VendorSource", "avs bif mrxs ndpi scn svslide vms vmu"),
+    DICOM,  # before TIFF, since a file may be both
+    Format("TIFF", "tiff:open_tiff", "btf qptiff svs tf2 tf8 tif tiff", rb"II[*+]\0|MM\0[*+]"),
+    Format("CZI", "vendor:open_czi", "czi", rb"ZISRAWFILE"),
+    Format("image", "plain:PlainSource", "bmp jpeg jpg png webp", rb"\xff\xd8\xff|\x89PNG|.{8}WEBP|BM.{,15}\0"),
 )
+"""A file goes to the first that fits. OME-Zarr is a folder, and is known by its headers."""
+
+IMAGE_SUFFIXES = {suffix for each in FORMATS for suffix in suffixes(each.extensions)}
+# A .vsi is a TIFF, but of the overview alone.
+UNSUPPORTED_SUFFIXES = suffixes(
+    "avif dmetrix dzi ets gif heic i2syntax ibl ims iris isyntax j2k jp2 jpx jxl jxr kfb lif mds mdsx nd2 oib oir "
+    "sdpc svsx szi tmap tron vsi zvi zyp"
+)
+ARCHIVE_SUFFIXES = suffixes("7z bz2 gz ozx rar tar tgz xz zip zst")
+ZARR_HEADERS = ("zarr.json", ".zattrs", ".zgroup", ".zarray")
+MIRAX_HEADER = "Slidedat.ini"
 
 
-def open_source(path: Path) -> Source:
-    """An image or a mask as stored, whether or not it has a scale."""
-    try:
-        return _open(slide_path(slide_files(path)) if path.is_dir() else path)
-    except UnidentifiedImageError as error:
-        raise SlideError("the file cannot be read: its header is damaged") from error
-    except Image.DecompressionBombError as error:
-        raise SlideError("the image is past the limit of pixels in one piece; save a tiled TIFF") from error
-    except OSError as error:
-        raise SlideError(f"the file cannot be read: {error.strerror or 'it is truncated or damaged'}") from error
+def format_of(path: Path) -> Format | None:
+    """The format of a file or folder, if we have a reader for it."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return OME_ZARR if suffix == ".zarr" or any((path / name).is_file() for name in ZARR_HEADERS) else None
+    start = first_bytes(path)
+    if not start or suffix in UNSUPPORTED_SUFFIXES | ARCHIVE_SUFFIXES:
+        return None
+    for each in FORMATS:
+        if re.match(each.signature, start, re.DOTALL) if each.signature else suffix in suffixes(each.extensions):
+            return each
+    return None
 
 
-def _open(path: Path) -> Source:
-    match kind_of(path):
-        case Kind.TIFF:
-            return _open_tiff(path)
-        case Kind.PLAIN:
-            return PlainSource(path)
-        case Kind.VENDOR:
-            return _open_vendor(path)
-        case Kind.CZI:
-            return _open_czi(path)
-        case Kind.DICOM:
-            from gleason.slides.readers.dicom import DicomSource
-
-            with _header_of("DICOM file"):
-                return DicomSource(slide_files(path))
-        case Kind.ZARR:
-            from gleason.slides.readers.ome_zarr import ZarrSource
-
-            with _header_of("OME-Zarr"):
-                return ZarrSource(path)
-    raise SlideError(why_unreadable(path))
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4096)
 
 
-@contextmanager
-def _header_of(name: str) -> Iterator[None]:
-    try:
-        yield
-    except _HEADER_ERRORS as error:
-        raise SlideError(f"the {name} is truncated or its header is damaged; copy it again") from error
-
-
-def _open_tiff(path: Path) -> Source:
-    with _header_of("TIFF"), ExitStack() as cleanup:
-        tiff = cleanup.enter_context(tifffile.TiffFile(path))
-        if needs_openslide(tiff):
-            return _open_vendor(path)
-        source = TiffSource(tiff)
-        cleanup.pop_all()
-        return source
-
-
-def _open_vendor(path: Path) -> Source:
-    from gleason.slides.readers.vendor import VendorSource
-
-    return VendorSource(path)
-
-
-def _open_czi(path: Path) -> Source:
-    try:
-        return _open_vendor(path)
-    except SlideError as refusal:  # above all of JPEG XR, which Zeiss's scanners write by default
-        try:
-            from gleason.slides.readers.czi import CziSource
-        except ImportError as error:
-            raise SlideError(f"{refusal}, or add Zeiss's reader with: pip install pylibCZIrw") from error
-    with _header_of("CZI"):
-        return CziSource(path)
+def why_unreadable(path: Path) -> str:
+    """The cause and the remedy, for a path that no reader takes."""
+    suffix = path.suffix.lower()
+    if (path / MIRAX_HEADER).is_file():
+        return f"it is the data folder of a MIRAX slide, which is opened by the file {path.name}.mrxs beside it"
+    if path.is_dir():
+        return "it is a folder that is not one slide; name a slide in it"
+    if not path.stat().st_size:
+        return "the file is empty"
+    if suffix in ARCHIVE_SUFFIXES:
+        return "it is an archive, which may hold slides; unpack it, and move the archive elsewhere"
+    if suffix in UNSUPPORTED_SUFFIXES:
+        return f"{suffix} files are not supported; export it as a tiled TIFF or OME-TIFF"
+    return "the file is not a slide or an image of a known format; if it is a slide, export it as a tiled TIFF"

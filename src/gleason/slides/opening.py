@@ -1,18 +1,22 @@
 """From a file or an array to a slide with a scale that can be trusted."""
 
+import pkgutil
+import struct
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from PIL import Image
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from gleason.errors import ScaleError, SlideError, UsageError
 from gleason.files import StrPath
-from gleason.geometry import Array, Scale
-from gleason.slides.cache import TileCache
-from gleason.slides.focus import sharpest
-from gleason.slides.formats import open_source
-from gleason.slides.readers.arrays import ArraySource
-from gleason.slides.slide import Slide
+from gleason.geometry import Array, Box, Scale
+from gleason.slides.finding import slide_files, slide_path
+from gleason.slides.formats import format_of, why_unreadable
+from gleason.slides.readers.plain import ArraySource
+from gleason.slides.slide import Slide, TileCache
 from gleason.slides.source import PLAUSIBLE_MPP, Source
 
 MAX_AREA_MM2 = 10_000
@@ -20,6 +24,8 @@ MAX_AREA_MM2 = 10_000
 MAX_FOCAL_PLANES = 200
 
 _HOW_TO_SET_SCALE = "give the size of a pixel in µm with --mpp, or in a manifest's mpp column"
+_HEADER_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
+_FOCUS_FIELDS, _FOCUS_FIELD_SIDE, _FOCUS_MPP = 24, 128, 1.0
 
 
 def open_slide(path: StrPath, mpp: float | None = None, *, cache: TileCache | None = None) -> Slide:
@@ -38,6 +44,25 @@ def array_slide(image: Array | Image.Image, mpp: float | None) -> Slide:
         raise UsageError("an image in memory has no scale; give the size of a pixel in µm, as in mpp=0.5")
     check_mpp(mpp)
     return _with_scale(Path("array"), ArraySource(image), mpp, cache=None)
+
+
+def open_source(path: Path) -> Source:
+    """An image or a mask as stored, whether or not it has a scale."""
+    try:
+        if path.is_dir():
+            path = slide_path(slide_files(path))
+        if not (found := format_of(path)):
+            raise SlideError(why_unreadable(path))
+        reader = pkgutil.resolve_name(f"gleason.slides.readers.{found.reader}")
+        try:
+            source: Source = reader(path)
+        except (*_HEADER_ERRORS, UnidentifiedImageError) as error:
+            raise SlideError(f"the {found.name} is truncated or its header is damaged; copy it again") from error
+    except Image.DecompressionBombError as error:
+        raise SlideError("the image is past the limit of pixels in one piece; save a tiled TIFF") from error
+    except OSError as error:
+        raise SlideError(f"the file cannot be read: {error.strerror or 'it is truncated or damaged'}") from error
+    return source
 
 
 def check_mpp(mpp: float | None) -> None:
@@ -60,7 +85,26 @@ def _with_scale(path: Path, source: Source, mpp: float | None, cache: TileCache 
     if source.focal_planes > MAX_FOCAL_PLANES:
         raise SlideError(f"{source.focal_planes} focal planes is past the limit of {MAX_FOCAL_PLANES}; export fewer")
     planes = [Slide(path, source.at_plane(plane), scale, scale_source) for plane in range(source.focal_planes)]
-    return Slide(path, sharpest(planes).source, scale, scale_source, cache)
+    return Slide(path, _sharpest(planes).source, scale, scale_source, cache)
+
+
+def _sharpest(planes: Sequence[Slide]) -> Slide:
+    """The focal plane with the most fine detail, over fields spread across the tissue."""
+    middle = planes[len(planes) // 2]
+    mpp = max(_FOCUS_MPP, *middle.scale)
+    field_um = mpp * _FOCUS_FIELD_SIDE
+    chroma = np.ptp(middle.read(middle.box(field_um), field_um), axis=2)
+    stained = np.argwhere(chroma >= chroma.max() / 3)
+    chosen = stained[:: 1 + len(stained) // _FOCUS_FIELDS].tolist()
+    fields = [Box(column, row, 1, 1).scaled(_FOCUS_FIELD_SIDE) & middle.box(mpp) for row, column in chosen]
+    return max(planes, key=lambda plane: sum(_detail(plane, field, mpp) for field in fields))
+
+
+def _detail(slide: Slide, field: Box, mpp: float) -> float:
+    """The energy in a band of detail as fine as a nucleus's edge, which leaves out the camera's noise."""
+    green = slide.read(field, mpp)[..., 1].astype(np.float32)
+    band = cv2.GaussianBlur(green, (0, 0), 0.7) - cv2.GaussianBlur(green, (0, 0), 1.5)
+    return float(np.square(band).sum())
 
 
 def _extent_mm(slide: Slide) -> tuple[float, float]:

@@ -2,14 +2,16 @@
 
 import copy
 import math
+import threading
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Self
 
 import cv2
 import numpy as np
+from cachetools import LRUCache
 
 from gleason.geometry import MAP_MPP, Array, Box, Scale, resample
-from gleason.slides.cache import TileCache
 from gleason.slides.rgb import RgbConverter
 from gleason.slides.source import DamagedTileError, Level, Source
 from gleason.threads import map_in_threads
@@ -17,6 +19,28 @@ from gleason.threads import map_in_threads
 _ENLARGEMENT = 1.12  # a level this much coarser than asked for still serves: 0.263 x 4 for 1 µm/px
 _CACHE_BYTES = 32 << 20
 _PIECE = 2048  # stored pixels a side that are assembled at once
+
+
+class TileCache:
+    """Decoded arrays within a memory budget, safe to share between threads and slides."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        # An array over budget, such as a whole JPEG, is still kept, along with a few others of its kind.
+        self._arrays: LRUCache[Hashable, Array] = LRUCache(
+            budget_bytes, getsizeof=lambda array: min(array.nbytes, budget_bytes // 4)
+        )
+        self._lock = threading.Lock()
+        self._makers = [threading.Lock() for _ in range(61)]  # so that no two threads decode the same tile
+
+    def get(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        with self._makers[hash(key) % len(self._makers)]:
+            with self._lock:
+                array = self._arrays.get(key)
+            if array is None:
+                array = make()
+                with self._lock:
+                    self._arrays[key] = array
+            return array
 
 
 class Slide:

@@ -109,8 +109,8 @@ class Source(ABC):
     def read_tile(self, level: Level, column: int, row: int) -> Array | None:
         """The stored samples as (height, width, channels), or None where nothing was scanned."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Release the file, if it is kept open."""
 
     def at_plane(self, plane: int) -> Self:
         """Another focal plane of the same open file."""

@@ -1,1 +1,1 @@
-"""A reader for each file format. Each gives a `Source`; `formats.py` chooses among them."""
+"""A reader for each file format. Each gives a `Source`; the table in `../formats.py` says which reads what."""

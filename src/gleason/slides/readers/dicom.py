@@ -12,6 +12,7 @@ import numpy as np
 
 from gleason.errors import SlideError
 from gleason.geometry import Array
+from gleason.slides.finding import slide_files
 from gleason.slides.readers.dicom_frames import DicomFile
 from gleason.slides.readers.jpeg import with_reductions
 from gleason.slides.readers.pyramid import SAME_SCALE, Candidate, build_pyramid
@@ -27,7 +28,8 @@ Frames = dict[tuple[int, int, int], tuple[DicomFile, int]]
 class DicomSource(Source):
     format = "DICOM"
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, path: Path) -> None:
+        paths = slide_files(path)
         files = {file.header.get("SOPInstanceUID"): file for file in map(DicomFile, paths)}  # a copy counts once
         self._images = _group_by_level([file for file in files.values() if file.is_scan])
         if not self._images:
@@ -64,9 +66,6 @@ class DicomSource(Source):
             return file.read_frame(number, level, jpeg_is_rgb=self._jpeg_is_rgb)
         except (ValueError, RuntimeError, IndexError) as error:  # what the codecs raise
             raise DamagedTileError(str(error)) from error
-
-    def close(self) -> None:
-        """No file stays open."""
 
 
 class _Image:

@@ -72,9 +72,6 @@ class ZarrSource(Source):
         samples = np.atleast_3d(samples.transpose([kept.index(axis) for axis in "yxc" if axis in kept]))
         return samples[..., self._channels].astype(samples.dtype.newbyteorder("="), copy=False)
 
-    def close(self) -> None:
-        """No file stays open."""
-
 
 def _ome_attributes(group: zarr.Group) -> Json:
     attributes: Json = group.attrs.asdict()

@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFileError, TiffFrame, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage
 
 from gleason.errors import SlideError
 from gleason.geometry import Array, Box
@@ -30,7 +32,19 @@ _JPEG_2000: tuple[int, ...] = (
 )
 
 
-def needs_openslide(tiff: TiffFile) -> bool:
+def open_tiff(path: Path) -> Source:
+    with ExitStack() as cleanup:
+        tiff = cleanup.enter_context(TiffFile(path))
+        if _needs_openslide(tiff):
+            from gleason.slides.readers.vendor import VendorSource  # slow to load
+
+            return VendorSource(path)
+        source = TiffSource(tiff)
+        cleanup.pop_all()
+        return source
+
+
+def _needs_openslide(tiff: TiffFile) -> bool:
     """Whether the vendor overlaps, offsets or colours its tiles in a way of its own."""
     page = tiff.pages.first
     if page.is_ndpi or page.is_scn or page.is_bif or page.is_philips or page.software.startswith("MedScan"):
@@ -128,7 +142,7 @@ class TiffSource(Source):
             return samples[0] if len(samples) == 1 else np.concatenate(samples, axis=2)
         except NotImplementedError as error:
             raise SlideError("the TIFF's kind of samples is not supported; export it with JPEG tiles") from error
-        except (ValueError, RuntimeError, IndexError, TiffFileError) as error:  # what the codecs raise
+        except (ValueError, RuntimeError, IndexError) as error:  # what the codecs raise
             raise DamagedTileError(str(error)) from error
 
     def _decode(self, page: TiffPage | TiffFrame, number: int, level: Level) -> Array:

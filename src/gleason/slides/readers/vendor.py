@@ -49,3 +49,14 @@ class VendorSource(Source):
 
     def close(self) -> None:
         self._handle.close()
+
+
+def open_czi(path: Path) -> Source:
+    try:
+        return VendorSource(path)
+    except SlideError as refusal:  # above all of JPEG XR, which Zeiss's scanners write by default
+        try:
+            from gleason.slides.readers.czi import CziSource
+        except ImportError as error:
+            raise SlideError(f"{refusal}, or add Zeiss's reader with: pip install pylibCZIrw") from error
+    return CziSource(path)
