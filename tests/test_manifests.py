@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gleason import GleasonError
 from gleason.datasets import Entry, read_manifest, scored_groups, write_manifest
-from gleason.datasets.tables.tma_map import read_tma_map
 from gleason.scoring import Score
+from gleason.tma.patient_map import read_tma_map
 
 CLEAN = "image,label,score,patient,mpp\nscans/a.png,4,3+4,007,0.25\nscans/b.png,benign,benign,é,0.5\n"
 

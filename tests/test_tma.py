@@ -6,11 +6,11 @@ from PIL import Image
 
 import gleason
 from gleason.datasets import Entry
-from gleason.datasets.tables.tma_map import read_tma_map
 from gleason.geometry import components
 from gleason.grading import grade_entry
 from gleason.pictures import from_jpeg
 from gleason.results import Settings
+from gleason.tma.patient_map import read_tma_map
 
 RADIUS = 30
 

@@ -12,13 +12,13 @@ from gleason.cohort.listing import Listing
 from gleason.cohort.matching import Match
 from gleason.cohort.saving import remove_failed_slide, remove_failure
 from gleason.datasets import Entry
-from gleason.datasets.tables.tma_map import read_tma_map
 from gleason.errors import GleasonError
 from gleason.files import content_id
 from gleason.results import Settings
 from gleason.results.slide_record import SlideRecord
 from gleason.results.storage import RECORD, save_record
 from gleason.running.inputs import with_scale
+from gleason.tma.patient_map import read_tma_map
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from gleason.datasets.entry import Entry
-from gleason.datasets.groups import Groups
 from gleason.datasets.manifest import SPLITS
+from gleason.datasets.twins import DisjointSets
 from gleason.errors import UsageError
 
 T = TypeVar("T", bound=Hashable)
@@ -116,11 +116,11 @@ def parted_twins(split: Split) -> list[str]:
 
 def independent_sources(entries: Sequence[Entry]) -> dict[Entry, str]:
     """Each entry's `source`, under one name for all the sources that twins join."""
-    links = Groups()
+    links = DisjointSets()
     for entry in entries:
         if entry.twin_group:
             links.join(entry.source, _twins_name(entry))
-    return {entry: links.leader(entry.source) for entry in entries}
+    return {entry: links.root(entry.source) for entry in entries}
 
 
 def _twins_name(entry: Entry) -> str:
@@ -134,7 +134,7 @@ def _unit(entry: Entry, by: Unit) -> str:
 
 def _inseparable(entries: Sequence[Entry], by: Unit, whole_sites: Collection[str] = ()) -> dict[str, list[Entry]]:
     """The entries in named groups, such that no unit, no set of twins and none of `whole_sites` is in two."""
-    links = Groups()
+    links = DisjointSets()
     names = []
     for number, entry in enumerate(entries):
         unit = _unit(entry, by)
@@ -146,7 +146,7 @@ def _inseparable(entries: Sequence[Entry], by: Unit, whole_sites: Collection[str
             links.join(name, f"site {entry.site}")
     groups: dict[str, list[Entry]] = defaultdict(list)
     for name, entry in zip(names, entries, strict=True):
-        groups[links.leader(name)].append(entry)
+        groups[links.root(name)].append(entry)
     return groups
 
 

@@ -3,17 +3,17 @@
 Twins on both sides of a split would test a model on what it has learnt by heart.
 """
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+from pydantic import TypeAdapter
 
 from gleason.datasets.entry import Entry
-from gleason.datasets.groups import Groups
 from gleason.errors import GleasonError
 from gleason.files import checksum, file_stamp, sampled_id, write_atomically
 from gleason.geometry import Array
@@ -45,16 +45,37 @@ class _Fingerprint:
     """Of the tissue as it lies, and turned to its long axis. A blank or unreadable image has none."""
 
 
+class DisjointSets:
+    """Groups that grow by joining pairs. Whatever has not been joined to anything is a group of its own."""
+
+    def __init__(self) -> None:
+        self._parents: dict[str, str] = {}
+
+    def join(self, first: str, second: str) -> None:
+        lower, higher = sorted((self.root(first), self.root(second)))
+        if lower != higher:
+            self._parents[higher] = lower
+
+    def root(self, member: str) -> str:
+        """The least member of its group, which therefore does not depend on the order of joining."""
+        path = []
+        while member in self._parents:
+            path.append(member)
+            member = self._parents[member]
+        self._parents.update(dict.fromkeys(path, member))
+        return member
+
+
 def mark_twins(entries: Sequence[Entry], cache: Path | None = None, on_image: OnCount | None = None) -> list[Entry]:
     """The entries, with a shared `twin_group` on those that show the same tissue.
 
     The file `cache` keeps what was read, so that only new and changed images are read again.
     """
     fingerprints = _fingerprints(entries, cache, on_image)
-    groups = Groups()
+    groups = DisjointSets()
     for first, second in _similar_pairs([each for each in fingerprints if each.hashes]):
         groups.join(first.content, second.content)
-    names = [groups.leader(each.content) for each in fingerprints]
+    names = [groups.root(each.content) for each in fingerprints]
     sizes = Counter(names)
     return [
         replace(entry, twin_group=name if sizes[name] > 1 else "") for entry, name in zip(entries, names, strict=True)
@@ -62,7 +83,10 @@ def mark_twins(entries: Sequence[Entry], cache: Path | None = None, on_image: On
 
 
 def _fingerprints(entries: Sequence[Entry], cache: Path | None, on_image: OnCount | None) -> list[_Fingerprint]:
-    known = _read_cache(cache) if cache else {}
+    stored = TypeAdapter(dict[str, _Fingerprint])
+    known: dict[str, _Fingerprint] = {}
+    with suppress(OSError, ValueError):  # a cache that is missing or damaged is made again
+        known = stored.validate_json(cache.read_bytes()) if cache else {}
     count = len(known)
 
     def fingerprint(entry: Entry) -> _Fingerprint:
@@ -81,21 +105,11 @@ def _fingerprints(entries: Sequence[Entry], cache: Path | None, on_image: OnCoun
         return map_in_threads(fingerprint, entries, usable_cpus(), on_image)
     finally:
         if cache and len(known) > count:
-            write_atomically(cache, json.dumps({key: astuple(each) for key, each in known.copy().items()}))
+            write_atomically(cache, stored.dump_json(known.copy()))
 
 
 def _name_id(image: Path) -> str:
     return checksum(str(image))[:16]
-
-
-def _read_cache(path: Path) -> dict[str, _Fingerprint]:
-    try:
-        return {
-            key: _Fingerprint(content, length, width, tuple(hashes))
-            for key, (content, length, width, hashes) in json.loads(path.read_bytes()).items()
-        }
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
 
 
 def _fingerprint(entry: Entry) -> _Fingerprint:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason.datasets.tables.tma_map import position_name, read_tma_map
 from gleason.geometry import Array
 from gleason.tma.grid import NO_CORE, Grid, find_grids
+from gleason.tma.patient_map import position_name, read_tma_map
 from gleason.tma.placement import place_map
 from gleason.tma.spots import Spots
 

@@ -10,10 +10,10 @@ from itertools import combinations, product
 
 import numpy as np
 
-from gleason.datasets.tables.tma_map import TmaMap, position_name
 from gleason.errors import SlideError
 from gleason.geometry import Array
 from gleason.tma.grid import NO_CORE, Grid, Lines
+from gleason.tma.patient_map import TmaMap, position_name
 
 _UNMAPPED = -1
 _CLEAR_LEAD = 4  # cores

@@ -1,1 +1,1 @@
-"""Tables as people save them, and the map of a tissue microarray."""
+"""Tables as people save them: CSV and Excel."""
