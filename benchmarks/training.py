@@ -14,7 +14,7 @@ from gleason.cli.options import parse_changes
 from gleason.datasets import read_manifests
 from gleason.training.devices import accelerator
 from gleason.training.from_masks.examples import load_examples
-from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.network import train_network
 from gleason.training.from_masks.sampling import make_plan
 from gleason.training.loop import Run
 from gleason.training.recipe import load_recipe
@@ -36,16 +36,15 @@ def main() -> None:
     print(f"Start on {len(entries)} images: {time.process_time():.0f} processor-seconds, {gigabytes:.1f} GB")
 
     with tempfile.TemporaryDirectory() as folder:
-        learner, started = Learner(recipe, Path(folder, "features")), time.perf_counter()
-        curves = learner.fit(plan, Run(Path(folder), "benchmark"))
+        started = time.perf_counter()
+        curves = train_network(plan, recipe, Run(Path(folder), "benchmark"), Path(folder, "features")).curves
         seconds = time.perf_counter() - started
     per_epoch = len(plan.epoch(0)) * (2 if recipe.objective.consistency else 1)
     print(f"On {accelerator().device}, each view counting as a patch:")
     print(f"  {per_epoch * len(curves) / seconds:,.0f} patches a second over {seconds:.1f} s, all included")
     for name, epochs in (("all epochs", curves), ("after the first epoch", curves[1:])):
         if stepping := sum(epoch["seconds"] for epoch in epochs):
-            waiting = sum(epoch["loading_seconds"] for epoch in epochs) / stepping
-            print(f"  {per_epoch * len(epochs) / stepping:,.0f} in the steps of {name}; {waiting:.0%} waiting")
+            print(f"  {per_epoch * len(epochs) / stepping:,.0f} in the steps of {name}")
 
 
 if __name__ == "__main__":

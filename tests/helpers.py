@@ -21,6 +21,14 @@ from gleason.thresholds import Thresholds
 GLEASON = [sys.executable, "-m", "gleason"]
 PAINTED_MPP = 2
 TINY = {"pretrained": False, "drn_base": "test_resnet", "width": 32, "patch": 64, "batch": 8, "validation_patches": 16}
+TINY_CLASSIFIER = {
+    "pretrained": False,
+    "backbone": "test_resnet",
+    "input_size": 64,
+    "patch": 300,
+    "step": 150,
+    "centre": 100,
+}
 _GREEN = {1: 150, 3: 120, 4: 90, 5: 60}
 
 

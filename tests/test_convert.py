@@ -11,7 +11,7 @@ from PIL import Image
 
 import gleason
 from gleason.errors import UsageError
-from gleason.training.converting import convert
+from gleason.training.converting.convert import convert
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 

@@ -25,11 +25,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's r
 # Stops short of the export, which takes long and depends on the weights alone.
 TRAIN = f"""
 import resource, sys
-import gleason.training.loop, gleason.training.run
+import gleason.training.loop, gleason.training.from_masks.network
 from gleason.cli import main
 
-gleason.training.loop._CHECKPOINT_SECONDS = 0
-gleason.training.run._Training.finish = lambda *_: sys.exit(0)
+gleason.training.loop.CHECKPOINT_SECONDS = 0
+gleason.training.from_masks.network.TrainedNetwork.save = lambda *_: sys.exit(0)
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv.pop()),) * 2)
 for key, value in {TINY | {"epochs": 3, "steps_per_epoch": 12}}.items():
     sys.argv += ["--set", f"{{key}}={{value}}"]
@@ -76,7 +76,7 @@ def test_grading_killed_at_random_moments_leaves_only_whole_results_and_resumes(
 def test_training_resumes_to_the_same_weights_after_kills_and_a_full_disk(tmp_path):
     import torch
 
-    from gleason.training import run_folder
+    from gleason.models import run_folder
 
     manifest, moments = write_dataset(tmp_path / "data", patients=5), random.Random(0)
     checkpoint = run_folder(tmp_path / "stopped") / "checkpoint.pt"

@@ -11,7 +11,7 @@ from manual import PAGES, PROJECT, add_own_model, add_training_sets, lay_out_lab
 from typer.main import get_command
 
 from gleason.cli import app
-from gleason.running.pool import attempt
+from gleason.running.job import attempt
 
 # Commands that are only parsed, and why.
 NOT_RUN = {
@@ -35,14 +35,14 @@ STAND_INS = {
     r"--set channel_share=.*": r"\g<0> --set drn_base=resnet18 --set distilling_steps=1",
     r"backbone=resnet\S+": "backbone=test_resnet",
     r"backbone=vit\S+": "backbone=test_vit",
-    # One run of a study's grid; test_training.py takes all of it through.
+    # One run of a study's grid; test_studies.py takes all of it through.
     r"^gleason study segmentation .*": r"\g<0> --smoke --backbones drn --decoders paper --losses dice --ablations none",
     r"^gleason study classification .*": r"\g<0> --backbones test_resnet --folds 1",
 }
 STAND_IN_FUNCTIONS = {
     "socketserver.BaseServer.serve_forever": lambda server, **options: server.server_close(),
     # To start a worker process takes longer than to grade the whole lab.
-    "gleason.running.pool._run_in_processes": lambda jobs, *limits: (each for each in enumerate(map(attempt, jobs))),
+    "gleason.running.runner.run_in_workers": lambda jobs, *limits: (each for each in enumerate(map(attempt, jobs))),
 }
 
 HUB_NAMES = ("kaiko-ai/midnight", "facebook/dinov2-small")  # folders of these names hold a tiny random encoder

@@ -12,13 +12,14 @@ from gleason.labels import CLASS_SETS
 from gleason.models.pixel_model import PixelGraph
 from gleason.studies.classification import BACKBONES as CLASSIFIERS
 from gleason.studies.segmentation import BACKBONES, DECODERS, LOSSES
-from gleason.training import load_recipe, losses
+from gleason.training import load_recipe
 from gleason.training.feed import Batch
-from gleason.training.from_masks.objectives import KeepPatterns, MatchLabels
 from gleason.training.networks import Output, build_network
-from gleason.training.networks.encoders import dilation_rates
+from gleason.training.networks.backbones import dilation_rates
+from gleason.training.objectives import losses
+from gleason.training.objectives.masks import KeepPatterns, MatchLabels
 from gleason.training.onnx.export import Graph, export_float, quantise, with_narrow_weights
-from gleason.training.recipe import Objectives
+from gleason.training.recipe import LossSettings
 
 ALLOWED = torch.from_numpy(CLASS_SETS["patterns"].allowed)
 slow = pytest.mark.slow
@@ -30,7 +31,7 @@ def network(recipe="segmentation-small", **changes):
 
 
 def loss_of(name, logits, allowed, **settings):
-    objective = MatchLabels(Objectives(loss=name, **settings))
+    objective = MatchLabels(LossSettings(loss=name, **settings))
     return objective.loss(Output(logits, logits), Batch((), {"allowed": allowed}), torch.ones(()))
 
 

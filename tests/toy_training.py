@@ -6,7 +6,9 @@ from pathlib import Path
 
 import torch
 
-from gleason.training.loop import Batch, Feed, Objective, Run, fit
+from gleason.training.feed import Batch, Feed
+from gleason.training.loop import Run, fit
+from gleason.training.objectives import Objective
 from gleason.training.recipe import Optimisation
 
 

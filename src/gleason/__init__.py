@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gleason.results import Settings as Settings
     from gleason.results import load_result as load_result
     from gleason.slides import open_slide as open_slide
-    from gleason.training import train as train
+    from gleason.training.run import train as train
 
 # Resolved on first use, so that `gleason --help` does not wait for the numerical libraries.
 _HOMES = {
@@ -36,7 +36,7 @@ _HOMES = {
     "open_slide": "slides",
     "save_result": "cohort",
     "tile_features": "cohort.single",
-    "train": "training",
+    "train": "training.run",
 }
 
 

@@ -1,15 +1,11 @@
 """The commands that run the papers' studies."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
 from gleason.cli import options
-
-if TYPE_CHECKING:
-    from gleason.cli.display import Bar
-    from gleason.studies import Listener
 
 app = Typer(help="Run one paper's experiments on your data.", no_args_is_help=True)
 
@@ -47,7 +43,8 @@ def segmentation(
             one_at_a_time=one_at_a_time,
             rule=rule,
             smoke=smoke,
-            listener=_listener(bar),
+            on_progress=bar.show,
+            on_estimate=_say_estimate,
             **subsets,
         )
     _finish(out, smoke)
@@ -76,7 +73,9 @@ def classification(
     if folds:
         subsets["folds"] = [int(fold) if fold.isdecimal() else 0 for fold in subsets["folds"]]
     with Bar() as bar:
-        study_classification(manifests, out, chosen, smoke=smoke, listener=_listener(bar), **subsets)
+        study_classification(
+            manifests, out, chosen, smoke=smoke, on_progress=bar.show, on_estimate=_say_estimate, **subsets
+        )
     _finish(out, smoke)
 
 
@@ -88,19 +87,15 @@ def _subsets(**lists: str | None) -> dict[str, Any]:
     }
 
 
-def _listener(bar: "Bar") -> "Listener":
+def _say_estimate(runs: int, finished: int, seconds: float) -> None:
     from gleason.cli.display import duration, say
-    from gleason.studies import Listener
 
-    def estimated(runs: int, finished: int, seconds: float) -> None:
-        say(f"{runs} runs, {finished} already finished. The rest will take about {duration(seconds)}.")
-
-    return Listener(estimated, bar.show)
+    say(f"{runs} runs, {finished} already finished. The rest will take about {duration(seconds)}.")
 
 
 def _finish(out: Path, smoke: bool) -> None:
     from gleason.cli.display import say
-    from gleason.studies.runner import SMOKE_NOTICE
+    from gleason.studies.trials import SMOKE_NOTICE
 
     if smoke:
         say(SMOKE_NOTICE)

@@ -53,8 +53,8 @@ def train(
     """Train a model on scores, labels or masks, and write it as a bundle. A rerun resumes."""
     from gleason.cli.display import Bar, say
     from gleason.models import run_folder
-    from gleason.training import train
     from gleason.training.encoders.opening import EncoderChoice
+    from gleason.training.run import train
 
     choice = None
     if encoder or encoder_options:
@@ -178,7 +178,7 @@ def convert(
 ) -> None:
     """Turn someone else's patch classifier into a bundle. Converting TorchScript runs its code; grading never does."""
     from gleason.cli.display import say
-    from gleason.training.converting import convert
+    from gleason.training.converting.convert import convert
 
     _print_facts(convert(source, out, description, _pairs("--class", classes)))
     say(f"\nWrote {out}. Its thresholds are plain defaults: fit them to scored slides with `gleason refit`.")

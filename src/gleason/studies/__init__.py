@@ -2,7 +2,6 @@
 
 import gleason.training  # noqa: F401 - first, since it names the extra if that is missing
 from gleason.studies.classification import study_classification
-from gleason.studies.runner import Listener
 from gleason.studies.segmentation import study_segmentation
 
-__all__ = ["Listener", "study_classification", "study_segmentation"]
+__all__ = ["study_classification", "study_segmentation"]

@@ -18,24 +18,13 @@ from gleason.files import StrPath
 from gleason.labels import ClassSet
 from gleason.report.document import Document
 from gleason.studies.figures import curve_charts, line_chart
-from gleason.studies.runner import (
-    SMOKE_CHANGES,
-    Listener,
-    Outcome,
-    Trial,
-    new_report,
-    read_study_entries,
-    run_trials,
-    spread,
-    write_study,
-)
-from gleason.training.from_masks.examples import data_id, load_examples
-from gleason.training.from_masks.learner import Learner
+from gleason.studies.trials import SMOKE_CHANGES, OnEstimate, Study, Trial, TrialResult, recipe_for, spread
+from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.patches import Patch
-from gleason.training.from_masks.sampling import Plan, list_patches, plan_from_patches
-from gleason.training.loop import Run
+from gleason.training.from_masks.sampling import list_patches, plan_from_patches
+from gleason.training.held_out import OnStage
 from gleason.training.networks.classifier import PAPER_BACKBONES
-from gleason.training.recipe import Recipe, load_recipe
+from gleason.training.recipe import Recipe
 
 BACKBONES = tuple(PAPER_BACKBONES)
 FOLDS = 5
@@ -53,13 +42,11 @@ def study_classification(
     folds: Sequence[int] = range(1, FOLDS + 1),
     fold_by: Sequence[str] = ("patient",),
     smoke: bool = False,
-    listener: Listener | None = None,
+    on_progress: OnStage = lambda stage, done, total: None,
+    on_estimate: OnEstimate = lambda trials, finished, seconds: None,
 ) -> None:
     """Cross-validate each backbone, and write `results.csv` and `report.html`. The same call resumes a study."""
-    listener = listener or Listener()
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    if recipe.task != "classification":
-        raise UsageError(f"the recipe {recipe.name} is not for classification")
+    study, recipe = Study(Path(out), smoke, on_progress, on_estimate), recipe_for("classification", recipe)
     if (
         not (backbones and folds and fold_by)
         or set(folds) - set(range(1, FOLDS + 1))
@@ -68,9 +55,8 @@ def study_classification(
         raise UsageError(f"a study needs backbones, and folds from 1 to {FOLDS}, drawn by patient or by patch")
     if smoke:
         recipe = recipe.changed(**SMOKE_CHANGES, patches_per_image=2)
-    entries = read_study_entries(manifests, Path(out), listener)
-    examples = load_examples(entries, recipe, on_image=partial(listener.stepped, "Reading labels"))
-    patches = list_patches(examples, recipe)
+    data = study.read(manifests, recipe)
+    patches = list_patches(data.examples_of(data.entries), recipe)
 
     trials = []
     for way in fold_by:
@@ -78,20 +64,14 @@ def study_classification(
             train, validation, test = _divide(patches, way, fold, recipe)
             if smoke:
                 train, test = (part[:: len(part) // _SMOKE_PATCHES + 1] for part in (train, test))
-            plan = plan_from_patches(train, validation, recipe)
-            if recipe.network.frozen:
-                trained, tested = 0, len(test) + len(set(plan.pool))
-            else:
-                epochs = recipe.optimisation.epochs
-                trained, tested = len(plan.epoch(0)) * epochs, len(test) + len(plan.validation) * epochs
-            perform = partial(_perform, plan, test, 0 if smoke else RESAMPLES)
+            plan, judge = plan_from_patches(train, validation, recipe), partial(_test, test, 0 if smoke else RESAMPLES)
             for backbone in backbones:
                 columns: dict[str, str | int] = {"backbone": backbone, "fold": fold, "fold_by": way}
-                trials.append(Trial(columns, recipe.changed(backbone=backbone), perform, trained, tested))
+                trials.append(Trial(columns, recipe.changed(backbone=backbone), plan, judge, len(test)))
     trials.sort(key=lambda trial: backbones.index(trial.recipe.network.backbone))
-    outcomes = run_trials(trials, Path(out), data_id(entries), listener)
+    results = study.run(trials, data)
 
-    document = new_report("Classification study", smoke)
+    document = study.new_report("Classification study")
     counts = np.bincount([patch.label or 0 for patch in patches], minlength=len(recipe.labels))
     document.text(
         f"Recipe {recipe.name}. Figures are on each fold's test patches, as mean ± standard deviation over folds. "
@@ -100,9 +80,9 @@ def study_classification(
     if "patch" in fold_by:
         document.warning("Folds by patch put overlapping neighbours in training and test. They only show that leak.")
     document.table("Table 1. Patches", ("", *map(title_of, recipe.labels.names)), [("Patches", *counts.tolist())])
-    _add_results(document, outcomes, recipe.labels)
-    add_raters(document, rater_agreement(entries, recipe.labels))
-    write_study(Path(out), outcomes, document, smoke)
+    _add_results(document, results, recipe.labels)
+    add_raters(document, rater_agreement(data.entries, recipe.labels))
+    study.write(results, document)
 
 
 def _divide(
@@ -133,22 +113,22 @@ def _divide(
     return train, validation, test
 
 
-def _perform(plan: Plan, test: Sequence[Patch], resamples: int, learner: Learner, run: Run) -> Outcome:
-    curves, classes = learner.fit(plan, run), learner.recipe.labels
-    truth, probabilities = np.array([patch.label for patch in test]), learner.probabilities(test)
+def _test(test: Sequence[Patch], resamples: int, trained: TrainedNetwork) -> TrialResult:
+    classes, truth = trained.recipe.labels, np.array([patch.label for patch in test])
+    probabilities = trained.logits(test)[0].softmax(dim=1).numpy()
     section = patch_section(truth, probabilities, [patch.example.entry.source for patch in test], classes, resamples)
     roc = {}
     for index, name in enumerate(classes.names):
         negatives, positives = Ranking(probabilities[:, index], truth == index).curve()
         if negatives[-1] and positives[-1]:
             roc[name] = np.interp(_FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]).tolist()
-    return Outcome(curves=curves, sections={"patches": section}, roc=roc)
+    return TrialResult(curves=trained.curves, sections={"patches": section}, roc=roc)
 
 
-def _add_results(document: Document, outcomes: dict[Trial, Outcome], classes: ClassSet) -> None:
-    groups: dict[str, dict[str | int, Outcome]] = defaultdict(dict)
-    for trial, outcome in outcomes.items():
-        groups[f"{trial.columns['backbone']}, by {trial.columns['fold_by']}"][trial.columns["fold"]] = outcome
+def _add_results(document: Document, results: dict[Trial, TrialResult], classes: ClassSet) -> None:
+    groups: dict[str, dict[str | int, TrialResult]] = defaultdict(dict)
+    for trial, result in results.items():
+        groups[f"{trial.columns['backbone']}, by {trial.columns['fold_by']}"][trial.columns["fold"]] = result
     metrics = {"accuracy": "Accuracy"} | {
         f"tpr_{name}": f"Recall of {name.replace('_', ' ')}" for name in classes.names
     }

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from gleason.studies.runner import Outcome
+from gleason.studies.trials import TrialResult
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito
 _DASHES = ("-", "--", ":")
@@ -37,7 +37,7 @@ def line_chart(lines: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
     return picture.getvalue()
 
 
-def curve_charts(groups: Mapping[str, Sequence[Outcome]], measure: str) -> dict[str, bytes]:
+def curve_charts(groups: Mapping[str, Sequence[TrialResult]], measure: str) -> dict[str, bytes]:
     """Training and validation curves of `accuracy` or `loss`, each the mean of a group's runs."""
     charts = {}
     for key in (f"train_{measure}", f"validation_{measure}"):

@@ -14,22 +14,11 @@ from gleason.report.document import Document
 from gleason.results import Settings
 from gleason.scoring import Rule
 from gleason.studies.figures import curve_charts
-from gleason.studies.runner import (
-    SMOKE_CHANGES,
-    Listener,
-    Outcome,
-    Trial,
-    new_report,
-    read_study_entries,
-    run_trials,
-    spread,
-    write_study,
-)
-from gleason.training.from_masks.examples import Example, data_id, load_examples
-from gleason.training.from_masks.learner import Learner
+from gleason.studies.trials import SMOKE_CHANGES, OnEstimate, Study, Trial, TrialResult, recipe_for, spread
+from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.sampling import list_patches, make_plan
-from gleason.training.loop import Run
-from gleason.training.recipe import Decoder, Loss, Recipe, load_recipe
+from gleason.training.held_out import OnStage
+from gleason.training.recipe import Decoder, Loss, Recipe
 
 BACKBONES = ("drn", "mobilenet", "vgg16", "resnet50")
 DECODERS: tuple[str, ...] = get_args(Decoder)
@@ -49,6 +38,10 @@ class Setup(NamedTuple):
     loss: str
     ablation: str = ""
 
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        ablation = ABLATIONS.get(self.ablation, {})
+        return recipe.changed(backbone=self.backbone, decoder=self.decoder, loss=self.loss, **ablation)
+
 
 def study_segmentation(
     manifests: Iterable[StrPath],
@@ -63,64 +56,45 @@ def study_segmentation(
     one_at_a_time: bool = False,
     rule: Rule = "max",
     smoke: bool = False,
-    listener: Listener | None = None,
+    on_progress: OnStage = lambda stage, done, total: None,
+    on_estimate: OnEstimate = lambda trials, finished, seconds: None,
 ) -> None:
     """Train and test the grid, and write `results.csv` and `report.html`. The same call resumes a study."""
-    listener = listener or Listener()
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    if recipe.task != "segmentation":
-        raise UsageError(f"the recipe {recipe.name} is not for segmentation")
+    study, recipe = Study(Path(out), smoke, on_progress, on_estimate), recipe_for("segmentation", recipe)
     if unknown := set(ablations) - set(ABLATIONS):
         raise UsageError(f"{', '.join(unknown)} is not one of the ablations {', '.join(ABLATIONS)}")
     recipe = recipe.changed(margin=0, test_share=recipe.split.test_share or 0.2, **(_SMOKE if smoke else {}))
     ablations = [name for name in ablations if recipe.changed(**ABLATIONS[name]) != recipe]  # or it shows nothing
     base, setups = _grid(recipe, backbones, decoders, losses, ablations, one_at_a_time)
-    recipes = {
-        (setup, seed): recipe.changed(
-            backbone=setup.backbone,
-            decoder=setup.decoder,
-            loss=setup.loss,
-            seed=seed,
-            **ABLATIONS.get(setup.ablation, {}),
-        )
-        for seed in range(recipe.seed, recipe.seed + (1 if smoke else seeds))
-        for setup in setups
-    }
+    seeds = 1 if smoke else seeds
+    recipes = {setup: setup.applied_to(recipe) for setup in setups}
 
-    entries = read_study_entries(manifests, Path(out), listener)
-    split = split_entries(
-        entries, recipe.split.validation_share, recipe.split.test_share, recipe.seed, recipe.split.split_by
-    )
-    train, validation, test = (
-        load_examples(part, recipe, on_image=partial(listener.stepped, "Reading labels"))
-        for part in (split.train, split.validation, split.test)
-    )
+    data, shares = study.read(manifests, recipe), recipe.split
+    split = split_entries(data.entries, shares.validation_share, shares.test_share, recipe.seed, shares.split_by)
+    train, validation, test = map(data.examples_of, (split.train, split.validation, split.test))
     tested = [entry for entry in split.test if entry.has_pixel_truth or entry.score][: 2 if smoke else None]
-    perform = partial(_perform, train, validation, tested, Settings(rule=rule))
-    trained_patches = len(make_plan(train, validation, recipe).epoch(0)) * recipe.optimisation.epochs
-    tested_patches = (
-        len(list_patches(test, recipe.changed(patches_per_image=None)))
-        + recipe.optimisation.epochs * recipe.patches.validation_patches
-    )
-    trials = {
-        Trial({**setup._asdict(), "seed": seed}, changed, perform, trained_patches, tested_patches): setup
-        for (setup, seed), changed in recipes.items()
-    }
-    outcomes = run_trials(list(trials), Path(out), f"{data_id(entries)} {recipe.seed} {rule}", listener)
+    judge = partial(_test, tested, Settings(rule=rule))
+    tested_patches = len(list_patches(test, recipe.changed(patches_per_image=None)))
+    trials = {}
+    for seed in range(recipe.seed, recipe.seed + seeds):
+        plan = make_plan(train, validation, recipe.changed(seed=seed))
+        for setup in setups:
+            columns = {**setup._asdict(), "seed": seed}
+            trials[Trial(columns, recipes[setup].changed(seed=seed), plan, judge, tested_patches)] = setup
+    results = study.run(list(trials), data, f"{recipe.seed} {rule}")
 
-    document = new_report("Segmentation study", smoke)
+    document = study.new_report("Segmentation study")
     document.text(
         f"Recipe {recipe.name}, split by {recipe.split.split_by}: {len(train)} images for training, "
         f"{len(validation)} for validation and {len(tested)} for testing. Figures are on the test images, as mean ± "
-        f"standard deviation over {len(recipes) // len(setups)} seeds on one split. "
-        f"Slides are graded by the {rule} rule."
+        f"standard deviation over {seeds} seeds on one split. Slides are graded by the {rule} rule."
     )
     for warning in parted_twins(split):
         document.warning(warning)
-    runs = {setup: [outcomes[trial] for trial in trials if trials[trial] == setup] for setup in setups}
+    runs = {setup: [results[trial] for trial in trials if trials[trial] == setup] for setup in setups}
     _add_tables(document, runs, base)
     _add_figures(document, runs, base, recipe)
-    write_study(Path(out), outcomes, document, smoke)
+    study.write(results, document)
 
 
 def _grid(
@@ -148,16 +122,8 @@ def _grid(
     return base, list(dict.fromkeys(setups))
 
 
-def _perform(
-    train: Sequence[Example],
-    validation: Sequence[Example],
-    test: Sequence[Entry],
-    settings: Settings,
-    learner: Learner,
-    run: Run,
-) -> Outcome:
-    curves = learner.fit(make_plan(train, validation, learner.recipe), run)
-    model = learner.model()
+def _test(test: Sequence[Entry], settings: Settings, trained: TrainedNetwork) -> TrialResult:
+    model = trained.model()
     observations = [observe(entry, model, settings) for entry in test]
     if all(each.failure for each in observations):
         raise SlideError(f"no test image could be graded: {observations[0].failure}")
@@ -167,13 +133,13 @@ def _perform(
         key=lambda each: 0 if each.pixels is None else -each.pixels[1:].any(axis=1).sum(),
     )
     pictures = {each.entry.image.name: each.pictures for each in shown[:_PICTURES]}
-    sections = summarise(observations, learner.recipe.labels, resamples=0)
+    sections = summarise(observations, trained.recipe.labels, resamples=0)
     if "pixels" in sections:  # the few whole-image labels would only lend their names to its metrics
         sections.pop("patches", None)
-    return Outcome(curves=curves, sections=sections, pictures=pictures)
+    return TrialResult(curves=trained.curves, sections=sections, pictures=pictures)
 
 
-def _add_tables(document: Document, runs: dict[Setup, list[Outcome]], base: Setup) -> None:
+def _add_tables(document: Document, runs: dict[Setup, list[TrialResult]], base: Setup) -> None:
     def cell(metric: str, section: str = "pixels", **changes: str) -> str:
         return spread(run.figure(section, metric) for run in runs.get(base._replace(**changes), []))
 
@@ -213,7 +179,7 @@ def _add_tables(document: Document, runs: dict[Setup, list[Outcome]], base: Setu
     )
 
 
-def _add_figures(document: Document, runs: dict[Setup, list[Outcome]], base: Setup, recipe: Recipe) -> None:
+def _add_figures(document: Document, runs: dict[Setup, list[TrialResult]], base: Setup, recipe: Recipe) -> None:
     document.heading("Figure 3. Images, their truth and the extracted tissue")
     document.legend((*recipe.labels.classes, UNKNOWN_PATTERN))
     for name, pictures in runs[base][0].pictures.items():

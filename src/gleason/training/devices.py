@@ -1,18 +1,16 @@
 """The hardware that training runs on: processors, NVIDIA GPUs or Apple's GPU."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
-from torch import Tensor
 
 from gleason.errors import GleasonError
 from gleason.threads import usable_cpus
+from gleason.training.feed import Batch
 
 _MAX_LOADERS = 14
 _WARM_UP_CALLS = 3
@@ -50,52 +48,22 @@ def seed_device(device: torch.device, seed: int) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
-class Stopwatch:
-    """Adds up spans of time as the device lives them: a GPU runs behind Python, and may be busy while Python waits."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._is_cuda = device.type == "cuda"
-        self._spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
-        self._seconds = 0.0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        if not self._is_cuda:
-            started = time.perf_counter()
-            yield
-            self._seconds += time.perf_counter() - started
-            return
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        yield
-        end.record()
-        self._spans.append((start, end))
-
-    def take(self) -> float:
-        """The seconds since they were last taken. This waits for the GPU."""
-        if self._spans:
-            self._spans[-1][1].synchronize()
-        seconds = self._seconds + sum(start.elapsed_time(end) for start, end in self._spans) / 1000
-        self._spans, self._seconds = [], 0.0
-        return seconds
-
-
 class CudaGraph:
-    """Calls `work` on tensors of fixed shapes by replaying its GPU kernels, which spares Python's launching each.
+    """Calls `work` on batches of one shape by replaying its GPU kernels, which spares Python's launching each.
 
     `work` must not wait for the GPU, and must leave its results in tensors that outlive it.
     """
 
-    def __init__(self, work: Callable[[Sequence[Tensor]], None], example: Sequence[Tensor]) -> None:
+    def __init__(self, work: Callable[[Batch], None], example: Batch) -> None:
         self._work = work
-        self._arguments = [torch.empty_like(tensor, device="cuda") for tensor in example]
+        self._batch = example.to(torch.device("cuda"))
         self._stream = torch.cuda.Stream()
         self._graph = torch.cuda.CUDAGraph()
         self._calls = 0
 
-    def __call__(self, tensors: Sequence[Tensor]) -> None:
-        for argument, tensor in zip(self._arguments, tensors, strict=True):
-            argument.copy_(tensor, non_blocking=True)
+    def __call__(self, batch: Batch) -> None:
+        for own, tensor in zip(self._batch.tensors(), batch.tensors(), strict=True):
+            own.copy_(tensor, non_blocking=True)
         if self._calls == _WARM_UP_CALLS:
             self._record()
         if self._calls < _WARM_UP_CALLS:
@@ -108,12 +76,12 @@ class CudaGraph:
         """Libraries choose kernels and take memory in the first calls, which cannot be recorded."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._work(self._arguments)
+            self._work(self._batch)
         torch.cuda.current_stream().wait_stream(self._stream)
 
     def _record(self) -> None:
         try:
             with torch.cuda.graph(self._graph, stream=self._stream):
-                self._work(self._arguments)
+                self._work(self._batch)
         except RuntimeError as error:
             raise GleasonError(f"this network cannot run as a CUDA graph ({error}); --set cuda_graph=false") from error

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,15 @@ from torch import Tensor, nn
 from gleason.datasets.tables.rows import write_table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, write_atomically
-from gleason.training.devices import CudaGraph, Stopwatch, accelerator, seed_device
-from gleason.training.feed import Batch, Feed, Objective, Request, chunks, load_batches, validation_requests
+from gleason.training.devices import CudaGraph, accelerator, seed_device
+from gleason.training.feed import Batch, Feed, Request, chunks, load_batches, validation_requests
+from gleason.training.objectives import Objective
 from gleason.training.recipe import Optimisation
 
-__all__ = ["CHECKPOINT", "Batch", "Curves", "Feed", "Objective", "OnStep", "Run", "fit"]
-
 Curves = list[dict[str, float]]
-OnStep = Callable[[int, int], None]
-"""Told the number of steps done, and the number in all."""
 
 CHECKPOINT = "checkpoint.pt"
-_CHECKPOINT_SECONDS = 120
+CHECKPOINT_SECONDS = 120
 _WARM_UP_SHARE = 0.03
 
 
@@ -39,23 +35,34 @@ class Run:
 
     folder: Path
     identity: str
-    on_step: OnStep = lambda done, total: None
     seed: int = 0
-    on_later_stage: Callable[[str, int, int], None] = lambda name, done, total: None
+    stage: str = "Training"
+    on_progress: Callable[[str, int, int], None] = lambda stage, done, total: None
 
-    def later_stage(self, name: str, folder: str) -> "Run":
+    def on_step(self, done: int, total: int) -> None:
+        self.on_progress(self.stage, done, total)
+
+    def later_stage(self, stage: str, folder: str) -> "Run":
         """The run of a further stage. Its folder is named for the identity, so no stale checkpoint is in its way."""
-        own_folder = self.folder / f"{folder}-{checksum(self.identity)[:8]}"
-        return replace(self, folder=own_folder, on_step=partial(self.on_later_stage, name))
+        return replace(self, folder=self.folder / f"{folder}-{checksum(self.identity)[:8]}", stage=stage)
 
 
 def fit(
-    network: nn.Module, feed: Feed[Any], objectives: Sequence[Objective], schedule: Optimisation, run: Run
+    network: nn.Module,
+    feed: Feed[Any],
+    objectives: Sequence[Objective],
+    schedule: Optimisation,
+    run: Run,
+    *,
+    is_nearly_trained: bool = False,
 ) -> Curves:
-    """Train `network` in place, from its checkpoint if there is one. Returns a row of figures per epoch."""
+    """Train `network` in place, from its checkpoint if there is one. Returns a row of figures per epoch.
+
+    One that `is_nearly_trained` runs as it does when it grades, since a batch's own statistics would only add noise.
+    """
     trainer = _Trainer(network, feed, objectives, schedule, run)
     trainer.resume()
-    trainer.train()
+    trainer.train(is_nearly_trained)
     return trainer.curves
 
 
@@ -90,24 +97,24 @@ class _Trainer:
         self.validation = validation_requests(feed, schedule.micro_batch)
         self.graphs: dict[object, CudaGraph] = {}
         self.progress = torch.zeros((), device=self.machine.device)
-        self.stepping, self.waiting = Stopwatch(self.machine.device), Stopwatch(self.machine.device)
         self.saved_at = time.monotonic()
 
         self.step = 0
         self.curves: Curves = []
         self.tally = _Tally(self.machine.device)
-        self.times = {"seconds": 0.0, "loading_seconds": 0.0}
+        self.seconds = 0.0  # in the steps of this epoch
 
-    def train(self) -> None:
+    def train(self, is_nearly_trained: bool) -> None:
         self.run.on_step(self.step, self.total_steps)
         epochs = range(len(self.curves), self.schedule.epochs)
         batches = load_batches(self.feed, self._requests(epochs, self.step))
         for epoch in epochs:
-            self.prepared.train()
+            self.prepared.train(not is_nearly_trained)
             for micro_batches in self._steps_left(epoch, self.step):
-                with self.stepping.running():
-                    self._take_step(batches, len(micro_batches))
-                if time.monotonic() - self.saved_at > _CHECKPOINT_SECONDS:
+                started = time.perf_counter()
+                self._take_step(batches, len(micro_batches))
+                self.seconds += time.perf_counter() - started
+                if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
                     self._save()
                 self.run.on_step(self.step, self.total_steps)
             self._end_epoch(batches)
@@ -138,8 +145,7 @@ class _Trainer:
         for group in self.optimiser.param_groups:
             group["lr"] = group["rate_share"] * _learning_rate(self.schedule, self.step, self.total_steps)
         for remaining in reversed(range(count)):
-            with self.waiting.running():
-                batch = next(batches)
+            batch = next(batches)
             seed = hash((self.run.seed, self.step, remaining, self.machine.process_index)) % 2**32
             seed_device(self.machine.device, seed)
             with self.machine.no_sync(self.prepared) if remaining else nullcontext():
@@ -151,18 +157,18 @@ class _Trainer:
     def _add_gradients(self, batch: Batch, count: int) -> None:
         """Of one of a step's `count` micro-batches."""
 
-        def work(tensors: Sequence[Tensor]) -> None:
-            loss = self._judge(self.prepared, self.feed.augment(batch.with_tensors(tensors)), self.tally)
+        def work(on_device: Batch) -> None:
+            loss = self._judge(self.prepared, self.feed.augment(on_device), self.tally)
             self.machine.backward(loss / count)
 
         is_one_gpu = self.machine.device.type == "cuda" and self.machine.num_processes == 1
         if not (self.schedule.cuda_graph and is_one_gpu):
-            work(batch.to(self.machine.device).tensors())
+            work(batch.to(self.machine.device))
             return
-        key = (count, batch.form)
+        key = (count, *(tensor.shape for tensor in batch.tensors()))
         if key not in self.graphs:
-            self.graphs[key] = CudaGraph(work, batch.tensors())
-        self.graphs[key](batch.tensors())
+            self.graphs[key] = CudaGraph(work, batch)
+        self.graphs[key](batch)
 
     def _judge(self, network: nn.Module, batch: Batch, tally: _Tally) -> Tensor:
         """The sum of the objectives' losses, which is also added to `tally`."""
@@ -173,28 +179,25 @@ class _Trainer:
         return loss
 
     def _end_epoch(self, batches: Iterator[Batch]) -> None:
-        self._catch_up()
+        self._require_finite_loss()
         self.prepared.eval()
         held_out = _Tally(self.machine.device)
         with torch.no_grad():
             for batch in itertools.islice(batches, len(self.validation)):
                 self._judge(self.network, batch.to(self.machine.device), held_out)
         figures = self.tally.means("train") | (held_out.means("validation") if self.validation else {})
-        self.curves.append({"epoch": len(self.curves) + 1} | figures | self.times)
+        self.curves.append({"epoch": len(self.curves) + 1} | figures | {"seconds": self.seconds})
         self.tally.sums.zero_()
-        self.times = dict.fromkeys(self.times, 0.0)
+        self.seconds = 0.0
         if self.machine.is_main_process:
             write_table(self.run.folder / "curves.csv", self.curves)
 
-    def _catch_up(self) -> None:
-        """Wait for the device, add up its times, and stop a run whose loss is no longer a number."""
-        self.times["seconds"] += self.stepping.take()
-        self.times["loading_seconds"] += self.waiting.take()
+    def _require_finite_loss(self) -> None:
         if not self.tally.sums.isfinite().all():
             raise GleasonError(f"training diverged by step {self.step}; lower the learning_rate")
 
     def _save(self) -> None:
-        self._catch_up()
+        self._require_finite_loss()
         self.saved_at = time.monotonic()
         if not self.machine.is_main_process:
             return
@@ -205,7 +208,7 @@ class _Trainer:
             "step": self.step,
             "curves": self.curves,
             "tally": self.tally.sums,
-            "times": self.times,
+            "times": {"seconds": self.seconds},
         }
         content = io.BytesIO()  # in memory first: torch would turn a full disk into an error of its own
         torch.save(state, content)
@@ -224,7 +227,7 @@ class _Trainer:
         self.network.load_state_dict(state["network"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.tally.sums.copy_(state["tally"])
-        self.step, self.curves, self.times = state["step"], state["curves"], state["times"]
+        self.step, self.curves, self.seconds = state["step"], state["curves"], state["times"]["seconds"]
 
 
 def _optimiser(network: nn.Module, schedule: Optimisation) -> torch.optim.Optimizer:

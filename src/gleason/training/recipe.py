@@ -1,6 +1,6 @@
 """Recipes: every choice that goes into training a model, as one validated record of several groups.
 
-A field may be given in its group, as `group.field`, or by its own name alone.
+In a file or among changes, a field may be given in its group, as `group.field`, or by its own name alone.
 """
 
 import json
@@ -17,7 +17,6 @@ from gleason.labels import CLASS_SETS, ClassSet, ClassSetName
 from gleason.models.bundle import RECIPE, Bundle
 from gleason.records import Record
 from gleason.results.provenance import Task
-from gleason.training.from_scores.settings import Head
 
 Decoder = Literal["paper", "unet", "pspnet", "fcn8", "dsrl"]
 Loss = Literal["cross-entropy", "dice", "focal-tversky", "hybrid", "hybrid-printed"]
@@ -35,7 +34,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 
 
 class Architecture(Record):
-    """The encoder, and the head on it. A segmentation network's head is its decoder."""
+    """The encoder and, for segmentation, the decoder."""
 
     backbone: str = "drn"
     """`drn`, a name from one of the papers, or any timm name."""
@@ -43,13 +42,13 @@ class Architecture(Record):
     weights: str = ""
     """A local file to take the backbone's starting weights from, instead of downloading them."""
     frozen: bool = False
-    """Train a classifier's head alone."""
+    """Train a classifier's last layer alone."""
     input_size: int | None = Field(None, ge=32)
     """What a classifier's patches are resized to; by default its backbone's own size."""
     drn_base: str = "resnet50.a1_in1k"
     stages: int = Field(4, ge=3, le=4)
     channel_share: float = Field(1, ge=0.125, le=1, multiple_of=0.125)
-    """Below 1, the trained encoder is pruned to this share of its channels. A half grades about three times as fast."""
+    """Below 1, the trained encoder is pruned to this share of its channels. That is faster, and less accurate."""
     dilated: bool = True
     dcb_rate: float = Field(2, ge=1)
     """r for each stage's first block, the dilated convolution block."""
@@ -89,6 +88,20 @@ class Architecture(Record):
         if self.channel_share < 1 and not is_prunable:
             raise ValueError("only the paper's network on resnet18 or resnet34 can be pruned: set channel_share=1")
         return self
+
+
+class HeadSettings(Record):
+    """For a head that learns from scores."""
+
+    hidden: int = Field(128, ge=4)
+    """Width of the layer that the head adds to each tile's features."""
+    dropout: float = Field(0.25, ge=0, lt=1)
+    benign_mixing: float = Field(0.5, ge=0, le=1)
+    """The share of training slides that are joined with benign ones, so that a small cancer counts as a large one."""
+    max_tiles: int = Field(20_000, ge=16)
+    """A slide, part or case with more tiles is trained on a random sample of them."""
+    context: float = Field(0.5, ge=0, lt=1)
+    """The share of a tile's answer that comes from the tiles round it."""
 
 
 class Patching(Record):
@@ -131,7 +144,7 @@ class Augmentation(Record):
     defocus: float = Field(0, ge=0, le=1)
 
 
-class Objectives(Record):
+class LossSettings(Record):
     """What the loss asks of the network."""
 
     loss: Loss = "hybrid"
@@ -151,7 +164,7 @@ class Optimisation(Record):
     optimiser: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: float = Field(gt=0)
     encoder_rate: float | None = Field(None, gt=0)
-    """The encoder's learning rate, as a share of the head's. By default 0.1 for a vision transformer, else 1."""
+    """The encoder's learning rate, as a share of the rest's. By default 0.1 for a vision transformer, else 1."""
     weight_decay: float = Field(0.05, ge=0)
     """For AdamW."""
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -198,10 +211,10 @@ class Recipe(Record):
     """Sites whose images are not prostate. The network learns from them, but their like still counts as unfamiliar."""
 
     network: Architecture = Architecture()
-    head: Head = Head()
+    head: HeadSettings = HeadSettings()
     patches: Patching = Patching()
     augmentation: Augmentation = Augmentation()
-    objective: Objectives = Objectives()
+    objective: LossSettings = LossSettings()
     optimisation: Optimisation
     split: Splitting = Splitting()
 
@@ -211,11 +224,6 @@ class Recipe(Record):
 
     def changed(self, **changes: object) -> "Recipe":
         return _validated(self.model_dump(), changes)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_flat_fields(cls, fields: object) -> object:
-        return _grouped(fields) if isinstance(fields, Mapping) else fields
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -10,9 +10,9 @@ from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.models import Bundle, load_bundle, load_model, record_patients, save_bundle
 from gleason.models.bundle import RECIPE, require_no_bundle
+from gleason.training.bundles import training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import OnStage, calibrated_on, gather_all
-from gleason.training.provenance import training_data
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+
+from pydantic import JsonValue
 
 from gleason.datasets import (
     Entry,
@@ -26,14 +28,19 @@ from gleason.models import Bundle, Model, load_bundle, load_model, record_patien
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Settings
 from gleason.running.runner import Runner
+from gleason.training.bundles import copy_bundle
 from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice
-from gleason.training.from_masks.method import FromPixels
+from gleason.training.from_masks.method import FromMasks
 from gleason.training.from_scores.method import FromScores
 from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score
 from gleason.training.loop import Run
-from gleason.training.method import Exported, Method, Metrics
+from gleason.training.method import Method, TrainedModel
 from gleason.training.recipe import Recipe, adapting_recipe, load_recipe
+
+Metrics = dict[str, JsonValue]
+
+_FINAL = ""  # the model that is no fold. Each model's name is also its subfolder in the run's folder
 
 _log = logging.getLogger(__name__)
 
@@ -73,24 +80,26 @@ def train(
     _warn_of_absent_sites(recipe, entries, start)
 
     folder, machine = run_folder(out), accelerator()
-    method: Method[Any]
+    method: Method
     with machine.main_process_first():  # the others then find its caches
         entries = _seen_ones_training(entries, start) if start else entries
         entries = mark_twins(entries, folder / "fingerprints.json", partial(on_progress, "Looking for duplicates"))
         # Before any long work, which also refuses too few patients.
-        for warning in parted_twins(_split(entries, recipe)[0]):
+        for warning in parted_twins(_splits(entries, recipe)[_FINAL]):
             _log.warning("%s", warning)
         if recipe.task == "scores":
             choice = EncoderChoice(str(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
             method = FromScores(entries, recipe, start, folder, on_progress, choice, features)
         else:
-            method = FromPixels(entries, recipe, start, folder, on_progress)
-    training = _Training(method, recipe, start, folder, on_progress)
-    split, parts = _split(method.entries, recipe)
-    folds = [training.fit(part, f"fold-{number}") for number, part in enumerate(parts, 1)]
-    final = training.fit(split)
+            method = FromMasks(entries, recipe, start, folder, on_progress)
+    identity = checksum(f"{recipe.model_dump_json()} {method.data_id} {start and start.checksum}")
+    splits, trained = _splits(method.entries, recipe), {}
+    for name, split in splits.items():
+        run = Run(folder / name, identity, recipe.seed, f"Training {name}".strip(), on_progress)
+        trained[name] = method.fit(split, run)
     if machine.is_main_process:
-        training.finish(final, folds, Path(out))
+        with TemporaryDirectory() as scratch:
+            _Calibration(method, splits, recipe, start, Path(out), on_progress).write_bundles(trained, Path(scratch))
     machine.wait_for_everyone()
     return load_bundle(out)
 
@@ -119,82 +128,87 @@ def _seen_ones_training(entries: Sequence[Entry], start: Bundle) -> list[Entry]:
     return [replace(entry, split="train") if entry.patient in seen else entry for entry in entries]
 
 
-def _split(entries: Sequence[Entry], recipe: Recipe) -> tuple[Split, list[Split]]:
-    """The final network's split, and one for each fold. After cross-validation it trains on all but the test images."""
+def _splits(entries: Sequence[Entry], recipe: Recipe) -> dict[str, Split]:
+    """Each fold's split, then the final model's. After cross-validation that trains on all but the test images."""
     shares = recipe.split
     split = split_entries(entries, shares.validation_share, shares.test_share, recipe.seed, shares.split_by)
     if not shares.folds:
-        return split, []
-    split = Split([*split.train, *split.validation], [], split.test)
-    return split, cross_validation_splits(split.train, shares.folds, recipe.seed, shares.split_by)
-
-
-@dataclass(frozen=True, eq=False)
-class _Fit:
-    """A trained network, and the images that it has and has not seen."""
-
-    network: Any
-    split: Split
-    folder: Path
+        return {_FINAL: split}
+    final = Split([*split.train, *split.validation], [], split.test)
+    folds = cross_validation_splits(final.train, shares.folds, recipe.seed, shares.split_by)
+    return {f"fold-{number}": fold for number, fold in enumerate(folds, 1)} | {_FINAL: final}
 
 
 @dataclass(frozen=True)
-class _Training:
-    method: Method[Any]
+class _Calibration:
+    """All that follows training: fitting thresholds on the held-out images, and reporting on them."""
+
+    method: Method
+    splits: Mapping[str, Split]
     recipe: Recipe
     start: Bundle | None
-    folder: Path
+    out: Path
     on_progress: OnStage
 
-    def fit(self, split: Split, fold: str = "") -> _Fit:
-        identity = checksum(
-            f"{self.recipe.model_dump_json()} {self.method.data_id} {self.start and self.start.checksum}"
-        )
-        on_step = partial(self.on_progress, f"Training {fold}".strip())
-        run = Run(self.folder / fold, identity, on_step, self.recipe.seed, self.on_progress)
-        return _Fit(self.method.fit(split, run), split, run.folder)
+    def write_bundles(self, trained: Mapping[str, TrainedModel], scratch: Path) -> None:
+        """Each is first written to `scratch`, so that it is calibrated just as it will grade."""
+        drafts: dict[str, Bundle] = {}
+        for name, each in trained.items():
+            self.on_progress("Exporting", len(drafts), len(trained))
+            judges = [trained[judge] for judge in self._judges(name)]
+            drafts[name] = each.save(scratch / str(len(drafts)), self._seen(name), judges)
+        models, metrics = self._calibrated(drafts)
+        metrics[_FINAL] |= self._reports(models)
+        for name, split in self.splits.items():
+            folder = run_folder(self.out) / name
+            for part, entries in vars(split).items():
+                if entries:
+                    write_manifest(folder / f"{part}.csv", entries)
+            out = self.out if name == _FINAL else folder / "bundle"
+            copy_bundle(drafts[name], out, models[name].info, metrics=metrics[name])
+            record_patients(out, (entry.patient for entry in self._seen(name)), self.start)
 
-    def finish(self, final: _Fit, folds: Sequence[_Fit], out: Path) -> None:
-        """Report on the held-out images, and write the bundle of `final` and of each fold."""
-        exports = self._calibrated_exports(final, folds)
-        model, metrics = exports[final].model, exports[final].metrics
-        held_out = [(exports[fit].model, fit.split.validation) for fit in folds or [final]]
-        if folds:
+    def _judges(self, name: str) -> list[str]:
+        """The models whose held-out images calibrate this one: the other folds or, without folds, itself.
+
+        So a fold's own images decide nothing about how they are graded.
+        """
+        return [other for other in self.splits if other not in (name, _FINAL)] or [_FINAL]
+
+    def _seen(self, name: str) -> list[Entry]:
+        split = self.splits[name]
+        return [*split.train, *split.validation] if name == _FINAL else split.train
+
+    def _calibrated(self, drafts: Mapping[str, Bundle]) -> tuple[dict[str, Model], dict[str, Metrics]]:
+        models = {name: load_model(draft.folder) for name, draft in drafts.items()}
+        on_slide = partial(self.on_progress, "Fitting thresholds")
+        evidence, metrics = {}, {}
+        for name in self._judges(_FINAL):
+            held_out = list(map(self.method.graded_as, self.splits[name].validation))
+            evidence[name] = gather_all(held_out, models[name], on_slide, self.recipe.other_organ_sites)
+        for name, draft in drafts.items():
+            slides = [each for judge in self._judges(name) for each in evidence[judge]]
+            models[name], count = calibrated_on(models[name], slides)
+            metrics[name] = draft.card.metrics | {"threshold_slides": count}
+        return models, metrics
+
+    def _reports(self, models: Mapping[str, Model]) -> Metrics:
+        held_out = [(models[name], self.splits[name].validation) for name in self._judges(_FINAL)]
+        metrics: Metrics = {}
+        if self.recipe.split.folds:
             metrics |= self._report("cross_validation", "Cross-validating", held_out)
         elif self.method.reports_validation:
             metrics |= self._report("validation", "Validating", held_out)
-        if test := final.split.test:
+        if test := self.splits[_FINAL].test:
             if self.start and self.start.card.task == self.recipe.task:
                 metrics |= self._report("test_before", "Testing", [(load_model(self.start.folder), test)])
-            metrics |= self._report("test", "Testing", [(model, test)])
-        self.method.write_notes(self.folder, model, [*held_out, (model, test)])
-        for fit in folds:
-            self._write(fit, exports[fit], fit.folder / "bundle", fit.split.train)
-        self._write(final, replace(exports[final], metrics=metrics), out, [*final.split.train, *final.split.validation])
-
-    def _calibrated_exports(self, final: _Fit, folds: Sequence[_Fit]) -> dict[_Fit, Exported]:
-        """`final` is calibrated on the folds' held-out images or, without folds, on its own.
-
-        A fold is calibrated on the other folds, so that its own images decide nothing about how they are graded.
-        """
-        judges = {fit: [other for other in folds if other is not fit] or [final] for fit in (*folds, final)}
-        exports: dict[_Fit, Exported] = {}
-        for fit in judges:
-            self.on_progress("Exporting", len(exports), len(judges))
-            exports[fit] = self.method.export(fit.network, [judge.network for judge in judges[fit]])
-        on_slide = partial(self.on_progress, "Fitting thresholds")
-        evidence = {}
-        for fit in judges[final]:
-            held_out = list(map(self.method.graded_as, fit.split.validation))
-            evidence[fit] = gather_all(held_out, exports[fit].model, on_slide, self.recipe.other_organ_sites)
-        for fit, export in exports.items():
-            model, slides = calibrated_on(export.model, [each for judge in judges[fit] for each in evidence[judge]])
-            exports[fit] = replace(export, model=model, metrics=export.metrics | {"threshold_slides": slides})
-        return exports
+            metrics |= self._report("test", "Testing", [(models[_FINAL], test)])
+        self.method.write_notes(run_folder(self.out), models[_FINAL], [*held_out, (models[_FINAL], test)])
+        return metrics
 
     def _report(self, name: str, stage: str, held_out: Sequence[tuple[Model, Sequence[Entry]]]) -> Metrics:
         """Write a report on each model's images, and return its overall figures and warnings, which name no image."""
-        out, observations = self.folder / name.replace("_", "-"), []
+        out, observations = run_folder(self.out) / name.replace("_", "-"), []
         for model, entries in held_out:
             graded = list(map(self.method.graded_as, entries))
             on_images = partial(self.on_progress, stage)
@@ -206,10 +220,3 @@ class _Training:
             evaluation = with_overlap(evaluation, [each.entry for each in observations], self.start)
         write_evaluation(out, evaluation, observations, self.recipe.labels)
         return {name: evaluation.model_dump(mode="json")["sections"], f"{name}_warnings": [*evaluation.warnings]}
-
-    def _write(self, fit: _Fit, export: Exported, out: Path, seen: Sequence[Entry]) -> None:
-        for name, part in vars(fit.split).items():
-            if part:
-                write_manifest(fit.folder / f"{name}.csv", part)
-        export.save(out, export.model, export.metrics, seen)
-        record_patients(out, (entry.patient for entry in seen), self.start)

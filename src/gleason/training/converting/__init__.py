@@ -1,5 +1,1 @@
 """Turning someone else's patch classifier into a bundle."""
-
-from gleason.training.converting.convert import convert
-
-__all__ = ["convert"]

@@ -12,10 +12,10 @@ from gleason.files import StrPath
 from gleason.geometry import Array
 from gleason.inference.graphs import open_graph
 from gleason.inference.tiling import Tiling
-from gleason.models import Bundle, save_bundle
+from gleason.models import Bundle
 from gleason.models.bundle import FLOAT_GRAPH, require_no_bundle
-from gleason.models.card import TrainingData
-from gleason.thresholds import Thresholds
+from gleason.results import ModelInfo
+from gleason.training.bundles import write_bundle
 from gleason.training.converting.description import Description, map_classes, read_description
 from gleason.training.converting.networks import load_classifier
 
@@ -37,21 +37,14 @@ def convert(
     described = read_description(Path(description or beside))
     mapping = map_classes(described.class_names, classes or {})
     graph = _wrapped(load_classifier(file, described), described, mapping.matrix)
-    return save_bundle(
+    name = source.resolve().name if source.is_dir() else source.stem
+    return write_bundle(
         out,
         {FLOAT_GRAPH: graph.SerializeToString()},
-        name=source.resolve().name if source.is_dir() else source.stem,
-        task="classification",
-        architecture={"backbone": described.architecture or None, "converted_classes": [*described.class_names]},
-        class_set=mapping.classes.name,
-        classes=mapping.classes.names,
-        tiling=Tiling.fixed(described.spacing_um_px, described.patch_size_pixels),
-        thresholds=Thresholds(),
-        novelty_limit=None,
-        temperature=1,
-        training_data=TrainingData(images_by_site={}, images=[]),
-        metrics={},
+        ModelInfo(name=name, task="classification", class_set=mapping.classes.name),
         licence=described.licence,
+        architecture={"backbone": described.architecture or None, "converted_classes": [*described.class_names]},
+        tiling=Tiling.fixed(described.spacing_um_px, described.patch_size_pixels),
     )
 
 

@@ -14,8 +14,7 @@ from torch import nn
 
 from gleason.errors import UsageError
 from gleason.training.converting.description import Description
-from gleason.training.onnx.export import quietly
-from gleason.training.onnx.metadata import without_source_paths
+from gleason.training.onnx.program import quietly, without_source_paths
 
 OPSET = 18
 """The first in which resizing can smooth as Pillow's does."""

@@ -16,7 +16,7 @@ from gleason.labels import BENIGN, GLASS, PATTERNS
 from gleason.synthetic import draw_tissue
 from gleason.training.encoders.building import TileEncoder
 from gleason.training.encoders.int8 import TRANSLATIONS, quantise_linear_layers
-from gleason.training.onnx.export import quantise, quietly, with_fast_stem
+from gleason.training.onnx.export import quantise, with_fast_stem
 from gleason.training.onnx.program import onnx_program
 
 MIN_SIMILARITY = 0.99
@@ -59,14 +59,12 @@ def _weight_count(network: nn.Module, kind: type[nn.Conv2d | nn.Linear]) -> int:
 def _export(encoder: TileEncoder) -> torch.onnx.ONNXProgram:
     example = torch.zeros((1, encoder.tiling.tile, encoder.tiling.tile, 4), dtype=torch.uint8)
     try:
-        with quietly():
-            program = onnx_program(encoder, (example,), TRANSLATIONS, input_names=["pixels"], output_names=["features"])
+        return onnx_program(encoder, (example,), TRANSLATIONS, input_names=["pixels"], output_names=["features"])
     except torch.onnx.OnnxExporterError as error:
         raise UsageError(
             f"this encoder cannot be exported to ONNX ({str(error.__cause__)[:300]}); make its features with "
             "another tool, such as TRIDENT, and train with --features"
         ) from error
-    return program
 
 
 def _drawn_tiles(tiling: Tiling, seed: int) -> Array:

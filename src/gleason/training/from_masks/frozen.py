@@ -1,4 +1,4 @@
-"""Training a classifier's head alone, on the stored outputs of its frozen encoder."""
+"""Training a classifier's last layer alone, on the stored outputs of its frozen encoder."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence

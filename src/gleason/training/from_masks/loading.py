@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +14,6 @@ from cachetools import LRUCache
 from gleason.geometry import Array, Box, Raster
 from gleason.labels import UNLABELLED
 from gleason.slides import Slide, TileCache, open_slide
-from gleason.threads import map_in_threads, usable_cpus
 from gleason.training.devices import accelerator, loader_count
 from gleason.training.feed import Batch, Feed
 from gleason.training.from_masks.augmentation import Augmenter, stain_gains
@@ -29,7 +27,6 @@ _GPU_CACHE_BYTES = 3 << 30
 _CPU_CACHE_BYTES = 512 << 20  # there the network takes far longer than decoding a tile again
 _CACHE_SHARE = 0.35  # of the machine's memory, at most, in all of them together
 _OPEN_SLIDES = 200  # macOS lets a process open 256 files
-_WARM_UP_PATCHES = 6000
 
 
 @dataclass(frozen=True)
@@ -98,19 +95,6 @@ class PatchFeed(Feed[Patch]):
             targets["counterparts"] = np.stack([b.pose.cells_at(a.pose.places(cells), cells) for a, b in pairs])
         pixels = torch.from_numpy(np.stack([view.pixels for view in views]))
         return Batch((pixels,), {name: torch.from_numpy(values) for name, values in targets.items()})
-
-    def warm_up(self) -> None:
-        """Decode the first patches' tiles once, on every processor, or each loader would do so for itself."""
-        tiles, by_example = self._open_slides().tiles, defaultdict(list)
-        for patch in self.epoch(0)[:_WARM_UP_PATCHES]:
-            by_example[patch.example].append(patch)
-
-        def decode(example: Example) -> None:
-            with open_slide(example.entry.image, example.entry.mpp, cache=tiles) as slide:
-                for patch in by_example[example]:
-                    self._surroundings(slide, patch, reach=1)
-
-        map_in_threads(decode, list(by_example), usable_cpus())
 
     def augment(self, batch: Batch) -> Batch:
         if self.recipe.augmentation.style != "strong":

@@ -1,61 +1,54 @@
 """Training a whole network on pixels whose classes are known."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
 from gleason.datasets import Entry, Split
-from gleason.models import Bundle, Model
-from gleason.training.from_masks.bundling import export_network, write_bundle
-from gleason.training.from_masks.examples import data_id, load_examples, require_both_kinds
-from gleason.training.from_masks.learner import Learner
-from gleason.training.from_masks.sampling import Plan, make_plan
+from gleason.errors import UsageError
+from gleason.files import checksum
+from gleason.labels import BENIGN
+from gleason.models import Bundle
+from gleason.training.from_masks.examples import Example, load_examples
+from gleason.training.from_masks.network import TrainedNetwork, train_network
+from gleason.training.from_masks.sampling import make_plan
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Run
-from gleason.training.losses import fit_temperature
-from gleason.training.method import Exported, Method, Metrics
+from gleason.training.method import Method
 from gleason.training.recipe import Recipe
 
 
-@dataclass(frozen=True, eq=False)
-class _Trained:
-    learner: Learner
-    plan: Plan
-
-    @cached_property
-    def held_out_logits(self) -> tuple[Tensor, Tensor]:
-        return self.learner.logits(self.plan.validation)
-
-
-class FromPixels(Method[_Trained]):
+class FromMasks(Method):
     def __init__(
         self, entries: Sequence[Entry], recipe: Recipe, start: Bundle | None, folder: Path, on_progress: OnStage
     ) -> None:
-        self.entries, self.data_id = entries, data_id(entries)
-        self.recipe, self.start, self.folder, self.on_progress = recipe, start, folder, on_progress
+        self.entries, self.recipe, self.start = entries, recipe, start
+        self.feature_store = folder / "features.sqlite"
+        examples = load_examples(entries, recipe, partial(on_progress, "Reading labels"))
+        self._examples = {example.entry: example for example in examples}
+        rows = [replace(entry, image=Path(), masks=()) for entry in entries]  # wherever their files are kept
+        self.data_id = checksum(f"{rows} {[example.fingerprint for example in examples]}")
 
-    def fit(self, split: Split, run: Run) -> _Trained:
-        learner = Learner(self.recipe, self.folder / "features.sqlite", self.start)
-        train, validation = (
-            load_examples(part, self.recipe, self.folder / "labels", partial(self.on_progress, "Reading labels"))
-            for part in (split.train, split.validation)
-        )
-        require_both_kinds(train)
+    def examples_of(self, entries: Sequence[Entry]) -> list[Example]:
+        """Of those that have labelled tissue."""
+        return [self._examples[entry] for entry in entries if entry in self._examples]
+
+    def fit(self, split: Split, run: Run) -> TrainedNetwork:
+        train = self.examples_of(split.train)
+        _require_both_kinds(train)
         # After cross-validation, the last network trains on everything and is only watched on that.
-        plan = make_plan(train, validation if split.validation else train, self.recipe)
-        learner.fit(plan, run)
-        return _Trained(learner, plan)
+        plan = make_plan(train, self.examples_of(split.validation or split.train), self.recipe)
+        return train_network(plan, self.recipe, run, self.feature_store, self.start)
 
-    def export(self, network: _Trained, judges: Sequence[_Trained]) -> Exported:
-        logits, allowed = (torch.cat(part) for part in zip(*(each.held_out_logits for each in judges), strict=True))
-        temperature = fit_temperature(logits, allowed, self.recipe.objective.label_noise)
-        export = export_network(network.learner, network.plan, temperature)
 
-        def save(folder: Path, model: Model, metrics: Metrics, seen: Sequence[Entry]) -> None:
-            write_bundle(folder, network.learner, replace(export, model=model, metrics=metrics), seen)
-
-        return Exported(export.model, export.metrics, save)
+def _require_both_kinds(examples: Sequence[Example]) -> None:
+    """A network that is shown one kind of tissue learns to call everything that."""
+    values = {value for example in examples for value in example.areas}
+    if values and BENIGN not in values:
+        raise UsageError(
+            "no training image has tissue labelled benign; outline some or, if every cancer is outlined, put "
+            "background=benign in the manifest's class_map column"
+        )
+    if values == {BENIGN}:
+        raise UsageError("no training image has tissue labelled cancer; a score alone needs a mask to train on")

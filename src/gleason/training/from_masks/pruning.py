@@ -1,7 +1,7 @@
 """Cutting a trained segmentation network down to fewer channels, so that it is faster and answers much as before.
 
 Each layer keeps the channels from which the others can best be predicted, and is then fitted by least squares to what
-it gave before.
+it gave before. The whole network then learns to imitate the one that it was cut from.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,10 +11,36 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gleason.training.feed import chunks
+from gleason.training.from_masks.loading import PatchFeed
+from gleason.training.from_masks.sampling import Plan
+from gleason.training.loop import Run, fit
 from gleason.training.networks import Segmenter
+from gleason.training.objectives.masks import MatchTeacher
+from gleason.training.recipe import Optimisation, Recipe
 
+_DISTILLING = Optimisation(learning_rate=8e-4, weight_decay=0.01, epochs=1, batch=16)
+_SAMPLE_PIXELS = 2_500_000
 _RIDGE = 1e-3  # of the inputs' mean square
 _LEAST_VARIANCE = 1e-9  # of a channel that never fires
+
+
+def prune_and_distil(teacher: Segmenter, plan: Plan, recipe: Recipe, run: Run) -> Segmenter:
+    """A network of the recipe's width."""
+    recipe = recipe.changed(pretrained=False, consistency=0)
+    schedule = _DISTILLING.model_copy(update={"micro_batch": recipe.optimisation.micro_batch})
+    patches = plan.first(recipe.optimisation.distilling_steps * schedule.batch)
+    feed = PatchFeed(Plan(pool=patches), recipe, teacher.input_size)
+    torch.manual_seed(recipe.seed)
+    sample = patches[: max(2, _SAMPLE_PIXELS // teacher.input_size**2)]
+    batches = chunks(sample, min(schedule.batch, schedule.micro_batch))
+    student = Segmenter(recipe)
+    kept = prune(teacher, student, [feed.augment(feed.read(batch)).inputs[0] for batch in batches])
+    student.register_buffer("teacher_channels", kept)  # so that a checkpoint, and every process, has the same
+    stage = run.later_stage("Teaching the pruned network", "pruned")
+    fit(student, feed, [MatchTeacher(teacher, student)], schedule, stage, is_nearly_trained=True)
+    del student.teacher_channels
+    return student
 
 
 @torch.no_grad()

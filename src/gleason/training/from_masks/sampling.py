@@ -1,8 +1,9 @@
 """Which patches each epoch trains on, and which are kept for validation."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -45,64 +46,23 @@ class BalancedSampler:
         return patches
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """Patches to ask a network about and, in the kinds of plan below, patches to train it on."""
+    """Patches to ask a network about, and patches to train it on."""
 
-    validation: Sequence[Patch]
-
-    @property
-    def pool(self) -> Sequence[Patch]:
-        """Every patch that an epoch can hold, where that is known beforehand."""
-        return []
+    validation: Sequence[Patch] = ()
+    pool: Sequence[Patch] = ()
+    """Every patch that an epoch can hold, where that is known beforehand."""
+    draw: Callable[[int], list[Patch]] | None = None
+    """Gives an epoch by its number. Without it, each epoch is the pool as it stands."""
 
     def epoch(self, number: int) -> list[Patch]:
         """One epoch's patches in order. Every epoch has as many."""
-        return []
+        return self.draw(number) if self.draw else list(self.pool)
 
-
-@dataclass(frozen=True)
-class _BalancedPlan(Plan):
-    sampler: BalancedSampler
-    count: int
-    recipe: Recipe
-
-    def epoch(self, number: int) -> list[Patch]:
-        random = np.random.default_rng([self.recipe.seed, number])
-        return _varied(self.sampler.draw(self.count, random), self.recipe, random)
-
-
-@dataclass(frozen=True)
-class _ListedPlan(Plan):
-    patches: Sequence[Patch]
-    count: int
-    recipe: Recipe
-
-    @property
-    def pool(self) -> Sequence[Patch]:
-        return self.patches
-
-    def epoch(self, number: int) -> list[Patch]:
-        recipe = self.recipe
-        random = np.random.default_rng([recipe.seed, number])
-        order = np.resize(random.permutation(len(self.patches)), self.count).tolist()
-        patches = [self.patches[index] for index in order]
-        if recipe.network.frozen or (recipe.task == "classification" and recipe.augmentation.style != "strong"):
-            return patches
-        return _varied(patches, recipe, random)
-
-
-@dataclass(frozen=True)
-class JoinedEpochs(Plan):
-    """One long epoch of `count` patches, taken from as many epochs of `plan` as that needs."""
-
-    plan: Plan
-    count: int
-    with_pasting: bool = True
-
-    def epoch(self, number: int) -> list[Patch]:
-        patches = itertools.islice(itertools.chain.from_iterable(map(self.plan.epoch, itertools.count())), self.count)
-        return [patch if self.with_pasting else replace(patch, pasted=None) for patch in patches]
+    def first(self, count: int) -> list[Patch]:
+        """That many patches, from as many epochs as it takes."""
+        return list(itertools.islice(itertools.chain.from_iterable(map(self.epoch, itertools.count())), count))
 
 
 def list_patches(examples: Sequence[Example], recipe: Recipe) -> list[Patch]:
@@ -124,7 +84,7 @@ def make_plan(train: Sequence[Example], validation: Sequence[Example], recipe: R
     sampler, held_out = (BalancedSampler(examples, recipe.patches.benign_share) for examples in (train, validation))
     count = _stated_epoch_length(recipe) or len(list_patches(train, recipe))
     watched = held_out.draw(recipe.patches.validation_patches, np.random.default_rng(0))
-    return _BalancedPlan(watched, sampler, count, recipe)
+    return Plan(watched, draw=partial(_balanced_epoch, sampler, count, recipe))
 
 
 def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recipe: Recipe) -> Plan:
@@ -135,7 +95,20 @@ def plan_from_patches(train: Sequence[Patch], validation: Sequence[Patch], recip
         train = balance_by_augmentation(train, _FROZEN_VARIANTS if recipe.network.frozen else None)
     kept = np.random.default_rng(0).permutation(len(validation))[: recipe.patches.validation_patches]
     watched = [validation[index] for index in sorted(kept)]
-    return _ListedPlan(watched, train, _stated_epoch_length(recipe) or len(train), recipe)
+    return Plan(watched, train, partial(_shuffled_epoch, train, _stated_epoch_length(recipe) or len(train), recipe))
+
+
+def _balanced_epoch(sampler: BalancedSampler, count: int, recipe: Recipe, number: int) -> list[Patch]:
+    random = np.random.default_rng([recipe.seed, number])
+    return _varied(sampler.draw(count, random), recipe, random)
+
+
+def _shuffled_epoch(pool: Sequence[Patch], count: int, recipe: Recipe, number: int) -> list[Patch]:
+    random = np.random.default_rng([recipe.seed, number])
+    patches = [pool[index] for index in np.resize(random.permutation(len(pool)), count).tolist()]
+    if recipe.network.frozen or (recipe.task == "classification" and recipe.augmentation.style != "strong"):
+        return patches
+    return _varied(patches, recipe, random)
 
 
 def _stated_epoch_length(recipe: Recipe) -> int | None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from gleason.datasets import Entry, Split
@@ -19,24 +19,23 @@ from gleason.features.presets import find_preset
 from gleason.features.tiles import TileFeatures, check_features, find_neighbours
 from gleason.files import StrPath, checksum
 from gleason.geometry import Array
-from gleason.inference.graphs import OnnxGraph
 from gleason.inference.tiling import Tiling
-from gleason.models import Bundle, FeatureModel, Model, encoder_of, load_bundle, save_bundle
+from gleason.models import Bundle, Model, encoder_of, load_bundle
 from gleason.models.bundle import FLOAT_GRAPH, RECIPE, WEIGHTS
 from gleason.models.encoders import BundledEncoder
 from gleason.results import ModelInfo
 from gleason.threads import map_in_threads, usable_cpus
+from gleason.training.bundles import write_bundle
 from gleason.training.encoders.opening import EncoderChoice
 from gleason.training.from_scores.bags import BagFeed, TiledSlide, make_bags, sample_features
 from gleason.training.from_scores.disputes import write_disputes
-from gleason.training.from_scores.head import ScoreHead, export_head
-from gleason.training.from_scores.objectives import score_objectives
 from gleason.training.from_scores.sources import find_features, make_features, warn_of_left_out
 from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Run, fit
-from gleason.training.method import Exported, Method, Metrics
-from gleason.training.provenance import inherited_licence, training_data
+from gleason.training.method import Method, TrainedModel, load_weights, stored_weights
+from gleason.training.networks.score_head import ScoreHead, export_head
+from gleason.training.objectives.scores import score_objectives
 from gleason.training.recipe import Recipe
 
 _UNUSED_GROUPS = ("network", "patches", "augmentation", "objective")
@@ -45,13 +44,39 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class _Trained:
+class TrainedHead(TrainedModel):
     head: ScoreHead
+    recipe: Recipe
+    encoder: Encoder
     sample: Array
     """Features of the tissue that it trained on."""
+    start: Bundle | None
+
+    def save(self, folder: Path, seen: Sequence[Entry], judges: Sequence[Self]) -> Bundle:
+        recipe, encoder, start = self.recipe, self.encoder, self.start
+        files = {
+            FLOAT_GRAPH: export_head(self.head, self.sample),
+            WEIGHTS: stored_weights(self.head),
+            RECIPE: recipe.model_dump_json(indent=2, exclude=set(_UNUSED_GROUPS)).encode(),
+        }
+        if isinstance(encoder, BundledEncoder):  # small, and a later release may ship another
+            files |= {name: encoder.graph(device) for device, name in ENCODER_GRAPHS.items()}
+            start = load_bundle(encoder.folder)
+        return write_bundle(
+            folder,
+            files,
+            ModelInfo(name=recipe.name, task=recipe.task, class_set=CLASSES.name),
+            licence=recipe.licence,
+            credit=recipe.credit,
+            seen=seen,
+            start=start,
+            architecture=recipe.head.model_dump(mode="json"),
+            tiling=encoder.card.tiling,
+            encoder=encoder.card,
+        )
 
 
-class FromScores(Method[_Trained]):
+class FromScores(Method):
     reports_validation = True
 
     def __init__(
@@ -91,27 +116,16 @@ class FromScores(Method[_Trained]):
         )
         self.data_id = checksum(f"{encoder.card.identity} {' '.join(described)}")
 
-    def fit(self, split: Split, run: Run) -> _Trained:
+    def fit(self, split: Split, run: Run) -> TrainedHead:
         train = make_bags(split.train, self.slides)
         feed = BagFeed(train, make_bags(split.validation, self.slides), self.recipe)
         sample = sample_features(train, self.recipe.seed)
         torch.manual_seed(self.recipe.seed)
         head = ScoreHead(torch.from_numpy(sample), self.recipe.head)
         if self.start and self.start.card.encoder:
-            try:
-                head.load_state_dict(safetensors.torch.load(self.start.read(WEIGHTS)))
-            except RuntimeError as error:
-                raise UsageError(f"the recipe's head is not that of {self.start.folder}") from error
+            load_weights(head, self.start)
         fit(head, feed, score_objectives(), self.recipe.optimisation, run)
-        return _Trained(head.cpu(), sample)
-
-    def export(self, network: _Trained, judges: Sequence[_Trained]) -> Exported:
-        graph, card = export_head(network.head, network.sample), self.encoder.card
-        info = ModelInfo(name=self.recipe.name, task="scores", mpp=card.tiling.mpp)
-        model = FeatureModel(
-            info=info, tiling=card.tiling, graph_checksum=checksum(graph), encoder=self.encoder, head=OnnxGraph(graph)
-        )
-        return Exported(model, {}, partial(self._save, network.head, graph))
+        return TrainedHead(head.cpu(), self.recipe, self.encoder, sample, self.start)
 
     def graded_as(self, entry: Entry) -> Entry:
         return self.rows[entry]
@@ -141,37 +155,6 @@ class FromScores(Method[_Trained]):
         found = {entry: slide for entry, slide in zip(entries, slides, strict=True) if slide}
         warn_of_left_out({entry: "its feature file has no tiles" for entry in entries if entry not in found})
         return found
-
-    def _save(
-        self, head: ScoreHead, graph: bytes, folder: Path, model: Model, metrics: Metrics, seen: Sequence[Entry]
-    ) -> None:
-        recipe, encoder, start = self.recipe, self.encoder, self.start
-        files = {
-            FLOAT_GRAPH: graph,
-            WEIGHTS: safetensors.torch.save({name: tensor.half() for name, tensor in head.state_dict().items()}),
-            RECIPE: recipe.model_dump_json(indent=2, exclude=set(_UNUSED_GROUPS)).encode(),
-        }
-        if isinstance(encoder, BundledEncoder):  # small, and a later release may ship another
-            files |= {name: encoder.graph(device) for device, name in ENCODER_GRAPHS.items()}
-            start = load_bundle(encoder.folder)
-        save_bundle(
-            folder,
-            files,
-            name=recipe.name,
-            task=recipe.task,
-            architecture=recipe.head.model_dump(mode="json"),
-            class_set=CLASSES.name,
-            classes=CLASSES.names,
-            tiling=model.tiling,
-            encoder=encoder.card,
-            thresholds=model.info.thresholds,
-            certainty=model.info.certainty,
-            novelty_limit=model.info.novelty_limit,
-            temperature=1,
-            training_data=training_data(seen, recipe.credit, start),
-            metrics=metrics,
-            licence=inherited_licence(recipe.licence, start),
-        )
 
 
 def _check_recipe(recipe: Recipe) -> None:

@@ -28,8 +28,8 @@ PAPER_BACKBONES: dict[str, tuple[str, int]] = {
 }
 
 
-class Head(nn.Module):
-    """The last layer. With a frozen encoder it is all that trains, on cached features."""
+class LastLayer(nn.Module):
+    """With a frozen encoder it is all that trains, on cached features."""
 
     def __init__(self, features: int, classes: int, *, standardise: bool) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Classifier(nn.Module):
             encoder = create_timm(name, architecture, num_classes=0)
             self.encoder, features, config = encoder, encoder.head_hidden_size, encoder.pretrained_cfg
         self.normalise = Normalise(config["mean"], config["std"])
-        self.head = Head(features, len(recipe.labels), standardise=architecture.frozen)
+        self.head = LastLayer(features, len(recipe.labels), standardise=architecture.frozen)
         self.input_size = tile = architecture.input_size or size or int(config["input_size"][-1])
         margin = max(0, round(tile * (1 - patches.step / patches.patch) / 2))
         inner = tile - 2 * margin

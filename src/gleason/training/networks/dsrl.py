@@ -35,16 +35,21 @@ class DSRLDecoder(nn.Module):
         self.rebuild = nn.Sequential(nn.Conv2d(width // 2, 3 * 4**2, 3, padding=1), nn.PixelShuffle(4))
         self.transform = conv_norm(width // 2, width // 2)
 
-    def forward(self, maps: Sequence[Tensor], images: Tensor) -> tuple[Tensor, Tensor | float]:
-        context = resize(self.context(maps[-1]), maps[0].shape[2:])
-        shared = self.fuse(torch.cat([context, self.detail(maps[0])], dim=1))
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        return self.head(self.segmentation(self._shared(maps)))
+
+    def with_super_resolution(self, maps: Sequence[Tensor], images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the loss of the branch that rebuilds `images`."""
+        shared = self._shared(maps)
         semantic = self.segmentation(shared)
-        if not self.training:
-            return self.head(semantic), 0.0
         structural = self.super_resolution(shared)
         rebuilt = resize(self.rebuild(structural), images.shape[2:])
         loss = _RECONSTRUCTION_WEIGHT * functional.mse_loss(rebuilt.float(), images)
         return self.head(semantic), loss + _AFFINITY_WEIGHT * affinity_loss(self.transform(semantic), structural)
+
+    def _shared(self, maps: Sequence[Tensor]) -> Tensor:
+        context = resize(self.context(maps[-1]), maps[0].shape[2:])
+        return self.fuse(torch.cat([context, self.detail(maps[0])], dim=1))
 
 
 def affinity_loss(first: Tensor, second: Tensor) -> Tensor:

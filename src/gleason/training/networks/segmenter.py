@@ -1,12 +1,12 @@
-"""Segmentation networks: any encoder, with any decoder as its head."""
+"""Segmentation networks: any encoder, with any decoder."""
 
 from torch import Tensor, nn
 
 from gleason.inference.tiling import Tiling
+from gleason.training.networks.backbones import Backbone
 from gleason.training.networks.common import Output, resize
 from gleason.training.networks.decoders import FCN8Decoder, PaperDecoder, PSPNetDecoder, UNetDecoder
 from gleason.training.networks.dsrl import DSRLDecoder
-from gleason.training.networks.encoders import Encoder
 from gleason.training.recipe import Patching, Recipe
 
 _DECODERS = {
@@ -25,7 +25,7 @@ class Segmenter(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         architecture = recipe.network
-        self.encoder = Encoder(architecture, recipe.patches.patch)
+        self.encoder = Backbone(architecture, recipe.patches.patch)
         self.shallowest = int(architecture.output_stride == 8 or architecture.decoder == "fcn8")
         channels = self.encoder.channels[self.shallowest :]
         self.decoder = _DECODERS[architecture.decoder](channels, len(recipe.labels), architecture)
@@ -36,11 +36,13 @@ class Segmenter(nn.Module):
 
     def forward(self, pixels: Tensor) -> Output:
         images = self.encoder.normalise(pixels)
-        if isinstance(self.decoder, DSRLDecoder):
+        if not isinstance(self.decoder, DSRLDecoder):
+            maps = self.encoder(images)
+        else:
             maps = self.encoder(resize(images, (images.shape[2] // 2, images.shape[3] // 2)))
-            logits, loss = self.decoder(maps[self.shallowest :], images)
-            return Output(logits, maps[-1], loss, maps[:-1])
-        maps = self.encoder(images)
+            if self.training:
+                logits, loss = self.decoder.with_super_resolution(maps[self.shallowest :], images)
+                return Output(logits, maps[-1], loss, maps[:-1])
         return Output(self.decoder(maps[self.shallowest :]), maps[-1], shallower_features=maps[:-1])
 
 

@@ -1,12 +1,9 @@
 """From a torch network to an int8 ONNX graph."""
 
 import copy
-import logging
 import math
 import tempfile
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,10 +18,9 @@ from gleason.inference.graphs import with_fourth_channel
 from gleason.inference.sessions import import_runtime
 from gleason.training.networks import Network, Segmenter
 from gleason.training.networks.common import Normalise, resize
+from gleason.training.networks.novelty import MahalanobisDistance
 from gleason.training.onnx.first_layer import shorten
-from gleason.training.onnx.metadata import without_source_paths
-from gleason.training.onnx.program import onnx_program
-from gleason.training.out_of_distribution import MahalanobisDistance
+from gleason.training.onnx.program import onnx_program, quietly, without_source_paths
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -102,14 +98,13 @@ def export_float(graph: Graph) -> onnx.ModelProto:
         axes |= {
             axis: tiling.grain * torch.export.Dim(name, min=fewest) for axis, name in ((1, "rows"), (2, "columns"))
         }
-    with quietly():
-        program = onnx_program(
-            with_fast_stem(graph),
-            (torch.zeros((2, side, side, 4), dtype=torch.uint8),),
-            input_names=["pixels"],
-            output_names=["probabilities", "novelty", "features"],
-            dynamic_shapes=[axes],
-        )
+    program = onnx_program(
+        with_fast_stem(graph),
+        (torch.zeros((2, side, side, 4), dtype=torch.uint8),),
+        input_names=["pixels"],
+        output_names=["probabilities", "novelty", "features"],
+        dynamic_shapes=[axes],
+    )
     return without_source_paths(program.model_proto)
 
 
@@ -185,14 +180,3 @@ def _rounded(steps: Array) -> Array:
     fractions = kernels - floors
     ranks = np.argsort(np.argsort(-fractions, axis=1), axis=1)
     return (floors + (ranks < fractions.sum(axis=1, keepdims=True).round())).reshape(steps.shape)
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """The exporter and the quantiser warn at length about their own internals."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -1,4 +1,4 @@
-"""Rewriting the start of an int8 graph so that it needs less time and memory, and gives the very same answers."""
+"""Rewriting the start of an int8 graph so that it needs a quarter less memory, and gives the very same answers."""
 
 import numpy as np
 import onnx

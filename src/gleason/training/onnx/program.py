@@ -1,8 +1,12 @@
 """Calling torch's ONNX exporter so that it gives the same kind of graph in every release that we support."""
 
-from collections.abc import Mapping
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import onnx
 import torch
 from onnxscript import opset18
 from torch import Tensor, nn
@@ -18,11 +22,33 @@ def onnx_program(
     table = dict(translations or {})
     if torch.__version__.startswith("2.6."):
         table[torch.ops.aten._native_batch_norm_legit_no_training.default] = _batch_norm
-    program = torch.onnx.export(
-        module, example, dynamo=True, optimize=True, verbose=False, custom_translation_table=table, **options
-    )
+    with quietly():
+        program = torch.onnx.export(
+            module, example, dynamo=True, optimize=True, verbose=False, custom_translation_table=table, **options
+        )
     assert program is not None
     return program
+
+
+def without_source_paths(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter notes the source file of every operation: private paths, and of no use to a reader."""
+    graph = model.graph
+    parts: list[Any] = [model, graph, *graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output]
+    for part in parts:
+        del part.metadata_props[:]
+        part.ClearField("doc_string")
+    return model
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser warn at length about their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _batch_norm(

@@ -9,14 +9,15 @@ from gleason.datasets import Entry, read_manifest
 from gleason.errors import UsageError
 from gleason.models import load_bundle
 from gleason.synthetic import draw_tissue
-from gleason.training import adapting_recipe, load_recipe
+from gleason.training.bundles import write_bundle
 from gleason.training.from_masks.examples import load_examples
-from gleason.training.from_masks.finishing import tune_decoder
-from gleason.training.from_masks.learner import Learner
+from gleason.training.from_masks.network import train_network, tune_decoder
 from gleason.training.from_masks.pruning import prune
 from gleason.training.from_masks.sampling import make_plan
 from gleason.training.loop import Run
+from gleason.training.method import stored_weights
 from gleason.training.networks import build_network
+from gleason.training.recipe import adapting_recipe, load_recipe
 
 BRIEF = {"epochs": 1, "steps_per_epoch": 1, "batch": 4, "patch": 48, "validation_patches": 2}
 
@@ -43,29 +44,30 @@ def test_pruning_finds_the_channels_that_carry_the_answer():
     assert (found - wanted).std() < 0.3 * wanted.std(dim=(0, 2, 3)).mean()
 
 
-def test_a_pruned_run_resumes_and_its_network_can_be_loaded_by_its_recipe(tmp_path):
+def test_a_pruned_run_resumes_and_its_model_stays_pruned_under_a_wider_recipe(tmp_path):
     start = load_bundle()
     recipe = adapting_recipe(start).changed(**BRIEF, channel_share=0.25, decoder_steps=1, distilling_steps=2)
     examples = load_examples(read_manifest(write_dataset(tmp_path, patients=5)), recipe)
+    plan = make_plan(examples, examples, recipe)
 
     def trained():
-        learner, first_steps = Learner(recipe, tmp_path / "features", start), {}
-        run = Run(
-            tmp_path / "run", "brief", on_later_stage=lambda name, done, total: first_steps.setdefault(name, done)
-        )
-        learner.fit(make_plan(examples, examples, recipe), run)
-        return learner.network.state_dict(), list(first_steps.values())
+        first_steps = {}
+        run = Run(tmp_path / "run", "brief", on_progress=lambda stage, done, total: first_steps.setdefault(stage, done))
+        return train_network(plan, recipe, run, tmp_path / "features", start), list(first_steps.values())
 
-    (weights, began), (resumed, began_again) = trained(), trained()
-    assert (began, began_again) == ([0, 0], [2, 1])
-    assert all(torch.equal(weights[name], resumed[name]) for name in weights)
+    (first, began), (resumed, began_again) = trained(), trained()
+    weights = first.network.state_dict()
+    assert (began, began_again) == ([0, 0, 0], [1, 2, 1])
+    assert all(torch.equal(weights[name], tensor) for name, tensor in resumed.network.state_dict().items())
     assert len(weights["encoder.body.conv1.weight"]) == 16
-    build_network(recipe.changed(pretrained=False)).load_state_dict(weights)
 
-
-def test_a_pruned_model_stays_pruned_under_a_wider_recipe(tmp_path):
-    learner = Learner(load_recipe("compact"), tmp_path / "features", load_bundle())
-    assert learner.recipe.network.channel_share == load_bundle().card.architecture["channel_share"] < 1
+    files = {
+        "weights.fp16.safetensors": stored_weights(first.network),
+        "recipe.json": recipe.model_dump_json().encode(),
+    }
+    pruned = write_bundle(tmp_path / "pruned", files, first.info, licence="", architecture={}, tiling=start.card.tiling)
+    adapted = train_network(plan, load_recipe("compact", BRIEF), Run(tmp_path, "wide"), tmp_path / "features", pruned)
+    assert adapted.recipe.network.channel_share == 0.25
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,27 @@
-"""What a network learns from patches with masks or labels. The loop adds up the losses of those it is given."""
+"""What a network learns from patches with masks or labels. The batch's targets are described in `PatchFeed`."""
 
 import copy
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gleason.training.devices import accelerator
-from gleason.training.feed import Batch, Objective
-from gleason.training.losses import LOSSES, allow_label_noise, mean_over_labelled, only_allowed
+from gleason.training.feed import Batch
+from gleason.training.networks import Segmenter
 from gleason.training.networks.common import Output, resize
-from gleason.training.recipe import Objectives
+from gleason.training.objectives import Objective, losses
+from gleason.training.recipe import LossSettings
 
 _EASING_SHARE = 0.25
 _EPSILON = 1e-7
+_SOFTENING = 2  # softer answers also show how a teacher ranks the classes that it rejects
+_FEATURE_WEIGHT = 2
 
 
-def objectives_for(settings: Objectives, original: nn.Module | None = None) -> list[Objective]:
+def mask_objectives(settings: LossSettings, original: nn.Module | None = None) -> list[Objective]:
     """The objectives that a recipe asks for. `original` is the network as it was, if it is being adapted."""
     objectives: list[Objective] = [MatchLabels(settings)]
     if settings.consistency:
@@ -36,15 +40,15 @@ def by_pixel(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
 class MatchLabels(Objective):
     """Each pixel must get a class that its label allows. Includes any loss that the network computes itself."""
 
-    def __init__(self, settings: Objectives) -> None:
+    def __init__(self, settings: LossSettings) -> None:
         self._settings = settings
 
     def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
         logits, allowed = by_pixel(output.logits, batch)
         # A head start for benign, which the network must learn to make up for.
         logits = torch.column_stack([logits[:, 0] + math.log(self._settings.miss_cost), logits[:, 1:]])
-        allowed = allow_label_noise(logits, allowed, self._settings.label_noise)
-        return LOSSES[self._settings.loss](logits, allowed) + output.auxiliary_loss
+        allowed = losses.allow_label_noise(logits, allowed, self._settings.label_noise)
+        return losses.LOSSES[self._settings.loss](logits, allowed) + output.auxiliary_loss
 
     def hits(self, output: Output, batch: Batch) -> Tensor:
         logits, allowed = by_pixel(output.logits, batch)
@@ -79,6 +83,18 @@ class AgreeAcrossViews(Objective):
         return weight * (divergence * shared).sum() / shared.sum().clamp(min=1)
 
 
+class Teacher:
+    """A copy of a network as it is now, which is asked for its answers and never learns."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._machine = accelerator()
+        self._network = copy.deepcopy(network).to(self._machine.device).eval().requires_grad_(False)
+
+    def __call__(self, *inputs: object) -> Any:
+        with self._machine.autocast():
+            return self._network(*inputs)
+
+
 class KeepPatterns(Objective):
     """On cancer whose label names no pattern, the patterns must stay those of the `original` network.
 
@@ -86,14 +102,45 @@ class KeepPatterns(Objective):
     """
 
     def __init__(self, original: nn.Module) -> None:
-        self._machine = accelerator()
-        self._original = copy.deepcopy(original).to(self._machine.device).eval().requires_grad_(False)
+        self._original = Teacher(original)
 
     def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
         now, allowed = by_pixel(output.logits, batch)
         if allowed.is_cpu and allowed.sum(dim=1).max() < 2:  # spares a pass; on a GPU, asking would cost more
             return torch.zeros_like(progress)
-        with self._machine.autocast():
-            before, _ = by_pixel(self._original(*batch.inputs).logits, batch)
-        now, before = (only_allowed(logits, allowed).log_softmax(dim=1) for logits in (now, before))
-        return mean_over_labelled(functional.kl_div(now, before, reduction="none", log_target=True).sum(1), allowed)
+        before, _ = by_pixel(self._original(*batch.inputs).logits, batch)
+        drift = losses.divergence(losses.only_allowed(now, allowed), losses.only_allowed(before, allowed))
+        return losses.mean_over_labelled(drift, allowed)
+
+
+class FindCancerInOutlines(Objective):
+    """What is labelled benign is benign. In a coarse mask's cancer, only what is never labelled benign is cancer.
+
+    It is for the decoder of `network` alone, whose patterns stay as they are.
+    """
+
+    def __init__(self, network: Segmenter) -> None:
+        self._original, self._shallowest = Teacher(network.decoder), network.shallowest
+
+    def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
+        logits, allowed = by_pixel(output.logits, batch)
+        benign = logits.softmax(dim=1)[:, 0]
+        is_coarse = batch.targets["is_coarse"].repeat_interleave(len(logits) // len(output.logits))
+        misfit = torch.where(allowed[:, 0], -(benign + _EPSILON).log(), losses.cancer_label_loss(1 - benign, is_coarse))
+        before = self._original([*output.shallower_features, output.features][self._shallowest :])
+        drift = losses.divergence(output.logits[:, 1:], before[:, 1:])
+        return losses.mean_over_labelled(misfit, allowed) + drift.mean()
+
+
+class MatchTeacher(Objective):
+    """A pruned network must give the teacher's probabilities and features, on glass and unlabelled tissue too."""
+
+    def __init__(self, teacher: Segmenter, student: Segmenter) -> None:
+        self._teacher, self._student = Teacher(teacher), student
+
+    def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
+        wanted = self._teacher(*batch.inputs)
+        features = wanted.features.index_select(1, self._student.get_buffer("teacher_channels")).float()
+        feature_error = functional.mse_loss(output.features.float(), features) / features.var()
+        divergence = losses.divergence(output.logits / _SOFTENING, wanted.logits / _SOFTENING).mean()
+        return _SOFTENING**2 * divergence + _FEATURE_WEIGHT * feature_error

@@ -1,15 +1,16 @@
 """What a score says about a slide and about its tiles, as losses. Each weighs every bag alike.
 
-The batch's targets are described in `bags.BagFeed`.
+The batch's targets are described in `BagFeed`.
 """
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gleason.training.feed import Batch, Objective
-from gleason.training.from_scores.head import Judgement
-from gleason.training.losses import only_allowed
+from gleason.training.feed import Batch
+from gleason.training.networks.score_head import HeadOutput
+from gleason.training.objectives import Objective
+from gleason.training.objectives.losses import cancer_label_loss, only_allowed
 
 # A bag's one answer is soon learnt by heart, so it counts for less than what its many tiles say.
 _STEP_WEIGHTS = (0.2, 0.5, 0.5, 0.5, 0.5)
@@ -26,12 +27,12 @@ def score_objectives() -> list[Objective]:
 class MatchGroup(Objective):
     """Each step up to the bag's Grade Group is passed, and the next is not."""
 
-    def loss(self, output: Judgement, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
         passed, asked = batch.targets["passed"], batch.targets["asked"]
         losses = functional.binary_cross_entropy_with_logits(output.steps, passed.float(), reduction="none")
         return (losses * asked * losses.new_tensor(_STEP_WEIGHTS)).sum(dim=1).mean()
 
-    def hits(self, output: Judgement, batch: Batch) -> Tensor:
+    def hits(self, output: HeadOutput, batch: Batch) -> Tensor:
         passed, asked = batch.targets["passed"], batch.targets["asked"]
         is_right, is_judged = (((output.steps > 0) == passed) | ~asked).all(dim=1), asked.any(dim=1)
         return torch.stack([(is_right & is_judged).sum(), is_judged.sum()])
@@ -40,7 +41,7 @@ class MatchGroup(Objective):
 class MatchTileLabels(Objective):
     """A tile whose class is known has that class: from a mask, a label, or a benign score."""
 
-    def loss(self, output: Judgement, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
         allowed = batch.targets["allowed"]
         losses = -only_allowed(output.log_probabilities, allowed).logsumexp(dim=1)
         return _mean_by_bag(losses, batch.targets["own"] & allowed.any(dim=1))
@@ -49,13 +50,13 @@ class MatchTileLabels(Objective):
 class FindCancerTiles(Objective):
     """Tissue that turns up in cancer slides and never in benign ones is cancer, however much of it there is.
 
-    Half of all bags are benign, so a benign tile is as likely to lie in a benign bag as in a cancer one, while a
-    cancer tile is sure to lie in a cancer one. This is that likelihood; `MatchTileLabels` has the benign bags' part.
+    Half of all bags are benign, which gives a benign tile an even chance of lying in a cancer one.
+    `MatchTileLabels` has the benign bags' part.
     """
 
-    def loss(self, output: Judgement, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
         unlabelled = batch.targets["own"] & ~batch.targets["allowed"].any(dim=1)
-        losses = -torch.log((1 + output.cancer.sigmoid()) / 2)
+        losses = cancer_label_loss(output.cancer.sigmoid())
         return _mean_by_bag(losses, unlabelled & batch.targets["passed"][:, :1])
 
 
@@ -66,7 +67,7 @@ class MatchPatterns(Objective):
     on, the tiles that lean most to either pattern are also asked to have it.
     """
 
-    def loss(self, output: Judgement, batch: Batch, progress: Tensor) -> Tensor:
+    def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
         primary, secondary = batch.targets["primary"], batch.targets["secondary"]
         # Squared, so that many faint tiles do not outweigh a small cancer.
         strengths = batch.targets["own"] * output.cancer.detach().sigmoid().square()

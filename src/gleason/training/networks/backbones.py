@@ -22,7 +22,7 @@ def dilation_rates(r: float, n: int) -> list[int]:
     return [max(1, math.floor(r - n / 2 + i + 0.5)) for i in range(n)]
 
 
-class Encoder(nn.Module):
+class Backbone(nn.Module):
     """Feature maps at strides 4, 8, 16 and, with four stages, 32, of images that are about `side` pixels wide."""
 
     def __init__(self, architecture: Architecture, side: int) -> None:

@@ -13,18 +13,16 @@ from torch.nn import functional
 from gleason.geometry import Array
 from gleason.labels import PATTERNS
 from gleason.models.feature_model import Verdict
-from gleason.training.from_scores.settings import Head
-from gleason.training.onnx.export import quietly
-from gleason.training.onnx.metadata import without_source_paths
-from gleason.training.onnx.program import onnx_program
-from gleason.training.out_of_distribution import MahalanobisDistance
+from gleason.training.networks.novelty import MahalanobisDistance
+from gleason.training.onnx.program import onnx_program, without_source_paths
+from gleason.training.recipe import HeadSettings
 
 _GROUP_STEPS = 4
 _START_LOG_ODDS = -2.0  # most tiles are benign
 _OUTSIDE = -1e9
 
 
-class Judgement(NamedTuple):
+class HeadOutput(NamedTuple):
     """For a batch of bags. A bag is the tiles of a slide, or of all the slides of a part or a case."""
 
     cancer: Tensor
@@ -45,7 +43,7 @@ class ScoreHead(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, sample: Tensor, settings: Head) -> None:
+    def __init__(self, sample: Tensor, settings: HeadSettings) -> None:
         """`sample` is (tiles, width) features of the training tissue, which set their scale."""
         super().__init__()
         spread = sample.std(dim=0, correction=0)
@@ -59,7 +57,7 @@ class ScoreHead(nn.Module):
         self.votes = nn.Linear(settings.hidden, _GROUP_STEPS)
         self.context = settings.context
 
-    def forward(self, features: Tensor, neighbours: Tensor, members: Tensor) -> Judgement:
+    def forward(self, features: Tensor, neighbours: Tensor, members: Tensor) -> HeadOutput:
         """`neighbours` is (tiles, 8) indices, and `members` (bags, tiles) says which tiles each bag holds."""
         hidden = self.hidden((features - self.centre) / self.spread)
         own = self.classes(hidden).float()
@@ -70,20 +68,19 @@ class ScoreHead(nn.Module):
         attention = torch.cat([cancer[:, None], self.attention(hidden).float() + on_cancer], dim=1)
         votes = torch.cat([cancer[:, None], self.votes(hidden).float()], dim=1)
         weights = torch.where(members[:, None], attention.T, _OUTSIDE).softmax(dim=2)
-        return Judgement(cancer, own[:, 1:].log_softmax(dim=1), (weights * votes.T).sum(dim=2))
+        return HeadOutput(cancer, own[:, 1:].log_softmax(dim=1), (weights * votes.T).sum(dim=2))
 
 
 def export_head(head: ScoreHead, sample: Array) -> bytes:
     """The ONNX graph of a head, which also measures how far each tile lies from the features in `sample`."""
     tiles = torch.export.Dim("tiles", max=2**31)  # with no bound, torch 2.6 fixes the size in silence
-    with quietly():
-        program = onnx_program(
-            _HeadGraph(head, MahalanobisDistance(sample)).eval(),
-            (torch.zeros((3, sample.shape[1])), torch.zeros((3, 8), dtype=torch.int64)),
-            input_names=["features", "neighbours"],
-            output_names=Verdict._fields,
-            dynamic_shapes=[{0: tiles}, {0: tiles}],
-        )
+    program = onnx_program(
+        _HeadGraph(head, MahalanobisDistance(sample)).eval(),
+        (torch.zeros((3, sample.shape[1])), torch.zeros((3, 8), dtype=torch.int64)),
+        input_names=["features", "neighbours"],
+        output_names=Verdict._fields,
+        dynamic_shapes=[{0: tiles}, {0: tiles}],
+    )
     return without_source_paths(program.model_proto).SerializeToString()
 
 
@@ -95,8 +92,8 @@ class _HeadGraph(nn.Module):
         self.head, self.novelty = head, novelty
 
     def forward(self, features: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        judgement = self.head(features, neighbours, torch.ones_like(neighbours[None, :, 0], dtype=torch.bool))
-        steps = judgement.steps[0]
+        output = self.head(features, neighbours, torch.ones_like(neighbours[None, :, 0], dtype=torch.bool))
+        steps = output.steps[0]
         reaches = functional.pad(functional.logsigmoid(steps).cumsum(dim=0), (1, 0))
         stops = functional.pad(functional.logsigmoid(-steps), (0, 1))
-        return judgement.log_probabilities.exp(), self.novelty(features), (reaches + stops).exp()
+        return output.log_probabilities.exp(), self.novelty(features), (reaches + stops).exp()

@@ -1,7 +1,7 @@
-"""The segmentation paper's losses.
+"""The segmentation paper's losses, and other parts from which objectives are made.
 
-Each takes `logits` and `allowed`, both (pixels, classes). A pixel allows one class; or several where its label is
-vague, as for cancer of unknown pattern; or none where it has no label, and then it counts for nothing.
+Each of its losses takes `logits` and `allowed`, both (pixels, classes). A pixel allows one class; or several where
+its label is vague, as for cancer of unknown pattern; or none where it has no label, and then it counts for nothing.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from gleason.training.recipe import Loss
 
@@ -58,6 +59,21 @@ LOSSES: dict[Loss, Callable[[Tensor, Tensor], Tensor]] = {
     "hybrid": hybrid,
     "hybrid-printed": hybrid_printed,
 }
+
+
+def cancer_label_loss(cancer: Tensor, is_coarse: Tensor | bool = True) -> Tensor:
+    """For tissue that is labelled cancer, and has the probability `cancer` of being so.
+
+    A slide's score or a coarse outline takes in benign tissue too. Cancer is then sure to get the label, and benign
+    tissue has an even chance of it, so only what is never labelled benign elsewhere is learnt as cancer.
+    """
+    return -(cancer + 0.5 * is_coarse * (1 - cancer) + _EPSILON).log()
+
+
+def divergence(logits: Tensor, wanted: Tensor) -> Tensor:
+    """The Kullback-Leibler divergence at each pixel. The classes are on the second axis."""
+    own, target = logits.float().log_softmax(dim=1), wanted.float().log_softmax(dim=1)
+    return functional.kl_div(own, target, reduction="none", log_target=True).sum(dim=1)
 
 
 def only_allowed(logits: Tensor, allowed: Tensor) -> Tensor:
