@@ -17,9 +17,11 @@ from pathlib import Path
 
 import gleason
 from gleason.cohort import Cohort
-from gleason.cohort.slide_files import SlideFiles, path_from
+from gleason.cohort.identity import SlideFiles, path_from
+from gleason.cohort.saving import save_record
+from gleason.cohort.storage import load_record
 from gleason.results import Corrections
-from gleason.results.storage import RECORD, load_record, save_record
+from gleason.results.folder import RECORD
 from gleason.synthetic import draw_biopsy, write_pyramid
 
 SLIDES_PER_CASE = 4
@@ -97,7 +99,7 @@ def main() -> None:
             cohort.save_review(row.folder, corrections, row.version)
     report("confirm a review", times)
     with timed(times):
-        cohort.refresh()
+        cohort.read()
     report("look for changes", times)
 
     command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "gleason", "grade", manifest, "-o", out]

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason import Result, Settings, interpret
-from gleason.cohort.cases import case_file_names, case_files, case_rows
+from gleason.cohort.columns import case_rows
 from gleason.grading.corrections import remeasure
 from gleason.grading.global_score import possible_global_scores
 from gleason.labels import CLASS_SETS
+from gleason.report.case import case_file_stem, case_page, case_text
 from gleason.report.slide import slide_report
 from gleason.results import Corrections, Findings, Review, Reviews, Row
 from gleason.scoring import score_areas
@@ -45,12 +46,16 @@ def row(result, part="", name="a", **entered):
     return Row.of(result, name, Reviews().with_review(review, continues_draft=False))
 
 
+def csv_rows(rows):
+    return case_rows(summarise_case(rows))
+
+
 def columns(rows, *names):
-    return tuple(case_rows(rows)[0][name] for name in names)
+    return tuple(csv_rows(rows)[0][name] for name in names)
 
 
 def text_of(*rows):
-    return next(text for name, text in case_files(rows).items() if name.endswith(".txt"))
+    return case_text(summarise_case(rows))
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +76,7 @@ def failed(benign):
 
 def test_the_highest_grade_is_of_any_core_and_the_global_grade_of_all_the_tumour(mixed, benign):
     rows = [row(benign, "10"), row(mixed, "2", "b")]
-    whole, *parts = case_rows(rows)
+    whole, *parts = csv_rows(rows)
     assert (whole["highest_score"], whole["global_score"]) == ("4+4", "3+4")
     assert (whole["positive_cores"], whole["cores"]) == (2, 3)
     assert whole["pattern_4_percent"] == pytest.approx(100 * 50 * 75 / (50 * 75 + 400 * 60), abs=0.5)
@@ -142,7 +147,7 @@ def test_a_global_score_that_is_given_is_that_of_the_true_areas(tumours):
 
 def test_a_draft_counts_for_nothing(mixed):
     draft = row(mixed, confirmed=False, score="5+5", cribriform="present")
-    assert case_rows([draft]) == case_rows([row(mixed)])
+    assert csv_rows([draft]) == csv_rows([row(mixed)])
 
 
 def test_an_assessment_is_absent_only_if_every_slide_that_could_show_it_says_so(mixed, benign):
@@ -155,14 +160,14 @@ def test_an_assessment_is_absent_only_if_every_slide_that_could_show_it_says_so(
 
 def test_what_users_wrote_stays_text(benign):
     noted = row(benign, "</style><b>", note="one\n- Highest grade: 5+5").model_copy(update={"patient": '"</style><b>'})
-    page, text = case_files([noted]).values()
+    page, text = case_page(summarise_case([noted])), case_text(summarise_case([noted]))
     assert "<b>" not in page
     assert "\n- Highest grade" not in text
 
 
 def test_cases_whose_names_look_alike_to_a_file_system_have_files_of_their_own():
     keys = [("a", "b"), ("A", "b"), ("a b", ""), ("a", "../b"), ("", "患者"), ("", "病人")]
-    names = [name.lower() for key in keys for name in case_file_names(key)]
+    names = [case_file_stem(key).lower() + suffix for key in keys for suffix in (".html", ".txt")]
     assert len(set(names)) == 2 * len(keys)
     assert not any("/" in name or name.startswith(".") for name in names)
 
@@ -183,3 +188,10 @@ def test_a_case_says_no_more_than_its_model_and_rule_can(class_set, rule, group,
     assert columns([row(result)], "call", "highest_grade_group", "global_score") == ("cancer", group, None)
     assert text_of(row(result)).splitlines()[3] == headline
     assert f'"verdict">{headline} <' in slide_report(result)
+
+
+def test_a_suspicious_core_beside_cancer_leaves_the_grade_to_the_cancer():
+    result = slide([(1, 200), (4, 200)], [(1, 400)]).with_suspected_cores({2})
+    assert [core.score for core in result.cores] == ["4+4", "suspicious"]
+    assert columns([row(result)], "call", "highest_score", "positive_cores") == ("cancer", "4+4", 1)
+    assert "Core 2: suspicious" in case_text(summarise_case([row(result)]))

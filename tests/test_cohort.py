@@ -14,6 +14,7 @@ from helpers import GLEASON, PAINTED_MPP, rows_of, save, wait_for
 from labs import Lab
 
 import gleason
+from gleason.cohort import Cohort
 from gleason.synthetic import write_pyramid
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals")
@@ -81,8 +82,13 @@ def test_a_stopped_run_lists_what_it_did_not_reach_only_in_cases(lab):
     lab.scan("a.bmp", 1), lab.scan("b.bmp", 4), lab.scan("c.bmp", 3)
     with pytest.raises(KeyboardInterrupt):
         lab.grade({"a.bmp": "p1", "b.bmp": "p1", "c.bmp": ""}, on_progress=stop)
-    assert lab.summary("status") == [("graded",), ("failed",)]
+    assert lab.summary("status") == [("graded",), ("pending",)]
     assert lab.cases("highest_score", "needs_review") == {"p1": ("", "true")}
+    (_, (folder,)) = lab.summary("folder")
+    assert gleason.load_result(lab.out / folder).status == "pending"
+    lab.confirm(folder, "4+5")
+    assert lab.cases("highest_score") == {"p1": ("4+5",)}
+    Cohort.open(lab.out).withdraw(folder)
     lab.grade(lab.scans / "b.bmp")
     assert lab.cases("images", "highest_score") == {"p1": ("2", "4+4")}
 
@@ -153,7 +159,7 @@ def test_a_stopped_run_has_true_tables_and_resumes_to_the_same_results(slides, t
     run.send_signal(getattr(signal, stop))
     assert "Traceback" not in run.communicate(timeout=60)[1]  # which also waits for its worker to go
     if stop == "SIGKILL":
-        gleason.cohort.Cohort.open(out)
+        Cohort.open(out)
     finished = stamps(out)
     assert run.returncode and len(finished) < 12
     assert {Path(row["image"]).stem for row in rows_of(out / "summary.csv")} == set(finished)

@@ -85,7 +85,7 @@ def test_a_round_trip_through_qupath_gives_the_same_map(graded, cli, tmp_path):
         assert cli("review", tmp_path / "qupath/manifest.csv", "-o", cohort.out, "--confirm").status == 0
         assert np.array_equal([cohort.classes(0), cohort.classes(1)], before)
     assert fresh.review().measured == graded.review().measured
-    assert (graded.review().note, fresh.review().final_score) == ("seen", "3+5")
+    assert (graded.review().note, fresh.review().measured.score) == ("seen", "3+5")
 
 
 def test_a_focus_that_was_deleted_in_qupath_is_gone(graded, cli, tmp_path):
@@ -100,7 +100,7 @@ def test_a_focus_that_was_deleted_in_qupath_is_gone(graded, cli, tmp_path):
     model = graded.classes()
     cli("review", tmp_path / "qupath/manifest.csv", "-o", graded.out, "--reviewer", "R")
     review = graded.review()
-    assert (review.final_score, review.confirmed, review.reviewer, graded.review(1)) == ("3+3", False, "R", None)
+    assert (review.measured.score, review.confirmed, review.reviewer, graded.review(1)) == ("3+3", False, "R", None)
     assert np.array_equal(graded.classes(), np.where(model == 4, 1, model))
 
     before = files_in(tmp_path / "qupath")
@@ -138,7 +138,7 @@ def test_foci_that_xml_lacks_are_erased_but_not_exported_as_benign(graded, cli, 
     cli(*command)
     (entry,) = export_reviews(graded.out, tmp_path / "r.csv")
     assert (str(entry.score), np.unique(Image.open(entry.masks[0])).tolist()) == ("5+5", [5, 255])
-    assert graded.review().measured.tissue_mm2 == graded.cohort.rows[0].findings.tissue_mm2
+    assert graded.review().measured.tissue_mm2 == graded.cohort.rows[0].result.tissue_mm2
 
 
 def test_after_a_regrade_the_exports_hold_what_the_reviewer_drew(graded, cli, tmp_path):

@@ -8,9 +8,10 @@ import shapely
 import tifffile
 from helpers import PAINTED_MPP, grade_painted
 
-from gleason import GleasonError, open_slide, save_result
+from gleason import open_slide, save_result
 from gleason.datasets import Entry, read_mask
 from gleason.grading.corrections import remeasure
+from gleason.grading.drawing import outline_around
 from gleason.results import Corrections
 
 CELLS_PER_MM = 125
@@ -76,15 +77,16 @@ def test_cores_side_by_side_are_scored_apart_and_a_repeated_section_is_pointed_o
 def test_corrections_change_the_score_and_lengths(three_cores):
     result = three_cores[1]
     assert remeasure(result, Corrections()).cores == result.cores
-    assert remeasure(result, Corrections(focus_classes={1: "5"})).score == "3+5"
-    benign = remeasure(result, Corrections(focus_classes={1: "benign"}))
+
+    def painted(cells, label):
+        return remeasure(result, Corrections(outlines=[outline_around(cells, label, result.maps)]))
+
+    assert painted(result.maps.foci == 1, "5").score == "3+5"
+    benign = painted(result.maps.foci == 1, "benign")
     assert (benign.score, benign.tumour_length_mm) == ("3+3", pytest.approx(8, rel=0.03))
-    without = remeasure(result, Corrections(excluded_cores=[3]))
+    without = painted(result.maps.cores == 3, "excluded")
     assert (len(without.cores), without.length_mm) == (2, pytest.approx(12, rel=0.02))
-    assert remeasure(result, Corrections(excluded_cores=[1, 2, 3])).score is None
-    for wrong in ({"focus_classes": {99: "3"}}, {"focus_classes": {1: "7"}}, {"excluded_cores": [9]}):
-        with pytest.raises(GleasonError, match="does not have"):
-            remeasure(result, Corrections(**wrong))
+    assert painted(result.maps.cores > 0, "excluded").score is None
 
 
 def test_resections_get_areas_and_no_lengths(tmp_path):

@@ -54,13 +54,15 @@ def lab(tmp_path):
 
 
 def contents(lab):
-    rows = Cohort.open(lab.out).rows
+    cohort = Cohort(lab.out)
+    cohort.catch_up()
+    rows = cohort.rows
     found = {
-        (Path(row.image).name, row.core): (
-            row.patient,
-            row.status,
+        (Path(row.result.image).name, row.result.core): (
+            row.result.patient,
+            row.result.status,
             row.review_state,
-            row.confirmed and row.confirmed.final_score,
+            row.confirmed and row.confirmed.measured.score,
         )
         for row in rows
     }
@@ -75,12 +77,12 @@ def folder_of(lab, stem):
 def test_every_result_patient_and_review_opens_in_its_order(lab):
     summary = (lab.out / "summary.csv").read_bytes()
     assert list(contents(lab).items()) == list(EXPECTED.items())
-    assert (lab.out / "summary.earlier-1.csv").read_bytes() == summary
     cohort = Cohort.open(lab.out)
+    assert (lab.out / "summary.earlier-1.csv").read_bytes() == summary
     assert [past.review.score for past in cohort.reviews(folder_of(lab, "elsewhere")).history] == ["3+3"]
     regraded = cohort.reviews(folder_of(lab, "regraded"))
-    assert (regraded.draft.note, regraded.confirmed.focus_classes) == ("A draft.", {})
-    assert regraded.history[0].review.focus_classes == {1: "3"}
+    assert (regraded.draft.note, regraded.confirmed.note, regraded.confirmed.outlines) == ("A draft.", "", [])
+    assert regraded.history[0].review.note == "On an earlier result: focus 1 is 3."
 
 
 @pytest.mark.parametrize("edit", [lambda text: "", lambda text: text.replace("007", "7")], ids=["emptied", "Excel"])
@@ -90,27 +92,12 @@ def test_only_a_damaged_results_patient_depends_on_the_summary(lab, edit):
     assert contents(lab).items() >= {(key, value) for key, value in EXPECTED.items() if key[0] != "damaged.png"}
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [("", ""), (",p3,p3,", ",p3,p9,"), (",5+3,", ",3+5,"), ("false", "FALSE"), ("\r\n", ",mine\r\n")]
-)
-def test_the_summary_is_kept_only_if_it_was_edited(lab, old, new):
-    shutil.rmtree(lab.out / folder_of(lab, "damaged"))  # whose row nothing else could vouch for
-    summary = lab.out / "summary.csv"
-    lines = summary.read_text(encoding="utf-8").splitlines()
-    text = "".join(f"{line}\r\n" for line in lines if "damaged" not in line).replace(old, new).encode()
-    summary.write_bytes(text)
-    Cohort.open(lab.out)
-    assert [path.read_bytes() for path in lab.out.glob("summary.*.csv")] == ([text] if old else [])
-
-
 def test_a_migration_that_is_killed_at_any_step_is_finished_by_the_next_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("gleason.cohort.store.update_reports", lambda *_: None)  # most of the time, and of no record
-    monkeypatch.setattr("gleason.cohort.tables.Tables.write", lambda *_: None)
     monkeypatch.setattr("os.fsync", lambda file: None)
     for step in itertools.count():
         lab = old_lab(tmp_path / str(step))
         with killed_at(step) as died:
-            Cohort.open(lab.out)
+            Cohort(lab.out).catch_up()
         assert contents(lab) == EXPECTED, step
         if not died:
             break
@@ -131,11 +118,15 @@ def test_a_rerun_examines_again_and_reviews_and_patients_stand(lab):
     assert corrected(result, cohort.reviews(folder).confirmed).score == "5+3"
 
 
-def test_a_copied_project_counts_once_with_its_archived_slide(lab, tmp_path):
+def test_a_copied_project_counts_once_and_flags_a_slide_that_was_archived_from_the_original(lab, tmp_path):
     copy = Lab(shutil.copytree(lab.top, tmp_path / "copy"))
     shutil.copy(lab.top / "archive/archived.png", lab.scans)
     (copy.top / "list.csv").write_text("image,patient,part\nscans/reviewed.png,007,A\nscans/archived.png,007,B")
-    assert [result.status for result in copy.grade(copy.top / "list.csv").values()] == ["graded", "graded"]
+    assert [result.status for result in copy.grade(copy.top / "list.csv").values()] == ["graded", "failed"]
+    stored = lab.out / folder_of(lab, "archived")
+    (row,) = [row for row in Cohort.open(copy.out).rows if row.flags and row.result.patient == "007"]
+    assert f"A file of the same name was graded in {stored.name}" in row.message
+    shutil.rmtree(copy.out / row.slide_folder)
     copy.grade(copy.scans / "broken.png")
     assert contents(copy).keys() == EXPECTED.keys()
 

@@ -1,6 +1,7 @@
 """An output folder knows each slide by its content, and loses or misplaces nobody's work."""
 
 import errno
+import itertools
 import os
 import shutil
 from contextlib import contextmanager
@@ -27,6 +28,17 @@ def never_run(pixels):
 
 
 BLIND = replace(MODEL, predict=never_run)
+
+
+def on_opening(monkeypatch, name, error):
+    """Opening the file `name` to read all of it, unbuffered, raises `error`."""
+
+    def open_or_fail(path, mode="r", buffering=-1, *rest, open_file=Path.open, **options):
+        if path.name == name and buffering == 0:
+            raise error
+        return open_file(path, mode, buffering, *rest, **options)
+
+    monkeypatch.setattr(Path, "open", open_or_fail)
 
 
 @pytest.fixture
@@ -75,8 +87,8 @@ def test_an_edited_summary_is_kept_and_changes_nothing(lab, reviewed, edit, capl
 
 
 def test_an_untouched_slide_is_not_read_again(lab, reviewed, monkeypatch):
-    for name in ("content_id", "sampled_id"):
-        monkeypatch.setattr(f"gleason.cohort.slide_files.{name}", never_run)
+    monkeypatch.setattr("gleason.files._remembered_id", never_run)  # as in a new process
+    on_opening(monkeypatch, "a.bmp", AssertionError("the slide was read again"))
     assert [result.status for result in lab.grade(model=BLIND).values()] == ["graded"]
     assert Cohort.open(lab.out).slide_path(reviewed) == lab.scans / "a.bmp"
 
@@ -140,6 +152,52 @@ def test_no_slide_is_graded_while_another_of_its_case_cannot_be_put_on_record(la
     assert lab.cases("highest_score") == {"p1": ("",)}
 
 
+@contextmanager
+def full_disk():
+    """Files can still be made, renamed and deleted, but take no bytes."""
+
+    def open_or_fail(path, mode="r", *rest, open_file=Path.open, **options):
+        if "r" not in mode:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return open_file(path, mode, *rest, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "open", open_or_fail)
+        yield
+
+
+def test_a_case_that_was_gaining_a_slide_when_the_disk_filled_is_not_benign(lab):
+    lab.scan("a.bmp", 1), lab.scan("b.bmp", 4), lab.scan("c.bmp", 1, variant=1)
+    folder, _ = lab.grade({"a.bmp": "p1", "c.bmp": "p2"})
+    manifest = lab.manifest({"b.bmp": "p1"})
+    with full_disk():
+        with pytest.raises(gleason.GleasonError, match="No space left"):
+            lab.grade(manifest)
+        with pytest.raises(gleason.GleasonError, match="No space left"):
+            lab.confirm(folder, "3+3")
+    assert not [*lab.out.glob("cases.csv"), *lab.out.glob("cases/[!.]*")]
+    Cohort.open(lab.out)
+    assert lab.cases("call", "needs_review") == {"p1": ("", "true"), "p2": ("benign", "false")}
+    lab.grade(manifest)
+    assert lab.cases("images", "highest_score") == {"p1": ("2", "4+4"), "p2": ("1", "benign")}
+
+
+def test_reading_writes_nothing_even_after_a_writer_was_killed(lab, reviewed):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in lab.out.rglob("*")}
+
+    for step in itertools.count():
+        with killed_at(step):
+            lab.grade(rule="max")
+        if (lab.out / reviewed / ".ready").exists():
+            break
+    before, cohort = files(), Cohort(lab.out)
+    cohort.read()
+    assert gleason.load_result(lab.out / reviewed).settings.rule == cohort.row(reviewed).result.settings.rule == "max"
+    assert load_review(lab.out, reviewed).score == "4+5"
+    assert files() == before
+
+
 def test_an_archived_slide_keeps_its_result_and_review(lab, reviewed, tmp_path):
     (lab.scans / "a.bmp").rename(tmp_path / "kept.bmp")
     for model in (MODEL, replace(MODEL, graph_checksum="other").changed(checksum="other")):
@@ -172,13 +230,8 @@ def test_a_slide_that_is_replaced_during_its_run_fails(lab):
 
 
 def test_a_file_with_a_bad_sector_stops_no_other(lab, monkeypatch):
-    def hash_or_fail(path):
-        if path.name == "a.bmp":
-            raise OSError(errno.EIO, "Input/output error")
-        return content_id(path)
-
-    monkeypatch.setattr("gleason.cohort.slide_files.content_id", hash_or_fail)
     lab.scan("a.bmp", 1), lab.scan("b.bmp", 3)
+    on_opening(monkeypatch, "a.bmp", OSError(errno.EIO, "Input/output error"))
     first, second = lab.grade(mpp=PAINTED_MPP).values()
     assert (first.message, second.score) == ("Input/output error.", "3+3")
 
@@ -232,7 +285,7 @@ def test_a_stale_save_is_a_conflict_that_loses_nothing(lab):
     for _ in range(2):  # a double click
         one_tab.save_review(folder, Corrections(confirmed=True, score="4+5", reviewer="A"), seen)
     with pytest.raises(ConflictError, match="changed by A"):
-        other_tab.save_review(folder, Corrections(cribriform=True, reviewer="B"), seen)
+        other_tab.save_review(folder, Corrections(cribriform="present", reviewer="B"), seen)
     with pytest.raises(ConflictError):
         other_tab.withdraw(folder, based_on=seen)
     reviews = other_tab.reviews(folder)

@@ -1,6 +1,5 @@
 """Files that are copied, swapped, mislabelled or missing still give each image its row and each slide one count."""
 
-import pickle
 import shutil
 from pathlib import Path
 
@@ -67,16 +66,10 @@ def test_identical_files_at_two_scales_are_graded_apart_and_reported(lab):
     assert lab.summary("needs_review") == [("true",), ("true",)]
 
 
-def test_a_runs_results_serve_as_a_dict(twins):
-    plain = {folder: twins[folder] for folder in twins}
-    folder, result = next(iter(plain.items()))
-    assert isinstance(twins, dict)
-    for copy in (dict(twins), {**twins}, twins.copy(), twins | {}, {} | twins, pickle.loads(pickle.dumps(twins))):
-        assert copy == plain == twins
-        assert not twins != copy  # noqa: SIM202
-    assert repr(twins) == repr(plain)
-    assert twins.get(folder) == twins.setdefault(folder, None) == twins.pop(folder) == result
-    assert twins.popitem() == plain.popitem()
+def test_a_runs_results_are_a_plain_dict_of_what_is_stored(lab, twins):
+    assert type(twins) is dict
+    folder, result = list(twins.items())[1]
+    assert result.foci and result == gleason.load_result(lab.out / folder, with_maps=False)
 
 
 def test_reviews_follow_their_pixels_once_swapped_slides_are_put_right(lab):

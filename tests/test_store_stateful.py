@@ -6,15 +6,20 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import xxhash
 from helpers import PAINTED_MPP
 from labs import SCORES, Lab, killed_at
 
+import gleason
 from gleason.cohort import Cohort
 from gleason.errors import SlideError
-from gleason.files import content_id
 from gleason.results import Corrections
 
 NAMES = ("a.bmp", "b.bmp", "c.bmp", "d.bmp")
+
+
+def content_id(path):
+    return xxhash.xxh3_128_hexdigest(path.read_bytes())
 
 
 class World:
@@ -59,7 +64,7 @@ class World:
 
     def spoil_table(self):
         table = self.lab.out / self.random.choice(
-            ["summary.csv", "cases.csv", "index.html", ".gleason/rows.jsonl", ".gleason/lines.json"]
+            ["summary.csv", "cases.csv", "index.html", ".gleason-written", f".gleason/cache-{gleason.__version__}"]
         )
         if table.exists():
             lines = table.read_bytes().replace(b"007", b"7").splitlines(keepends=True)
@@ -77,7 +82,7 @@ class World:
 
     def review(self, kill=False):
         cohort = Cohort.open(self.lab.out)
-        row = self.random.choice([row for row in cohort.rows if row.status == "graded"])
+        row = self.random.choice([row for row in cohort.rows if row.result.status == "graded"])
         content, note = cohort.result(row.folder, with_maps=False).content, f"step {self.steps}"
         corrections = Corrections(confirmed=self.random.random() < 0.75, score="4+5", note=note)
         with killed_at(self.random.randrange(8)) if kill else nullcontext([]) as died:
@@ -118,13 +123,15 @@ class World:
         cohort = Cohort.open(self.lab.out)
         rows = {}
         for row in cohort.rows:
-            if row.status == "failed":
+            if row.result.status in ("failed", "pending"):
                 assert not row.confirmed
                 continue
             content = cohort.result(row.folder, with_maps=False).content
             assert rows.setdefault(content, row) is row, "a slide counts twice"
-            assert row.findings.score == self.truth[content]
-            assert row.patient in ({self.patients[content]} if content in self.listed else {self.patients[content], ""})
+            assert row.result.score == self.truth[content]
+            assert row.result.patient in (
+                {self.patients[content]} if content in self.listed else {self.patients[content], ""}
+            )
             reviews = cohort.reviews(row.folder)
             kept = [
                 review.note

@@ -21,7 +21,7 @@ def test_a_stored_result_and_its_review_open_whole(tmp_path):
     out = shutil.copytree(STORED / "out", tmp_path / "out")
     result, review = gleason.load_result(out / FOLDER), load_review(out, FOLDER)
     assert (result.score, len(result.foci), result.maps.classes.max()) == ("3+4", 2, 4)
-    assert (review.state(result), review.final_score, review.note) == ("confirmed", "3+5", "An example note.")
+    assert (review.state(result), review.measured.score, review.note) == ("confirmed", "3+5", "An example note.")
     (row,) = Cohort.open(out).rows
     assert (row.review_state, row.final.percent, row.flags) == ("confirmed", review.measured.percent, [])
     migrated = load_review(out, FOLDER)
@@ -33,7 +33,9 @@ def test_a_stored_result_and_its_review_open_whole(tmp_path):
 
 def test_a_cohort_of_format_2_opens_whole(tmp_path):
     cohort = Cohort.open(shutil.copytree(STORED.with_name("format-2") / "out", tmp_path / "out"))
-    assert [(row.patient, row.core, row.findings.score, row.final.score, row.flags) for row in cohort.rows] == [
+    assert [
+        (row.result.patient, row.result.core, row.result.score, row.final.score, row.flags) for row in cohort.rows
+    ] == [
         ("007", "", "3+4", "3+5", []),
         ("007", "", None, None, []),
         ("t1", "A1", "benign", "benign", []),

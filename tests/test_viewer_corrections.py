@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from gleason.grading import interpret
-from gleason.grading.corrections import corrected, reviewed_mask, with_outlines
+from gleason.grading.corrections import corrected, reviewed_mask
+from gleason.grading.drawing import outline_around
 from gleason.labels import BENIGN, CANCER, UNLABELLED
 from gleason.results import Corrections, Result, ReviewReason
 from gleason.results.corrections import MAX_POINTS, Outline, Region
@@ -179,10 +180,10 @@ def test_cores_are_joined_and_split_by_outlining_one(biopsy):
     assert [core.score for core in split.cores] == ["benign", "benign", "3+4"]
 
 
-def test_numbered_corrections_become_outlines_that_outlive_a_regrade(biopsy):
-    numbered = Corrections(focus_classes={1: "5"}, excluded_cores=[2], cribriform=True, intraductal=False)
-    drawn = with_outlines(biopsy, numbered)
-    assert (drawn.cribriform, drawn.intraductal, bool(drawn.intraductal)) == ("present", "not assessed", False)
+def test_outlines_round_foci_and_cores_outlive_a_regrade(biopsy):
+    maps = biopsy.maps
+    focus, core = outline_around(maps.foci == 1, "5", maps), outline_around(maps.cores == 2, "excluded", maps)
+    drawn = Corrections(outlines=[focus, core])
     assert np.array_equal(corrected(biopsy, drawn).maps.classes == 5, biopsy.maps.foci == 1)
     regraded = corrected(reinterpreted(biopsy, all_benign=True), drawn)
     assert (regraded.score, len(regraded.cores)) == ("5+5", 1)

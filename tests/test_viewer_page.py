@@ -125,7 +125,7 @@ def test_missed_cancer_is_drawn_measured_confirmed_and_exported(viewer, open_tab
     expect(page.locator("#review-state")).to_have_text("confirmed")
     reviews = viewer.reviews(ODD_NAME)
     review = reviews.confirmed
-    assert (reviews.draft, review.final_score, review.reviewer) == (None, "5+5", "Reader 1")
+    assert (reviews.draft, review.measured.score, review.reviewer) == (None, "5+5", "Reader 1")
     assert (review.cribriform, review.perineural_invasion, review.intraductal) == ("present", "absent", "not assessed")
     assert review.outlines[0].rings[0][0] == pytest.approx((100 * PIXELS_PER_CELL, 10 * PIXELS_PER_CELL), abs=3)
 
@@ -214,7 +214,7 @@ def test_a_failed_save_is_marked_and_outlasts_a_reload_and_a_restart(viewer, ope
     assert viewer.reviews("one.tif").latest is None
     viewer.start()
     expect(page.locator("#unsaved")).to_be_hidden()
-    assert viewer.reviews("one.tif").confirmed.final_score == "5+5"
+    assert viewer.reviews("one.tif").confirmed.measured.score == "5+5"
 
 
 def test_edits_reach_only_the_slide_on_screen(viewer, open_tab):
@@ -349,7 +349,7 @@ def test_a_review_in_firefox(viewer, firefox):
     wait_to_show("unsaved", "Not saved")
     viewer.start()
     wait_to_show("review-state", "confirmed")
-    assert viewer.reviews(ODD_NAME).confirmed.final_score == "5+5"
+    assert viewer.reviews(ODD_NAME).confirmed.measured.score == "5+5"
     firefox.navigate(viewer.address("broken.tif"))
     wait_to_show("no-picture", "run gleason grade again")
     firefox.go_back()

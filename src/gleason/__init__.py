@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from gleason.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gleason.cohort import grade as grade
-    from gleason.cohort import grade_cohort as grade_cohort
-    from gleason.cohort import save_result as save_result
+    from gleason.cohort.run import grade_cohort as grade_cohort
+    from gleason.cohort.saving import save_result as save_result
+    from gleason.cohort.single import grade as grade
     from gleason.cohort.single import tile_features as tile_features
+    from gleason.cohort.storage import load_result as load_result
     from gleason.errors import GleasonError as GleasonError
     from gleason.evaluation import evaluate as evaluate
     from gleason.grading import examine as examine
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from gleason.models import load_model as load_model
     from gleason.results import Result as Result
     from gleason.results import Settings as Settings
-    from gleason.results import load_result as load_result
     from gleason.slides import open_slide as open_slide
     from gleason.training.run import train as train
 
@@ -28,13 +28,13 @@ _HOMES = {
     "Settings": "results",
     "evaluate": "evaluation",
     "examine": "grading",
-    "grade": "cohort",
-    "grade_cohort": "cohort",
+    "grade": "cohort.single",
+    "grade_cohort": "cohort.run",
     "interpret": "grading",
     "load_model": "models",
-    "load_result": "results",
+    "load_result": "cohort.storage",
     "open_slide": "slides",
-    "save_result": "cohort",
+    "save_result": "cohort.saving",
     "tile_features": "cohort.single",
     "train": "training.run",
 }

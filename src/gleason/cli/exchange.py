@@ -24,7 +24,7 @@ def review(
     lines = []
     for row in imported.rows:
         saved = row.confirmed if confirm else row.draft
-        lines.append((row.title, row.verdict, verdict_of(saved.measured, "graded") if saved else "unchanged"))
+        lines.append((row.title, row.result.verdict, verdict_of(saved.measured, "graded") if saved else "unchanged"))
     print_table(("Image", "Model", "Review"), lines)
     for image in imported.passed_over:
         say(f"Passed over {image}: its row has neither a mask nor a score.")

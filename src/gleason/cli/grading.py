@@ -50,52 +50,45 @@ def grade(
     from gleason.running.pool import early_worker
 
     with early_worker("gleason.cohort.jobs"), Bar() as bar:
-        from gleason.cohort import grade_cohort
+        from gleason.cohort.jobs import Options
+        from gleason.cohort.run import grade_slides
+        from gleason.models import model_for_run
+        from gleason.results import Settings
+        from gleason.running.runner import Runner
 
-        results = grade_cohort(
-            inputs,
-            out,
-            mpp,
-            model=model,
-            specimen=specimen,
-            rule=rule,
-            cleanup_um=cleanup_um,
-            device=device,
-            tma_map=tma_map,
-            asap=asap,
-            cores=cores,
-            timeout=timeout,
-            cluster=cluster,
-            on_progress=lambda done, total: bar.show("Grading", done, total),
-        )
-    _print_results(results.rows, out)
-    if any(row.status == "failed" for row in results.rows):
+        settings = Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
+        chosen = Options(out.resolve(), model_for_run(model, device), settings, mpp, tma_map, asap)
+        runner = Runner(cores, timeout, cluster)
+        rows = grade_slides(inputs, chosen, runner, lambda done, total: bar.show("Grading", done, total)).values()
+    _print_results(list(rows), out)
+    if any(row.result.status == "failed" for row in rows):
         raise Exit(1)
 
 
 def _print_results(rows: list["Row"], out: Path) -> None:
     from gleason.cli.display import print_table, say
     from gleason.results import NOTICE
-    from gleason.results.storage import slide_folder
 
     shown = rows
     if len(rows) > _ROWS_SHOWN:
-        shown = sorted(rows, key=lambda row: (row.status != "failed", not row.flags, not row.copies))[:_ROWS_SHOWN]
+        shown = sorted(rows, key=lambda row: (row.result.status != "failed", not row.flags, not row.copies))[
+            :_ROWS_SHOWN
+        ]
     header = ("Image", "Result", "Group", "Tissue\nmm²", "Tumour\nmm²", "Unexamined\nmm²", "Review")
     print_table(header, map(_cells, shown))
     if len(shown) < len(rows):
         say(f"... and {len(rows) - len(shown)} more in {out / 'summary.csv'}")
     for row in shown:
-        if row.message and (row.awaits_review or not row.core):
+        if row.message and (row.awaits_review or not row.result.core):
             say(f"{row.title}: {row.message}")
-    folders = {slide_folder(row.folder) if row.core else row.folder for row in rows}
+    folders = {row.slide_folder if row.result.core else row.folder for row in rows}
     say(f"\nReport: {out / folders.pop() / 'report.html' if len(folders) == 1 else out / 'index.html'}")
     say(NOTICE)
 
 
 def _cells(row: "Row") -> list[object]:
     """The model's result, and whether a person should look at it or has."""
-    findings, title = row.findings, row.title
+    findings, title = row.result, row.title
     if len(title) > _NAME_WIDTH:
         title = f"{title[:8]}…{title[9 - _NAME_WIDTH :]}"
     unexamined = None if findings.tissue_mm2 is None else findings.total_unexamined_mm2
@@ -104,8 +97,8 @@ def _cells(row: "Row") -> list[object]:
     if row.awaits_review:
         review = "yes"
     elif row.confirmed:
-        review = row.confirmed.final_score or "done"
-    return [title, row.verdict, findings.grade_group, *areas, review]
+        review = row.confirmed.measured.score or "done"
+    return [title, row.result.verdict, findings.grade_group, *areas, review]
 
 
 @app.command()

@@ -10,6 +10,7 @@ from gleason.results import Findings, Row
 from gleason.results.case import Case, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.findings import Call
+from gleason.results.result import UNEXAMINED_STATUSES
 from gleason.scoring import BENIGN_SCORE, Score, Specimen, parse_score
 from gleason.thresholds import SMALLEST_FOCUS_MM2
 
@@ -18,9 +19,9 @@ _ALSO_IN_BENIGN_SLIDES = {"intraductal", "atypical_glands", "high_grade_pin", "t
 
 def summarise_case(rows: Sequence[Row]) -> Case:
     """The summary of one case, from all its rows."""
-    ordered = sorted(rows, key=lambda row: (not row.part, _natural(row.part), _natural(row.title)))
-    names = dict.fromkeys(row.part for row in ordered)
-    parts = [_summarise(name, [row for row in ordered if row.part == name]) for name in names]
+    ordered = sorted(rows, key=lambda row: (not row.result.part, _natural(row.result.part), _natural(row.title)))
+    names = dict.fromkeys(row.result.part for row in ordered)
+    parts = [_summarise(name, [row for row in ordered if row.result.part == name]) for name in names]
     whole = _summarise("", ordered)
     if whole.highest:  # the slides of a part may add up to more than any one of them
         pooled = [Placed(part.pooled, f"part {part.part}") for part in parts if part.part]
@@ -36,12 +37,12 @@ def _natural(name: str) -> list[str | int]:
 def _summarise(part: str, rows: list[Row]) -> Summary:
     graded = [row for row in rows if row.final_status == "graded"]
     cancers = [row for row in graded if row.final.call == "cancer"]
-    unexamined_slides = [row for row in rows if row.final_status in ("failed", "not_gradable")]
+    unexamined_slides = [row for row in rows if row.final_status in UNEXAMINED_STATUSES]
     call = _call(graded, unexamined_slides)
     scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
     suspicious = [where for row in graded for where in _suspicious_places(row)]
-    counted = [row for row in graded if row.specimen != "resection"]
+    counted = [row for row in graded if row.result.settings.specimen != "resection"]
     types = {row.confirmed.histological_type for row in rows if row.confirmed} - {"not assessed"}
     return Summary(
         part=part,
@@ -87,7 +88,9 @@ def _pooled_scores(cancers: Sequence[Row]) -> list[Score]:
         return []
     if len(scores) == 1:
         return [parse_score(cancers[0].final.score or "")]
-    specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
+    specimen: Specimen = (
+        "resection" if all(row.result.settings.specimen == "resection" for row in cancers) else "biopsy"
+    )
     return sorted(possible_global_scores([row.final for row in cancers], specimen), key=_severity)
 
 
@@ -139,8 +142,9 @@ def _highest(cancers: Sequence[Row]) -> Placed | None:
 
 def _most_severe(candidates: Sequence[Placed]) -> Placed:
     def severity(placed: Placed) -> tuple[int, ...]:
-        score = parse_score(placed.findings.score) if placed.findings.score else BENIGN_SCORE
-        return placed.findings.grade_group or 0, *_severity(score)
+        findings = placed.findings
+        score = parse_score(findings.score) if findings.score and findings.call == "cancer" else BENIGN_SCORE
+        return findings.grade_group or 0, *_severity(score)
 
     return max(candidates, key=severity)
 
@@ -165,7 +169,7 @@ def _pieces(row: Row) -> Iterator[Placed]:
 
 
 def _where(row: Row) -> str:
-    return f"part {row.part}, {row.title}" if row.part else row.title
+    return f"part {row.result.part}, {row.title}" if row.result.part else row.title
 
 
 def _suspicious_places(row: Row) -> list[str]:
@@ -174,14 +178,14 @@ def _suspicious_places(row: Row) -> list[str]:
 
 
 def _cores(row: Row) -> int | None:
-    if row.specimen != "biopsy":
+    if row.result.settings.specimen != "biopsy":
         return 1
     return len(row.final.counted_cores) if row.final.cores else None
 
 
 def _positive_cores(row: Row) -> int | None:
     is_cancer = row.final.call == "cancer"
-    if row.specimen != "biopsy":
+    if row.result.settings.specimen != "biopsy":
         return int(is_cancer)
     return None if is_cancer and not row.final.tumour_mm2 else row.final.positive_cores
 
@@ -214,7 +218,7 @@ def _notes_on_the_call(
         yield f"Images that could not be examined: {len(unexamined_slides)} of {len(rows)}."
     if hiding := [row.title for row in graded if _may_hide_a_focus(row)]:
         yield f"Tissue that could hold a focus was not examined in {', '.join(hiding)}."
-    if empty := [row.title for row in rows if row.final_status == "no_tissue" and not row.core]:
+    if empty := [row.title for row in rows if row.final_status == "no_tissue" and not row.result.core]:
         yield f"No tissue was found, or all of it was excluded, in {', '.join(empty)}."
 
 
@@ -225,14 +229,16 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
     if unmeasured := [row.title for row in cancers if not row.final.tumour_mm2]:
         yield f"The cancer in {', '.join(unmeasured)} was scored but not outlined, so its extent is not known."
     if open_scores:
-        titles = ", ".join(row.title for row in cancers if not is_score_measured(row.final, row.specimen))
+        titles = ", ".join(
+            row.title for row in cancers if not is_score_measured(row.final, row.result.settings.specimen)
+        )
         yield (
             f"The global score lies from {' to '.join(open_scores)}. "
             f"To settle it, outline the patterns in {titles}, and let the score follow the map."
         )
     if repeated := sum(map(_repeated_cores, graded)):
         yield f"Cores that look like repeated sections, and are counted twice: {repeated}."
-    if len([row for row in graded if row.final.needle_cores]) > len({row.part for row in graded}):
+    if len([row for row in graded if row.final.needle_cores]) > len({row.result.part for row in graded}):
         yield "Cores are summed over slides: one that was sectioned onto several is counted on each."
 
 

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from gleason.cohort.exchange.files import listing
 from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
+from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
-from gleason.cohort.slide_files import SlideFiles
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry, majority_vote, read_manifest, read_mask
 from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES, read_annotations
@@ -23,7 +23,6 @@ from gleason.grading.imported_maps import is_cancer, mask_as_values, with_map
 from gleason.labels import GLASS
 from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
-from gleason.results.storage import slide_folder
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import open_slide, slide_files
 
@@ -109,7 +108,7 @@ class _Slides:
 
 def _corrections(cohort: Cohort, entry: Entry, rows: list[Row], exported: set[str]) -> dict[str, Corrections | None]:
     """By folder: each result's latest review, with the row's map and score in place of its own. None if it stays."""
-    if entry.score and rows[0].core:
+    if entry.score and rows[0].result.core:
         raise SlideError(
             "one score cannot be that of a whole microarray; give outlines, or score its cores in the viewer"
         )
@@ -119,7 +118,7 @@ def _corrections(cohort: Cohort, entry: Entry, rows: list[Row], exported: set[st
         corrections, is_news = carried_over(review, result), True
         if values is not None:
             redrawn = with_map(result, corrections, values)
-            if review and map_checksum(slide_folder(row.folder), row.core, values) in exported:
+            if review and map_checksum(row.slide_folder, row.result.core, values) in exported:
                 # Outlines that nobody changed must not undo later work, nor put another name to a review.
                 is_news = redrawn is corrections and not (review.confirmed and review.is_for(result))
             else:

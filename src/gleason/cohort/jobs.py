@@ -2,36 +2,46 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from gleason.cohort.reinterpreting import reinterpreted
-from gleason.cohort.saving import save_failure, save_graded
-from gleason.cohort.slide_files import SlideFiles
+from gleason.cohort.identity import SlideFiles
+from gleason.cohort.saving import save_failure, save_graded, save_record
+from gleason.cohort.storage import load_array, read_result
 from gleason.datasets import Entry
-from gleason.errors import GleasonError, SlideError, cause_of
+from gleason.datasets.tables.rows import read_grids
+from gleason.errors import GleasonError, SlideError, UsageError, cause_of
 from gleason.features.files import is_feature_file
-from gleason.files import as_text, checksum, content_id, file_stamp
-from gleason.grading import Graded, grade_entry
+from gleason.files import as_text, checksum, content_id
+from gleason.grading import Graded, grade_entry, interpret
 from gleason.models import Model
 from gleason.results import Result, Settings
 from gleason.results.slide_record import SlideRecord
 from gleason.running.job import Job
-from gleason.slides import open_slide
+from gleason.slides import check_mpp, open_slide
 from gleason.threads import OnProgress
 from gleason.version import __version__
-
-_NOT_REACHED = "it is not graded yet: its run is still going, or was stopped and must be run again"
 
 
 @dataclass(frozen=True)
 class Options:
-    """What every job of a run shares. Paths are absolute, since a job may run anywhere."""
+    """What every job of a run shares. A manifest's scale or map comes before these."""
 
     out: Path
+    """Absolute, since a job may run anywhere."""
     model: Model
-    asap: bool
+    settings: Settings
+    mpp: float | None = None
+    tma_map: Path | None = None
+    asap: bool = False
+
+    def __post_init__(self) -> None:
+        check_mpp(self.mpp)
+        if self.tma_map:
+            if self.settings.specimen != "tma":
+                raise UsageError("a map (--map) goes with --specimen tma")
+            read_grids(self.tma_map)  # a missing map is a wrong call, not a fault of each slide
 
     @cached_property
     def model_checksum(self) -> str:
@@ -51,8 +61,13 @@ class GradingJob(Job[Result | None]):
     """As it stands before the job."""
     map_content: str
     is_mpp_listed: bool
-    settings: Settings
     options: Options
+
+    @cached_property
+    def settings(self) -> Settings:
+        if any(position.patient for position in self.record.positions):  # as one specimen, they would be lost
+            return self.options.settings.model_copy(update={"specimen": "tma"})
+        return self.options.settings
 
     @property
     def network(self) -> Model:
@@ -79,9 +94,7 @@ class GradingJob(Job[Result | None]):
         return self.record.has_result and self.record.examined_with == self.examined_with
 
     def run(self, threads: int, on_progress: OnProgress | None) -> Result | None:
-        model, folder = self.options.model, self.options.out / self.name
-        graded = reinterpreted(folder, self.record, model, self.settings) if self.can_reuse_examination else None
-        record = self.record
+        graded, record = self._reinterpret() if self.can_reuse_examination else None, self.record
         if graded is None:
             graded, record = self._examine(threads, on_progress)
         first = graded.results[0]
@@ -97,32 +110,49 @@ class GradingJob(Job[Result | None]):
     def fail(self, cause: str) -> Result:
         return self._store_failure(self._failure(cause), self.record)
 
-    def store_as_not_reached(self) -> None:
-        """Unlike `fail`, this raises OSError if it cannot be stored: the run must not go on as if it had been."""
-        save_failure(self.options.out, self.name, self._with_inputs(self.record), self._failure(_NOT_REACHED))
+    def store_as_pending(self) -> None:
+        record = self._with_inputs(self.record).model_copy(update={"is_pending": True})
+        save_record(self.options.out / self.name, record)
+
+    def _reinterpret(self) -> Graded | None:
+        """New results from the stored examinations. None if one is damaged, missing or failed."""
+        folder, record = self.options.out / self.name, self.record
+        try:
+            stored = [read_result(folder / name, with_maps=True) for name in record.inner_folders]
+            picture = load_array(folder)
+        except GleasonError:
+            return None
+        if any(result.status == "failed" for result in stored) or (record.positions and picture is None):
+            return None
+        model, results = self.options.model.info, []
+        for earlier in stored:
+            result = earlier.model_copy(update={"model": model, "settings": self.settings})
+            if earlier.maps:  # without them, it has no tissue that any settings could grade
+                result = interpret(replace(earlier.maps.examination, model=model), self.settings)
+            position = record.position(earlier.core)
+            place = {"core": earlier.core, "core_circle": earlier.core_circle}
+            results.append(result.model_copy(update=place | {"patient": position.patient if position else ""}))
+        return Graded(results, picture)
 
     def _examine(self, threads: int, on_progress: OnProgress | None) -> tuple[Graded, SlideRecord]:
         """The results from the slide's pixels, and its record with the content that was hashed meanwhile."""
-        files = SlideFiles(self.files)
-        was_planned = files.is_readable and bool(files.stamp) and files.stamp == self.record.stamp
+        files, record = SlideFiles(self.files), self.record
         with ThreadPoolExecutor(1) as pool:
-            needs_hash = files.is_readable and not (was_planned and self.record.content)
-            hashing = pool.submit(files.content) if needs_hash else None
+            known = {record.stamp: record.content}
+            hashing = pool.submit(content_id, *self.files, known=known) if files.is_readable else None
             try:
                 graded = grade_entry(self.entry, self.options.model, self.settings, threads, on_progress)
             except Exception as error:
                 graded = self._failure(cause_of(error))
-                if not files.is_readable:
-                    return graded, self.record
-            content = hashing.result() if hashing else self.record.content
+                if not hashing:
+                    return graded, record
+            content = hashing.result() if hashing else ""
 
-        is_untouched = bool(files.stamp) and files.stamp == file_stamp(*self.files)
-        is_as_hashed = is_untouched or content == content_id(*self.files)
-        is_as_planned = files.sample == self.record.sample and self.record.content in ("", content)
-        if not (is_as_hashed and is_as_planned):
+        is_as_hashed = content == content_id(*self.files, known={files.stamp: content})
+        if not (is_as_hashed and files.sample == record.sample and record.content in ("", content)):
             raise SlideError("the file changed during the run; run it again")
         update = {"content": content, "stamp": files.stamp, "lacks_scale": self._lacks_scale()}
-        return graded, self.record.model_copy(update=update)
+        return graded, record.model_copy(update=update)
 
     def _lacks_scale(self) -> bool:
         if self.entry.mpp is None:

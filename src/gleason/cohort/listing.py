@@ -1,97 +1,95 @@
-"""From a slide's folder and its reviews to its rows, and a cache of these for a whole cohort."""
+"""From a slide's folder and its reviews to its rows, with a flag on whatever is odd."""
 
 import os
 import zipfile
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from gleason.cohort.cache import read_cache, write_cache
+from gleason.cohort.reviews import review_files, review_path, reviews_or_none
+from gleason.cohort.storage import is_stored, load_record, read_result, result_or_stand_in
 from gleason.errors import GleasonError
-from gleason.files import READY, as_text, checksum, finish_replacing, names_in
+from gleason.files import READY, checksum, names_in
 from gleason.records import Record
-from gleason.results import ModelInfo, Result, Reviews, Row, Settings
-from gleason.results.review_files import read_reviews, review_files, review_path
-from gleason.results.slide_record import Position, SlideRecord
-from gleason.results.storage import FAILED, MAP_FILES, MAPS, RECORD, REPORT, RESULT, load_record, read_result
-
-_CACHE = "rows.jsonl"
-_NO_MODEL = ModelInfo()
+from gleason.results import Row
+from gleason.results.folder import FAILED, MAP_FILES, MAPS, RECORD, REPORT, RESULT
+from gleason.results.slide_record import SlideRecord
 
 
 class Listing(Record):
-    """What the tables and a rerun need to know of one slide."""
+    """One slide's record and rows. The rows are `without_shapes`."""
 
     name: str
     record: SlideRecord
     rows: list[Row]
     is_whole: bool
     """Whether it has a result, none of which failed, with all its files."""
-    has_failure: bool
-    has_reviews: bool
     stamp: str
     """Of the files that this was read from. Empty if one was faulty or changing, so that they are read again."""
 
 
-def read_listing(out: Path, name: str, *, is_reviewed: bool = True) -> Listing:
-    """The listing of the slide in `out / name`. Raises GleasonError only if its record cannot be read."""
-    with suppress(OSError):
-        finish_replacing(out / name)
+def read_listing(out: Path, name: str, known: Listing | None = None, *, is_reviewed: bool = True) -> Listing:
+    """That of the slide in `out / name`: `known`, if nothing has changed. Raises GleasonError if it has no record."""
+    files = review_files(out, name) if is_reviewed else []
+    if known and known.stamp == _folder_stamp(out, name, known.record, files):
+        return known
     before = _file_marks(f"{out}/{name}/{RECORD}")
     record = load_record(out / name)
-    files = review_files(out, name) if is_reviewed else []
-    stamp = folder_stamp(out, name, record, files)
-    result_stamp = checksum(repr(before))[:16]
+    stamp, folders = _folder_stamp(out, name, record, files), record.result_folders(name)
+    is_changing = (out / name / READY).exists()
 
     failure = _failure(out / name) if record.has_result else ""
-    copies = [copy.image for copy in record.copies]
-    rows, unused_files, is_faulty = [], set(files), False
-    for folder, position in result_folders(name, record).items():
-        if not (out / folder).is_dir():  # deleting a result's folder is how to take it off the tables
+    paths = {folder: review_path(out, name, record.position(folder.partition("/")[2]), files) for folder in folders}
+    strays = [_stray_review(out, path, record) for path in sorted(set(files).difference(paths.values()))]
+    rows, is_faulty = [], False
+    for folder, path in paths.items():
+        if not is_changing and not (out / folder).is_dir():  # deleting it is how to take a result off the tables
             continue
-        path = review_path(out, name, position, files)
-        unused_files.discard(path)
         result, result_fault = result_or_stand_in(out, folder, record)
         reviews, review_fault = reviews_or_none(out, path, record)
-        flags = [flag for flag in (result_fault, review_fault, failure) if flag]
-        row = Row.of(result, folder, reviews, flags, result_stamp)
-        awaited_by = [] if position else record.mapped_patients
-        rows.append(row.model_copy(update={"copies": copies, "awaited_by": awaited_by}))
+        flags = [flag for flag in (result_fault, review_fault, failure, *strays) if flag]
+        row = Row.of(result, folder, reviews, flags).without_shapes()
+        place = {"copies": record.copies, "awaited_by": [] if result.core else record.mapped_patients}
+        rows.append(row.model_copy(update=place | {"stamp": checksum(f"{before} {row.model_dump_json()}")[:16]}))
         is_faulty |= bool(result_fault or review_fault)
-    if strays := [flag for path in sorted(unused_files) if (flag := _stray_review(out, path, record))]:
-        rows = [row.model_copy(update={"flags": [*row.flags, *strays]}) for row in rows]
 
-    has_all_rows = record.has_result and len(rows) == len(result_folders(name, record))
+    has_all_rows = record.has_result and len(rows) == len(folders)
     is_whole = has_all_rows and all(_is_whole(out, row) for row in rows) and (out / name / REPORT).exists()
-    is_changing = (out / name / READY).exists() or before != _file_marks(f"{out}/{name}/{RECORD}")
+    is_changing |= (out / name / READY).exists() or before != _file_marks(f"{out}/{name}/{RECORD}")
     return Listing(
-        name=name,
-        record=record,
-        rows=rows,
-        is_whole=is_whole,
-        has_failure=bool(failure),
-        has_reviews=bool(files),
-        stamp="" if is_faulty or is_changing else stamp,
+        name=name, record=record, rows=rows, is_whole=is_whole, stamp="" if is_faulty or is_changing else stamp
     )
 
 
-def result_folders(name: str, record: SlideRecord) -> dict[str, Position | None]:
-    """The folders of the results that stand for a slide in the tables, each with its position if it is a core."""
-    if record.is_superseded:
-        return {}
-    if not record.has_result:
-        return {f"{name}/{FAILED}": None}
-    if record.positions:
-        return {f"{name}/{position.name}": position for position in record.positions}
-    return {name: None}
+def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
+    """All the rows in order. A slide that may be listed twice, as for two patients or after a rescan, is flagged."""
+    ordered = sorted((each for each in listings if each.rows), key=lambda listing: (listing.record.order, listing.name))
+    graded = [listing for listing in ordered if listing.record.has_result]
+    flags: dict[str, str] = {}
+    if never_found := [each for each in ordered if not (each.record.has_result or each.record.sample)]:
+        graded_as = {_name_and_part(listing): listing for listing in graded}
+        others = {listing.name: graded_as.get(_name_and_part(listing)) for listing in never_found}
+        flags |= {name: _never_found_flag(name, other) for name, other in others.items() if other}
+    for group in _sharing(graded, lambda listing: listing.record.path):
+        for scans in _sharing(group, _parts_of):
+            flags |= {listing.name: _same_name_flag(_another(listing, scans)) for listing in scans}
+    for group in _sharing(graded, lambda listing: listing.record.content):
+        flags |= {listing.name: _same_file_flag(_another(listing, group), len(group) - 2) for listing in group}
+
+    rows = []
+    for listing in ordered:
+        if flag := flags.get(listing.name):
+            rows += [row.model_copy(update={"flags": [flag, *row.flags]}) for row in listing.rows]
+        else:
+            rows += listing.rows
+    return rows
 
 
-def folder_stamp(out: Path, name: str, record: SlideRecord, reviews: Iterable[Path]) -> str:
+def _folder_stamp(out: Path, name: str, record: SlideRecord, reviews: Iterable[Path]) -> str:
     """A text that changes with any file that a slide's listing is read from."""
     marks: list[object] = [_file_marks(f"{out}/{name}/{RECORD}"), *((path.name, _file_marks(path)) for path in reviews)]
-    for folder in dict.fromkeys([name, *result_folders(name, record)]):
+    for folder in dict.fromkeys([name, *record.result_folders(name)]):
         with suppress(OSError):
             names = [each for each in names_in(f"{out}/{folder}") if each == READY or not each.startswith(".")]
             marks += [folder, names, *(_file_marks(f"{out}/{folder}/{file}") for file in (RESULT, MAPS))]
@@ -107,36 +105,8 @@ def _file_marks(path: str | Path) -> tuple[int, int, int] | None:
     return stat.st_size, stat.st_mtime_ns, stat.st_ino
 
 
-def result_or_stand_in(out: Path, folder: str, record: SlideRecord) -> tuple[Result, str]:
-    """A stored result without its maps, or else a failed one and the fault, so that the slide stays in its case."""
-    try:
-        return record.identify(read_result(out / folder)), ""
-    except GleasonError as error:
-        position = record.position(folder.partition("/")[2])
-        stand_in = Result.blank(record.image, "failed", model=_NO_MODEL, settings=Settings())
-        if position:
-            place = {"core": position.name, "core_circle": position.circle, "settings": Settings(specimen="tma")}
-            stand_in = stand_in.model_copy(update=place)
-        return record.identify(stand_in), f"Grade it again: {_fault(out, error)}."
-
-
-def reviews_or_none(out: Path, path: Path, record: SlideRecord) -> tuple[Reviews, str]:
-    """The reviews in a file, or else no reviews and the fault."""
-    try:
-        reviews = read_reviews(path)
-    except GleasonError as error:
-        return Reviews(), f"Its review is left out: {_fault(out, error)}."
-    if reviews.content and record.content and reviews.content != record.content:
-        return Reviews(), f"Its review is left out: {path.relative_to(out).as_posix()} is of another slide."
-    return reviews, ""
-
-
-def _fault(out: Path, error: GleasonError) -> str:
-    return as_text(str(error).replace(f"{out}{os.sep}", ""))
-
-
 def _failure(top: Path) -> str:
-    if not (top / FAILED / RESULT).exists():
+    if not is_stored(top / FAILED / RESULT):
         return ""
     cause = ""
     with suppress(GleasonError):
@@ -150,25 +120,53 @@ def _stray_review(out: Path, path: Path, record: SlideRecord) -> str:
     is_dropped = any(review_path(out, path.parent.name, each, [path]) == path for each in record.positions)
     if not reviews.confirmed or is_dropped:
         return fault
-    score, name = reviews.confirmed.final_score or "no score", path.relative_to(out).as_posix()
+    score, name = reviews.confirmed.measured.score or "no score", path.relative_to(out).as_posix()
     return f"A confirmed review of this slide ({score}, in {name}) fits none of its present results."
 
 
 def _is_whole(out: Path, row: Row) -> bool:
     names = set(names_in(out / row.folder))
-    if row.status == "graded":  # maps that were cut short have lost the zip's index, which comes last
+    if row.result.status == "graded":  # maps that were cut short have lost the zip's index, which comes last
         return {REPORT, *MAP_FILES} <= names and zipfile.is_zipfile(out / row.folder / MAPS)
-    return row.status != "failed" and REPORT in names
+    return row.result.status != "failed" and REPORT in names
 
 
-def cached_listings(out: Path) -> dict[str, Listing]:
-    """The listings that were last cached, to be checked by their stamps."""
-    try:
-        listings = map(Listing.model_validate_json, read_cache(out, _CACHE).splitlines())
-        return {listing.name: listing for listing in listings}
-    except ValidationError:
-        return {}
+def _sharing(listings: Iterable[Listing], key: Callable[[Listing], object]) -> list[list[Listing]]:
+    """The groups of two or more that have the same key, unless that is empty."""
+    groups = defaultdict(list)
+    for listing in listings:
+        groups[key(listing)].append(listing)
+    return [group for shared, group in groups.items() if shared and len(group) > 1]
 
 
-def cache_listings(out: Path, listings: Iterable[Listing]) -> None:
-    write_cache(out, _CACHE, b"\n".join(each.model_dump_json(exclude_defaults=True).encode() for each in listings))
+def _parts_of(listing: Listing) -> frozenset[tuple[str, ...]]:
+    return frozenset((*row.case_key, row.result.part) for row in listing.rows if row.result.case)
+
+
+def _name_and_part(listing: Listing) -> tuple[str, ...]:
+    record = listing.record
+    return os.path.basename(record.path), record.owner, record.part  # noqa: PTH119
+
+
+def _another(listing: Listing, group: Sequence[Listing]) -> Listing:
+    return next(other for other in group if other is not listing)
+
+
+def _same_file_flag(other: Listing, more_count: int) -> str:
+    whose = f" of {other.record.owner}" if other.record.owner else ""
+    more = f" and {more_count} more" if more_count else ""
+    return (
+        f"The file is identical to {Path(other.record.image).name}{whose}{more}, but is listed apart; "
+        "delete the folder of the result that is wrong."
+    )
+
+
+def _same_name_flag(other: Listing) -> str:
+    return (
+        f"Another file of the same name and case was graded too, in {other.name}, and both count; "
+        "if one is a rescan, delete the folder of the result that it replaces."
+    )
+
+
+def _never_found_flag(name: str, other: Listing) -> str:
+    return f"A file of the same name was graded in {other.name}; if that is this slide, delete the folder {name}."

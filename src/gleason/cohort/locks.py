@@ -1,13 +1,13 @@
 """Locks on a cohort's folder, which work on storage that has none of its own."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, SoftFileLease, Timeout
 
 from gleason.errors import UsageError
-from gleason.results.storage import HIDDEN
+from gleason.results.folder import HIDDEN
 
 _RUN_WAIT_SECONDS = 2
 _WRITE_WAIT_SECONDS = 120
@@ -18,18 +18,14 @@ class ReadOnlyError(UsageError):
     """A cohort's folder cannot be written to."""
 
 
-@contextmanager
-def run_lock(out: Path) -> Iterator[None]:
+def run_lock(out: Path) -> AbstractContextManager[None]:
     """Held for the whole of a run, which alone writes results. Reviews can be saved meanwhile."""
-    with _locked(out, out / ".lock", _RUN_WAIT_SECONDS):
-        yield
+    return _locked(out, out / ".lock", _RUN_WAIT_SECONDS)
 
 
-@contextmanager
-def write_lock(out: Path) -> Iterator[None]:
+def write_lock(out: Path) -> AbstractContextManager[None]:
     """Held briefly, to change reviews and tables."""
-    with _locked(out, out / HIDDEN / "lock", _WRITE_WAIT_SECONDS):
-        yield
+    return _locked(out, out / HIDDEN / "lock", _WRITE_WAIT_SECONDS)
 
 
 @contextmanager

@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gleason.cohort.orphaned_reviews import orphaned_reviews
-from gleason.cohort.slide_files import SlideFiles, path_from
+from gleason.cohort.identity import SlideFiles, path_from
+from gleason.cohort.reviews import reviewed_ids
 from gleason.datasets import Entry
 from gleason.files import as_text, checksum
-from gleason.results.review_files import review_files
 from gleason.results.slide_record import Copy, SlideRecord
 from gleason.running.inputs import Input
 from gleason.threads import map_in_threads
@@ -40,7 +39,7 @@ class Match:
         record, entry, files = self.earlier or SlideRecord(), self.entry, self.files
         copies = [copy for copy in self.inputs.values() if copy]
         update: dict[str, object] = {"image": as_text(entry.image), "copies": copies}
-        if not record.path and not record.has_result:
+        if self.earlier is None:
             update["order"] = new_order
         ids = record.ids_at(None)
         if _owner_of(entry):
@@ -64,14 +63,12 @@ class Match:
 def match_inputs(out: Path, inputs: Sequence[Input], records: Mapping[str, SlideRecord], threads: int) -> list[Match]:
     """A match for each distinct slide, in the order of `inputs`. Only files that may be known are read whole."""
     slides = [(each.entry, SlideFiles(each.files)) for each in inputs]
-    known = {**orphaned_reviews(out, records), **records}
-    matcher = _Matcher(out, known, {files.path for _, files in slides})
+    matcher = _Matcher(out, records)
     touched = [files for _, files in slides if files.is_readable and not matcher.is_untouched(files)]
     touched = _read(touched, lambda files: files.samples, threads)
     samples = Counter(files.sample for files in touched)
     samples.update(record.sample for record in matcher.records.values() if record.content)
-    touched = _read(touched, lambda files: samples[files.sample] > 1 and files.content(), threads)
-    _read(touched, matcher.compare_with_its_place, threads)
+    _read(touched, lambda files: samples[files.sample] > 1 and files.content(), threads)
 
     # In the order of the strength of the evidence, so that no input takes what belongs to another.
     matches: dict[int, Match] = {}
@@ -114,34 +111,25 @@ def _contradict(first: Entry, second: Entry) -> bool:
 
 
 class _Matcher:
-    def __init__(self, out: Path, records: Mapping[str, SlideRecord], input_paths: set[Path]) -> None:
-        self._out, self._input_paths = out, input_paths
+    def __init__(self, out: Path, records: Mapping[str, SlideRecord]) -> None:
+        self._out = out
         self.records = {name: record for name, record in records.items() if not record.is_superseded}
         self._taken = {name.lower() for name in records}  # some file systems are blind to case
         self._claimed: dict[str, Match] = {}
-        self._compared: dict[tuple[SlideFiles, str], bool] = {}
         self._at_path: dict[str, list[str]] = defaultdict(list)
-        self._by_sample: dict[str, list[str]] = defaultdict(list)
-        self._by_content: dict[str, list[str]] = defaultdict(list)
-        self._by_file_name: dict[str, list[str]] = defaultdict(list)
+        self._once_at_path: dict[str, list[str]] = defaultdict(list)
+        self._by_id: dict[str, list[str]] = defaultdict(list)  # its content or, until that is read, its sample
         for name, record in sorted(self.records.items(), key=lambda item: -item[1].order):
-            for path in {record.path, record.path_from_out}:
+            # If a record had to be made of a damaged result, only its folder's name tells where the slide was.
+            for path in {record.path or name, record.path_from_out} - {""}:
                 self._at_path[path].append(name)
-            for file_name in {Path(path).name for path in (record.path, *record.former_paths)}:
-                self._by_file_name[file_name].append(name)
-            if record.content:
-                self._by_content[record.content].append(name)
-            elif record.sample:
-                self._by_sample[record.sample].append(name)
+            for path in record.former_paths:
+                self._once_at_path[path].append(name)
+            self._by_id[record.content or record.sample].append(name)
 
     def is_untouched(self, files: SlideFiles) -> bool:
         names = self._at_path.get(as_text(files.path), ())
         return bool(files.stamp) and any(self.records[name].stamp == files.stamp for name in names)
-
-    def compare_with_its_place(self, files: SlideFiles) -> None:
-        """Ahead of time, as comparing with a result of format 1 reads the slide's overview."""
-        for name in self._at(files):
-            self._is(files, name)
 
     def in_its_place(self, entry: Entry, files: SlideFiles) -> Match | None:
         """The same slide as was last seen at its path. A manifest may then correct its patient."""
@@ -153,22 +141,14 @@ class _Matcher:
         """Any readable input: a slide that has moved, a copy of one in this run, one that was awaited, or a new one."""
         if not files.is_readable:
             return None
-        names = list(self._by_content.get(files.known_content, ()))
-        names += [name for sample in files.samples for name in self._by_sample.get(sample, ()) if self._is(files, name)]
-        names = [name for name in names if self._may_be_for(entry, name)]
-        if names and not files.is_empty:
-            name = min(names, key=lambda name: name in self._claimed)
-            return self._join(name, entry) if name in self._claimed else self._claim(name, entry, files)
-
+        names = []
+        if not files.is_empty:
+            names += self._by_id[files.known_content] if files.known_content else []
+            names += [name for sample in files.samples for name in self._by_id[sample] if self._is(files, name)]
         here = self._free_at(files)
-        # A damaged result of format 1 has only its folder's name to tell where its slide was.
-        named = [name for name in [_folder_name(files.path)] if name in self.records and name not in self._claimed]
-        unseen = [name for name in here if not self.records[name].sample]
-        unseen += [name for name in named if not self.records[name].sample and not self.records[name].path]
-        awaited = [name for name in unseen if self._is(files, name)]
-        if awaited and _may_be_one(_owner_of(entry), self.records[awaited[0]].owner):
-            return self._claim(awaited[0], entry, files)
-        match = self._claim(self._new_name(files.path), entry, files)
+        names += [name for name in here if not self.records[name].sample and self._is(files, name)]
+        if names := [name for name in names if self._may_be_for(entry, name)]:
+            return self._claim(min(names, key=lambda name: name in self._claimed), entry, files)
         if here and self.records[here[0]].has_result and not self._is(files, here[0]):
             log.warning(
                 "%s is not the slide that was graded under that name, and gets a result of its own. "
@@ -176,41 +156,24 @@ class _Matcher:
                 entry.image,
                 self._out / here[0],
             )
-        return match
+        return self._claim(self._new_name(files), entry, files)
 
     def archived(self, entry: Entry, files: SlideFiles) -> Match:
         """An input that cannot be read: the slide that was once at its path, or else a new one, which will fail."""
-        path, owner = as_text(files.path), _owner_of(entry)
-        names = [name for name in self._at(files) if _may_be_one(owner, self.records[name].owner)]
-        for name in self._by_file_name.get(files.path.name, ()):
-            record = self.records[name]
-            has_moved = path in record.former_paths and _may_be_one(owner, record.owner)
-            if has_moved or (name not in self._claimed and self._is_in_earlier_project(record, entry, files.path)):
-                names.append(name)
-        if not names:
-            return self._claim(self._new_name(files.path), entry, files)
-        if names[0] in self._claimed:
-            return self._join(names[0], entry)
-        return self._claim(names[0], entry, files)
-
-    def _is_in_earlier_project(self, record: SlideRecord, entry: Entry, path: Path) -> bool:
-        """Whether a slide of the same file name is the one that a moved or copied manifest lists at `path`."""
-        if not record.owner or (record.owner, record.part) != (_owner_of(entry), entry.part):
-            return False
-        earlier = Path(record.path)
-        return earlier not in self._input_paths and (earlier.parent.name == path.parent.name or not earlier.exists())
+        names = [*self._at(files), *self._once_at_path[as_text(files.path)]]
+        names = [name for name in names if _may_be_one(_owner_of(entry), self.records[name].owner)]
+        return self._claim(names[0] if names else self._new_name(files), entry, files)
 
     def _at(self, files: SlideFiles) -> list[str]:
         """The slides last seen at this path, or at this place in a project that has moved; the latest first."""
-        return self._at_path.get(as_text(files.path)) or self._at_path.get(path_from(self._out, files.path) or "?", [])
+        at, path = self._at_path, files.path
+        return at[as_text(path)] or at[path_from(self._out, path)] or at[_folder_name(path)]
 
     def _free_at(self, files: SlideFiles) -> list[str]:
         return [name for name in self._at(files) if name not in self._claimed]
 
     def _is(self, files: SlideFiles, name: str) -> bool:
-        if (files, name) not in self._compared:
-            self._compared[files, name] = files.are(self.records[name], self._out / name)
-        return self._compared[files, name]
+        return files.are(self.records[name], self._out / name)
 
     def _may_be_for(self, entry: Entry, name: str) -> bool:
         """Not if the slide is another patient's, or if this run lists it with another case, part, scale or map too."""
@@ -222,22 +185,20 @@ class _Matcher:
         return name not in self.records or _may_be_one(_owner_of(entry), self.records[name].owner)
 
     def _claim(self, name: str, entry: Entry, files: SlideFiles) -> Match:
+        if match := self._claimed.get(name):  # by an identical file; what only this input says of it still counts
+            stated = {column: getattr(match.entry, column) or getattr(entry, column) for column in _STATED}
+            match.entry = replace(match.entry, **stated)
+            return match
         self._claimed[name] = Match(name, entry, files, self.records.get(name))
-        if files.known_content and name not in self._by_content[files.known_content]:
-            self._by_content[files.known_content].append(name)
+        if files.known_content and not files.is_empty and name not in self._by_id[files.known_content]:
+            self._by_id[files.known_content].append(name)
         return self._claimed[name]
 
-    def _join(self, name: str, entry: Entry) -> Match:
-        """A second input for a slide of this run. What only the second says of it still counts."""
-        match = self._claimed[name]
-        stated = {column: getattr(match.entry, column) or getattr(entry, column) for column in _STATED}
-        match.entry = replace(match.entry, **stated)
-        return match
-
-    def _new_name(self, path: Path) -> str:
+    def _new_name(self, files: SlideFiles) -> str:
         """Never that of another slide's folder or reviews."""
-        names = (_folder_name(path, attempt) for attempt in itertools.count())
-        name = next(name for name in names if name.lower() not in self._taken and not review_files(self._out, name))
+        names = (_folder_name(files.path, attempt) for attempt in itertools.count())
+        free = (name for name in names if name.lower() not in self._taken)
+        name = next(name for name in free if all(map(files.have_id, reviewed_ids(self._out, name))))
         self._taken.add(name.lower())
         return name
 

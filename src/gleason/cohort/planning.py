@@ -1,65 +1,45 @@
-"""From a run's inputs to the jobs that are needed, with what earlier runs knew of each slide."""
+"""From a run's slides to the jobs that are needed, with what earlier runs knew of each."""
 
-import logging
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from gleason.cohort.jobs import GradingJob, Options
 from gleason.cohort.listing import Listing
 from gleason.cohort.matching import Match
-from gleason.cohort.saving import remove_failed_slide, remove_failure
+from gleason.cohort.reviews import review_files
+from gleason.cohort.saving import remove_failure, save_record
 from gleason.datasets import Entry
 from gleason.errors import GleasonError
 from gleason.files import content_id
-from gleason.results import Settings
+from gleason.results.folder import FAILED
 from gleason.results.slide_record import SlideRecord
-from gleason.results.storage import RECORD, save_record
 from gleason.running.inputs import with_scale
 from gleason.tma.patient_map import read_tma_map
-
-log = logging.getLogger(__name__)
 
 _MOST_ROWS = 1000  # of a microarray that was not seen, so that no row of its map is taken for a title
 
 
-@dataclass(frozen=True)
-class Defaults:
-    """What a run's options say of the slides of which a manifest does not."""
-
-    settings: Settings
-    mpp: float | None
-    tma_map: Path | None
-
-
-def plan_jobs(
-    matches: Sequence[Match], listings: Mapping[str, Listing], defaults: Defaults, options: Options
-) -> list[GradingJob]:
+def plan_jobs(matches: Sequence[Match], options: Options, first_order: int) -> list[GradingJob]:
     """A job for each slide, whether or not it turns out to be needed. Nothing is written."""
-    first_order = 1 + max((listing.record.order for listing in listings.values()), default=0)
     map_content = cache(lambda path: content_id(path) if path.is_file() else "missing")
     patients_on = cache(_patients_on)
     jobs = []
     for order, match in enumerate(matches, first_order):
         record, given = match.record(options.out, order), match.entry
-        settings = defaults.settings
-        if any(position.patient for position in record.positions):  # as one specimen, its patients would be lost
-            settings = settings.model_copy(update={"specimen": "tma"})
-
-        tma_map, content = given.tma_map or defaults.tma_map, record.tma_map_content
+        tma_map, content = given.tma_map or options.tma_map, record.tma_map_content
         if tma_map:
             tma_map = tma_map.absolute()
             content = map_content(tma_map)
-            if settings.specimen == "tma" and not record.positions:
+            if options.settings.specimen == "tma" and not record.positions:
                 record = record.model_copy(update={"mapped_patients": patients_on(tma_map)})
         elif record.tma_map and map_content(Path(record.tma_map)) == content != "missing":
             tma_map = Path(record.tma_map)
 
-        mpp, is_mpp_listed = _scale(given, defaults.mpp, record)
+        mpp, is_mpp_listed = _scale(given, options.mpp, record)
         entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map)
-        jobs.append(GradingJob(match.name, entry, match.files.files, record, content, is_mpp_listed, settings, options))
+        jobs.append(GradingJob(match.name, entry, match.files.files, record, content, is_mpp_listed, options))
     return jobs
 
 
@@ -90,13 +70,6 @@ def is_needed(job: GradingJob, listing: Listing | None, is_readable: bool) -> bo
     return is_readable or (listing.is_whole and job.can_reuse_examination)
 
 
-def mention_archived(matches: Sequence[Match]) -> None:
-    archived = [each for each in matches if not each.files.is_readable and each.earlier and each.earlier.has_result]
-    if archived:
-        others = f" (nor can {len(archived) - 1} more)" if len(archived) > 1 else ""
-        log.warning("%s cannot be read%s: what was stored stays in the tables.", archived[0].entry.image, others)
-
-
 def record_the_plan(
     jobs: Sequence[GradingJob], pending: Sequence[GradingJob], listings: Mapping[str, Listing], out: Path
 ) -> None:
@@ -106,49 +79,28 @@ def record_the_plan(
         listing = listings.get(job.name)
         if listing is None:
             if job.record.case or job.record.mapped_patients:  # without this slide, a case might pass for benign
-                job.store_as_not_reached()
+                job.store_as_pending()
             continue
         if job.record != listing.record:
             save_record(out / job.name, job.record)
-        if listing.has_failure and job.name not in pending_names:
+        if job.name not in pending_names and (out / job.name / FAILED).exists():
             remove_failure(out / job.name)
-    for name in _obsolete_failures(jobs, listings):
-        remove_failed_slide(out / name)
-    _forget_copies_that_are_other_slides(jobs, listings, out)
 
-
-def _forget_copies_that_are_other_slides(
-    jobs: Sequence[GradingJob], listings: Mapping[str, Listing], out: Path
-) -> None:
-    """Such a file has been replaced, or given to another patient, and now has a row of its own."""
-    paths = {path for job in jobs for path in (job.record.path, *(copy.path for copy in job.record.copies))}
+    at_path = {path: job.record for job in jobs for path in (job.record.path, job.record.path_from_out) if path}
+    named = at_path.keys() | {copy.path for job in jobs for copy in job.record.copies}
     for name in listings.keys() - {job.name for job in jobs}:
         record = listings[name].record
-        copies = [copy for copy in record.copies if copy.path not in paths]
-        if copies != record.copies and (out / name / RECORD).exists():
+        # A copy that this run names for another slide has been replaced, or given to another patient.
+        copies = [copy for copy in record.copies if copy.path not in named]
+        if not record.has_result and not review_files(out, name) and _is_obsolete(record, at_path):
+            remove_failure(out / name, with_record=True)
+        elif copies != record.copies:
             save_record(out / name, record.model_copy(update={"copies": copies}))
 
 
-def _obsolete_failures(jobs: Sequence[GradingJob], listings: Mapping[str, Listing]) -> list[str]:
-    """Slides that were never graded nor reviewed, and that another file now stands for, or that no case awaits."""
-    namesakes = defaultdict(list)
-    for job in jobs:
-        namesakes[job.entry.image.name].append(job)
-    obsolete = []
-    for name in listings.keys() - {job.name for job in jobs}:
-        record = listings[name].record
-        if record.has_result or listings[name].has_reviews:
-            continue
-        is_gone = not Path(record.path).exists()
-        heirs = [
-            job.record
-            for job in namesakes[Path(record.path).name]
-            if job.record.path == record.path or (is_gone and job.name not in listings)
-        ]
-        if record.owner:
-            is_obsolete = any((each.owner, each.part) == (record.owner, record.part) for each in heirs)
-        else:
-            is_obsolete = bool(heirs) or (is_gone and not record.mapped_patients)
-        if is_obsolete:
-            obsolete.append(name)
-    return obsolete
+def _is_obsolete(ungraded: SlideRecord, at_path: Mapping[str, SlideRecord]) -> bool:
+    """Whether another file has taken its path and its place in its case, or it is gone and no case awaits it."""
+    other = at_path.get(ungraded.path) or at_path.get(ungraded.path_from_out)
+    if ungraded.owner:
+        return other is not None and (other.owner, other.part) == (ungraded.owner, ungraded.part)
+    return other is not None or not (Path(ungraded.path).exists() or ungraded.mapped_patients)

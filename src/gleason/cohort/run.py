@@ -1,30 +1,32 @@
 """Grading a cohort into a folder."""
 
+import logging
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from gleason.cohort.jobs import Options
+from gleason.cohort.jobs import GradingJob, Options
 from gleason.cohort.locks import run_lock
-from gleason.cohort.matching import match_inputs
-from gleason.cohort.planning import Defaults, is_needed, mention_archived, plan_jobs, record_the_plan
-from gleason.cohort.run_results import RunResults
-from gleason.cohort.store import Cohort
-from gleason.datasets.tables.rows import read_grids
-from gleason.errors import UsageError
-from gleason.files import StrPath
+from gleason.cohort.matching import Match, match_inputs
+from gleason.cohort.planning import is_needed, plan_jobs, record_the_plan
+from gleason.cohort.storage import read_result
+from gleason.cohort.store import Cohort, WriteError
+from gleason.cohort.tables import unrecorded_marks
+from gleason.files import StrPath, Written
 from gleason.inference.graphs import Device
 from gleason.models import Model, model_for_run
-from gleason.results import Settings
+from gleason.results import Result, Row, Settings
+from gleason.results.folder import CASES, FAILED, INDEX, SUMMARY
 from gleason.running.inputs import find_inputs
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import Rule, Specimen
-from gleason.slides import check_mpp
 from gleason.threads import usable_cpus
+
+log = logging.getLogger(__name__)
 
 _TABLES_EVERY_SECONDS = 60
 
@@ -45,52 +47,116 @@ def grade_cohort(
     timeout: float | None = None,
     cluster: str | None = None,
     on_progress: OnSlides = lambda done, total: None,
-) -> RunResults:
+) -> dict[str, Result]:
     """This run's results, without their maps, by their folder in `out`. A bad slide gets a failed result.
 
     Grades files, folders and manifests, skipping what is already there and unchanged.
     """
-    check_mpp(mpp)
-    defaults = Defaults(
-        Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um), mpp, None if tma_map is None else Path(tma_map)
-    )
-    if defaults.tma_map:
-        if specimen != "tma":
-            raise UsageError("a map (--map) goes with --specimen tma")
-        read_grids(defaults.tma_map)  # a missing map is a wrong call, not a fault of each slide
-    folder, runner = Path(out).resolve(), Runner(cores, timeout, cluster)
-    options = Options(folder, model_for_run(model, device), asap)
-    found = find_inputs([inputs] if isinstance(inputs, str | PathLike) else inputs, folder)
+    settings = Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
+    map_path = None if tma_map is None else Path(tma_map)
+    options = Options(Path(out).resolve(), model_for_run(model, device), settings, mpp, map_path, asap)
+    paths = [inputs] if isinstance(inputs, str | PathLike) else inputs
+    rows = grade_slides(paths, options, Runner(cores, timeout, cluster), on_progress)
+    return {folder: _with_shapes(options.out, row) for folder, row in rows.items()}
 
-    cohort = Cohort(folder)
-    with _stopping_on_sigterm(), run_lock(folder), cohort.grading():
-        listings = cohort.listings
-        matches = match_inputs(
-            folder, found, {name: each.record for name, each in listings.items()}, cores or usable_cpus()
-        )
-        mention_archived(matches)
-        jobs = plan_jobs(matches, listings, defaults, options)
+
+def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_progress: OnSlides) -> dict[str, Row]:
+    """The rows of each file, in the order of the inputs. A slide that failed has its failure, not an earlier result.
+
+    The keys are their folders. Identical files share one, which is spelled `./NAME` for the first copy, and so on.
+    """
+    out, inputs = options.out, find_inputs(paths, options.out)
+    cohort = Cohort(out)
+    with _stopping_on_sigterm(), run_lock(out), _explaining_faults(out):
+        Written(out).require_free(SUMMARY, CASES, INDEX)
+        cohort.catch_up()
+        records = {name: listing.record for name, listing in cohort.listings.items()}
+        matches = match_inputs(out, inputs, records, runner.cores or usable_cpus())
+        _mention_archived(matches)
+        jobs = plan_jobs(matches, options, cohort.next_order)
         pending = [
             job
             for job, match in zip(jobs, matches, strict=True)
-            if is_needed(job, listings.get(job.name), match.files.is_readable)
+            if is_needed(job, cohort.listings.get(job.name), match.files.is_readable)
         ]
         runner.check(pending)
-        record_the_plan(jobs, pending, listings, folder)
-        if pending:
-            cohort.refresh()
-        next_tables = time.monotonic() + _TABLES_EVERY_SECONDS
-
-        def on_slides(done: float, total: int) -> None:
-            nonlocal next_tables
-            on_progress(done, total)
-            if time.monotonic() > next_tables:
-                cohort.refresh()
-                next_tables = time.monotonic() + _TABLES_EVERY_SECONDS
-
-        outcomes = runner.run(pending, on_slides)
+        try:
+            _record(cohort, jobs, pending)
+            outcomes = _run(cohort, pending, runner, on_progress)
+        finally:
+            cohort.update()
     failures = {job.name: failure for job, failure in zip(pending, outcomes, strict=True) if failure}
-    return RunResults.of(cohort, matches, failures)
+    return _rows_by_input(cohort, matches, failures)
+
+
+def _record(cohort: Cohort, jobs: Sequence[GradingJob], pending: Sequence[GradingJob]) -> None:
+    """Put the run's slides on record. If the disk does not take them, their cases stay incomplete until it does."""
+    cases = {(job.record.patient, job.record.case) for job in pending if job.record.case}
+    cases |= {(patient, patient) for job in pending for patient in job.record.mapped_patients}
+    marks = unrecorded_marks(cohort.out, cases)
+    try:
+        record_the_plan(jobs, pending, cohort.listings, cohort.out)
+    except OSError:
+        cohort.tables.remove_cases()
+        for mark in marks:
+            mark.touch()
+        raise
+    for mark in filter(Path.exists, marks):
+        mark.unlink()
+
+
+def _run(cohort: Cohort, jobs: Sequence[GradingJob], runner: Runner, on_progress: OnSlides) -> list[Result | None]:
+    """The tables are written before the first slide, and then now and again."""
+    tables_due = 0.0
+
+    def on_slides(done: float, total: int) -> None:
+        nonlocal tables_due
+        if done < total and time.monotonic() >= tables_due:
+            cohort.update()
+            tables_due = time.monotonic() + _TABLES_EVERY_SECONDS
+        on_progress(done, total)
+
+    return runner.run(jobs, on_slides)
+
+
+def _rows_by_input(cohort: Cohort, matches: Sequence[Match], failures: Mapping[str, Result]) -> dict[str, Row]:
+    rows_of: dict[str, list[Row]] = {match.name: [] for match in matches}
+    for row in cohort.rows:
+        rows_of.get(row.slide_folder, []).append(row)
+    by_input = {}
+    for match in matches:
+        rows, copies = rows_of[match.name], [copy for copy in match.inputs.values() if copy]
+        if failure := failures.get(match.name):  # of which the disk may have taken nothing
+            rows = [Row(folder=f"{match.name}/{FAILED}", result=failure, copies=copies)]
+        for index, copy in match.inputs.items():
+            prefix = "./" * (1 + copies.index(copy)) if copy else ""
+            by_input[index] = {prefix + row.folder: row.for_file(copy) for row in rows}
+    return {folder: row for index in sorted(by_input) for folder, row in by_input[index].items()}
+
+
+def _with_shapes(out: Path, row: Row) -> Result:
+    if not row.result.cores and not row.result.tumour_mm2:
+        return row.result
+    stored = read_result(out / row.folder)
+    return row.result.model_copy(update={"cores": stored.cores, "foci": stored.foci})
+
+
+def _mention_archived(matches: Sequence[Match]) -> None:
+    archived = [each for each in matches if not each.files.is_readable and each.earlier and each.earlier.has_result]
+    if archived:
+        others = f" (nor can {len(archived) - 1} more)" if len(archived) > 1 else ""
+        log.warning("%s cannot be read%s: what was stored stays in the tables.", archived[0].entry.image, others)
+
+
+@contextmanager
+def _explaining_faults(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"the run into {out} was stopped ({error.strerror or error}), and its tables may be out of date or gone; "
+            "stored results and reviews are whole: run it again once that is put right"
+        ) from error
 
 
 @contextmanager

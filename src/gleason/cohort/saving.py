@@ -1,77 +1,140 @@
 """Storing what came of a slide. All its files change together, so a failed write leaves the earlier ones whole."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 
-from gleason.cohort.listing import reviews_or_none
-from gleason.cohort.reviewed import reviewed_report
-from gleason.files import StrPath, as_bytes, replacing, stage_removal
+import numpy as np
+
+from gleason.cohort.listing import Listing
+from gleason.cohort.reviews import review_files, review_path, reviews_or_none
+from gleason.cohort.storage import load_array, load_result
+from gleason.errors import UsageError
+from gleason.files import StrPath, Written, as_bytes, replacing, stage_removal, write_atomically
 from gleason.grading import Graded
+from gleason.grading.corrections import corrected
+from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
 from gleason.report.slide import array_report, slide_report
-from gleason.results import Result, Reviews, Row
-from gleason.results.review_files import review_files, review_path
+from gleason.results import Result, Review, Reviews, Row
+from gleason.results import folder as names
 from gleason.results.slide_record import Position, SlideRecord, with_patients_from
-from gleason.results.storage import (
-    FAILED,
-    RECORD,
-    REPORT,
-    save_alone,
-    save_record,
-    stage_removal_of_the_rest,
-    write_array,
-    write_result,
-)
+
+_THUMBNAIL_SIDE = 240
 
 
 def save_result(result: Result, folder: StrPath, *, asap: bool = False) -> None:
     """As `Result.save`, with the HTML report too."""
-    save_alone(result, Path(folder), slide_report(result), asap=asap)
+    save_alone(result, folder, slide_report(result), asap=asap)
+
+
+def save_alone(result: Result, folder: StrPath, report: str = "", *, asap: bool = False) -> None:
+    """Store a result outside any cohort, in place of one that is there."""
+    if result.status == "graded" and result.maps is None:
+        raise UsageError("this result has no maps, like all that grade_cohort returns; read it with load_result first")
+    folder, parent = Path(folder), Path(folder).resolve().parent
+    if (folder / names.RECORD).exists() or (parent / names.RECORD).exists():
+        raise UsageError(f"{folder} holds a cohort's result, and would be replaced; choose another folder")
+    if (parent / names.HIDDEN).is_dir():
+        raise UsageError(f"{parent} holds a cohort, whose tables would count this result; choose another folder")
+    written = Written(folder)
+    written.require_free(*([names.RESULT] if (folder / names.RESULT).exists() else names.RESULT_FILES))
+    with replacing(folder) as staging:
+        _write_result(result, staging, report, asap=asap)
+        written.add(names.RESULT, (staging / names.RESULT).read_bytes())
+        _stage_removal_of_the_rest(folder, staging, [""])
+
+
+def save_record(folder: Path, record: SlideRecord) -> None:
+    write_atomically(folder / names.RECORD, record.model_dump_json(indent=1))
 
 
 def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, has_map: bool, asap: bool) -> None:
     """Without a map, each core keeps the patient that an earlier one gave to its place."""
-    earlier = record.positions
-    positions = with_patients_from(
-        [] if has_map else earlier, (Position.of(each) for each in graded.results if each.core)
-    )
-    record = record.model_copy(update={"has_result": True, "positions": positions})
-    files, rows = review_files(out, name), []
+    earlier, found = record.positions, (Position.of(each) for each in graded.results if each.core)
+    positions = with_patients_from([] if has_map else earlier, found)
+    record = record.model_copy(update={"has_result": True, "is_pending": False, "positions": positions})
     with replacing(out / name) as staging:
-        for result in map(record.identify, graded.results):
-            reviews = reviews_or_none(out, review_path(out, name, record.position(result.core), files), record)[0]
-            write_result(result, staging / result.core, reviewed_report(result, reviews.current), asap=asap)
-            rows.append(Row.of(result, f"{name}/{result.core}", reviews))
-        if graded.array:
-            write_array(graded.array, staging)
-            (staging / REPORT).write_bytes(as_bytes(array_report(rows, graded.array, result)))
+        _write_graded(out, name, record, graded, staging, asap=asap)
         save_record(staging, record)
-        stage_removal_of_the_rest(out / name, staging, ["", FAILED, *(position.name for position in earlier)])
+        _stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
 
 
 def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> None:
-    result = record.identify(graded.results[0])
-    reviews = Reviews()
-    if not record.has_result:
-        reviews = reviews_or_none(out, review_path(out, name, None, []), record)[0]
     with replacing(out / name) as staging:
-        if graded.array:
-            report = array_report([Row.of(result, f"{name}/{FAILED}", reviews)], graded.array, result)
-            write_result(result, staging / FAILED, report)
-            write_array(graded.array, staging / FAILED)
-        else:
-            write_result(result, staging / FAILED, reviewed_report(result, reviews.current))
-        save_record(staging, record)
-        stage_removal_of_the_rest(out / name, staging, [FAILED])
+        _write_graded(out, name, record, graded, staging / names.FAILED)
+        save_record(staging, record.model_copy(update={"is_pending": False}))
+        _stage_removal_of_the_rest(out / name, staging, [names.FAILED])
 
 
-def remove_failure(folder: Path) -> None:
+def remove_failure(folder: Path, *, with_record: bool = False) -> None:
     with replacing(folder) as staging:
-        stage_removal_of_the_rest(folder, staging, [FAILED])
-
-
-def remove_failed_slide(folder: Path) -> None:
-    with replacing(folder) as staging:
-        stage_removal_of_the_rest(folder, staging, [FAILED])
-        stage_removal(staging / RECORD)
-    with suppress(OSError):  # it holds the user's own files
+        _stage_removal_of_the_rest(folder, staging, [names.FAILED])
+        if with_record:
+            stage_removal(staging / names.RECORD)
+    with suppress(OSError):  # it holds more
         folder.rmdir()
+
+
+def update_reports(out: Path, listing: Listing) -> None:
+    """Write again each report of a slide that is not newer than its review."""
+    files, top = review_files(out, listing.name), out / listing.name
+    for row in listing.rows:
+        path = review_path(out, listing.name, listing.record.position(row.result.core), files)
+        if path in files and _is_behind(out / row.folder / names.REPORT, path):
+            review = reviews_or_none(out, path, listing.record)[0].current
+            write_atomically(out / row.folder / names.REPORT, _reviewed_report(load_result(out / row.folder), review))
+    is_behind = listing.record.positions and any(_is_behind(top / names.REPORT, path) for path in files)
+    if is_behind and listing.rows and (picture := load_array(top)):
+        write_atomically(top / names.REPORT, array_report(listing.rows, picture))
+
+
+def _is_behind(report: Path, review: Path) -> bool:
+    return not report.exists() or report.stat().st_mtime_ns <= review.stat().st_mtime_ns
+
+
+def _reviewed_report(result: Result, review: Review | None) -> str:
+    """After a regrade the outlines would lie on foci that the reviewer never saw, so only the figures are shown."""
+    has_map = review and review.confirmed and review.is_for(result)
+    return slide_report(result, review, corrected(result, review) if review and has_map else None)
+
+
+def _write_graded(out: Path, name: str, record: SlideRecord, graded: Graded, top: Path, *, asap: bool = False) -> None:
+    files, rows = review_files(out, name), []
+    for result in map(record.identify, graded.results):
+        reviews = reviews_or_none(out, review_path(out, name, record.position(result.core), files), record)[0]
+        if record.has_result and top.name == names.FAILED:  # they are of the result that stands
+            reviews = Reviews()
+        _write_result(result, top / result.core, _reviewed_report(result, reviews.current), asap=asap)
+        rows.append(Row.of(result, f"{name}/{result.core}", reviews))
+    if picture := graded.array:
+        jpeg = np.frombuffer(picture.jpeg, np.uint8)
+        np.savez(top / names.ARRAY, box=astuple(picture.box), jpeg=jpeg, warning=picture.warning)
+        (top / names.REPORT).write_bytes(as_bytes(array_report(rows, picture)))
+
+
+def _write_result(result: Result, folder: Path, report: str, *, asap: bool) -> None:
+    """Into a folder that nobody reads yet."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / names.RESULT).write_bytes(result.model_dump_json(indent=1).encode())
+    if report:
+        (folder / names.REPORT).write_bytes(as_bytes(report))
+    if (maps := result.maps) and (slide := result.slide):
+        mask = maps.classes if result.core else whole_slide_mask(maps.classes, maps.box, slide)
+        mask_box = maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
+        overview = fitted(from_jpeg(maps.overview, _THUMBNAIL_SIDE), _THUMBNAIL_SIDE)
+        (folder / names.MAPS).write_bytes(maps.to_bytes())
+        (folder / names.THUMBNAIL).write_bytes(to_jpeg(tinted(overview, maps.classes, result.classes.cancers)))
+        (folder / names.GEOJSON).write_bytes(to_geojson(result, slide))
+        (folder / names.OME_TIFF).write_bytes(to_ome_tiff(mask, mask_box))
+        if asap:
+            (folder / names.ASAP).write_bytes(to_asap(result, slide))
+
+
+def _stage_removal_of_the_rest(folder: Path, staging: Path, inner_folders: Iterable[str]) -> None:
+    """Of our own files, those that nothing replaces. Whatever else the user keeps there stays."""
+    for inner in inner_folders:
+        for name in names.RESULT_FILES:
+            if (folder / inner / name).exists() and not (staging / inner / name).exists():
+                stage_removal(staging / inner / name)

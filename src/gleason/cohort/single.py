@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from gleason.cohort.slide_files import SlideFiles
+from gleason.cohort.identity import SlideFiles
 from gleason.datasets import Entry
 from gleason.errors import UsageError
 from gleason.features.embedding import embed_slide

@@ -4,93 +4,91 @@ import logging
 import os
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from gleason.cohort.cache import is_worth_writing
-from gleason.cohort.duplicates import flagged_rows
-from gleason.cohort.listing import Listing, cache_listings, cached_listings, folder_stamp, read_listing
+from gleason.cohort.identity import SlideFinder
+from gleason.cohort.listing import Listing, flagged_rows, read_listing
 from gleason.cohort.locks import ReadOnlyError, write_lock
-from gleason.cohort.migration import adopt, holds_results
-from gleason.cohort.orphaned_reviews import hand_on_reviews, reviewed_slides
-from gleason.cohort.reports import update_reports
-from gleason.cohort.reviews import ReviewFile
-from gleason.cohort.slide_files import SlideFinder
-from gleason.cohort.tables import CASE_PAGES, Tables, rows_by_case
+from gleason.cohort.migrations.folders import holds_results, upgrade_folder
+from gleason.cohort.reviews import ReviewFile, pass_on_reviews, reviewed_slides
+from gleason.cohort.saving import update_reports
+from gleason.cohort.storage import LaterFormatError, load_array, load_result
+from gleason.cohort.tables import Tables, rows_by_case
 from gleason.errors import GleasonError, UsageError
-from gleason.files import READY, StrPath, finish_replacing, write_atomically
-from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row, load_result
-from gleason.results.review_files import REVIEWS, review_files
-from gleason.results.storage import HIDDEN, LaterFormatError, load_array, slide_folder
+from gleason.files import StrPath, finish_replacing, write_atomically
+from gleason.records import Record
+from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row
+from gleason.results.folder import CASE_PAGES, HIDDEN, REVIEWS, slide_folder
+from gleason.results.slide_record import SlideRecord
 from gleason.slides import Slide, open_slide
+from gleason.version import __version__
 
 log = logging.getLogger(__name__)
 
 
+class WriteError(GleasonError):
+    """The disk did not take what was to be stored. The same call may succeed later."""
+
+
+class _Cache(Record):
+    """It only saves time. Listings are checked by their stamps."""
+
+    listings: dict[str, Listing] = {}
+    tables: dict[str, list[str]] = {}
+
+
 class Cohort:
-    """The results in `out`, named by their folders as in `summary.csv`. Several threads may share one."""
+    """The results in `out`, named by their folders as in `summary.csv`. Several threads may share one.
+
+    Only `open`, `update`, `catch_up` and the changes to reviews write anything.
+    """
 
     def __init__(self, out: StrPath, slides: StrPath | None = None) -> None:
         self.out = Path(out).resolve()
-        self.tables = Tables(self.out)
-        self.listings: dict[str, Listing] = cached_listings(self.out)
+        self._cache_path = self.out / HIDDEN / f"cache-{__version__}"
+        try:
+            cache = _Cache.model_validate_json(zlib.decompress(self._cache_path.read_bytes()))
+        except (OSError, ValueError, zlib.error):
+            cache = _Cache()
+        self.listings, self.tables = cache.listings, Tables(self.out, cache.tables)
         self._finder = SlideFinder(self.out, None if slides is None else Path(slides))
         self._lock = threading.RLock()
         self._rows: dict[str, Row] | None = None
-        self._uncached: set[str] = set()
-        self._seen_change = ""
-        self._seen_folders: set[str] = set()
+        self._changed: set[str] = set()  # slides that were read anew since the last write
+        self._is_cached = True
+        self._state_written: object = None
 
     @classmethod
     def open(cls, out: StrPath, slides: StrPath | None = None) -> "Cohort":
-        """The cohort in `out`, with true tables. `slides` is a folder to look in for slides that have moved."""
+        """For a command: the cohort, brought up to date if it can be. `slides` is a folder to look in for slides."""
         folder = Path(out)
         if not folder.is_dir() or not ((folder / HIDDEN).is_dir() or any(map(holds_results, folder.iterdir()))):
             raise UsageError(f"{out} holds no results; give a folder that `gleason grade` wrote")
         cohort = cls(folder, slides)
-        cohort.refresh()
-        return cohort
-
-    def refresh(self) -> None:
-        """Take in whatever has changed on disk, and bring the tables up to date if the folder can be written to."""
-        with self._lock:
-            try:
-                with write_lock(self.out):
-                    self._scan()
-                    self._derive_if_possible()
-            except ReadOnlyError as error:
-                self._scan()
-                log.warning("The tables were not brought up to date: %s", error)
-
-    @contextmanager
-    def grading(self) -> Iterator[None]:
-        """For a run, which holds the run lock: results change in the block, and tables follow however it ends."""
-        self.tables.require_free_names()
         try:
-            with self._lock, write_lock(self.out):
-                self._scan()
-                self._announce_change()
-                self._run_mark.touch()
-            try:
-                yield
-            finally:
-                with self._lock, write_lock(self.out):
-                    self._scan()
-                    self._announce_change()
-                    self._run_mark.unlink(missing_ok=True)
-                    self._derive()
-        except OSError as error:
-            raise GleasonError(
-                f"the run into {self.out} was stopped ({error.strerror or error}), and its tables may be out of date; "
-                "stored results and reviews are whole: run it again once that is put right"
-            ) from error
+            cohort.update()
+        except (ReadOnlyError, OSError) as error:
+            upgrade_folder(cohort.out, cohort.read(), cohort.next_order)  # which explains, if the folder needs it
+            log.warning("The tables in %s were not brought up to date: %s", out, error)
+        return cohort
 
     # Reading
 
+    def read(self) -> list[str]:
+        """Take in whatever has changed on disk. Returns the names of the folders that have no record."""
+        with self._lock:
+            folders, reviewed = self._folders(), reviewed_slides(self.out)
+            for name in sorted(folders | self.listings.keys()):
+                self._read_slide(name, is_reviewed=name in reviewed)
+            return sorted(folders - self.listings.keys())
+
     @property
     def rows(self) -> list[Row]:
+        """Without their shapes, as they were last read."""
         with self._lock:
             return list(self._rows_by_folder().values())
 
@@ -100,15 +98,15 @@ class Cohort:
 
     def rows_of_slide(self, folder: str) -> list[Row]:
         """The rows of all the cores of a microarray, or else the one row."""
-        name = slide_folder(folder)
         with self._lock:
-            if name in self.listings:
-                self._update(name)
-            return [self._rows_by_folder()[row.folder] for row in self.listings[name].rows]
+            return [self._rows_by_folder()[row.folder] for row in self._listing(folder).rows]
 
     def case_of(self, folder: str) -> list[Row]:
         own = self.row(folder)
-        return rows_by_case(self.rows).get(own.case_key, [])
+        return rows_by_case(self.out, self.rows).get(own.case_key, [])
+
+    def record(self, folder: str) -> SlideRecord:
+        return self._listing(folder).record
 
     def result(self, folder: str, *, with_maps: bool = True) -> Result:
         return load_result(self.out / self.row(folder).folder, with_maps=with_maps)
@@ -116,21 +114,52 @@ class Cohort:
     def reviews(self, folder: str) -> Reviews:
         return self._review_file(folder).reviews
 
+    def whole_row(self, folder: str) -> Row:
+        """With its result's maps and its reviews' outlines."""
+        return Row.of(self.result(folder), folder, self.reviews(folder))
+
     def array(self, folder: str) -> ArrayPicture | None:
         """The picture of the microarray that a core, or a failure, belongs to."""
         row = self.row(folder)
-        return load_array(self.out / (slide_folder(folder) if row.core else folder))
+        return load_array(self.out / (row.slide_folder if row.result.core else folder))
 
     def slide_path(self, folder: str) -> Path:
         """Where the very slide of a result is now. Raises SlideError if it is gone, or was replaced."""
-        name = slide_folder(self.row(folder).folder)
-        return self._finder.find(name, self.listings[name].record)
+        return self._finder.find(slide_folder(folder), self.record(folder))
 
     def open_slide(self, folder: str) -> Slide:
         """The slide at `slide_path`, at the scale that it was graded with."""
-        graded = self.result(folder, with_maps=False).slide
-        mpp = graded.given_mpp if graded else self.listings[slide_folder(folder)].record.mpp
-        return open_slide(self.slide_path(folder), mpp)
+        graded = self.row(folder).result.slide
+        return open_slide(self.slide_path(folder), graded.given_mpp if graded else self.record(folder).mpp)
+
+    def _folders(self) -> set[str]:
+        names = {entry.name for entry in os.scandir(self.out) if entry.is_dir() and not entry.name.startswith(".")}
+        return names - {REVIEWS, CASE_PAGES}
+
+    def _listing(self, folder: str) -> Listing:
+        name = slide_folder(folder)
+        with self._lock:
+            if name in self.listings:
+                self._read_slide(name)
+            return self.listings[name]
+
+    def _read_slide(self, name: str, *, is_reviewed: bool = True) -> None:
+        known = self.listings.get(name)
+        try:
+            listing = self.listings[name] = read_listing(self.out, name, known, is_reviewed=is_reviewed)
+        except LaterFormatError:
+            raise
+        except GleasonError:
+            listing = None
+            self.listings.pop(name, None)
+        if listing is not known:
+            self._changed.add(name)
+            self._rows, self._is_cached = None, False
+
+    def _rows_by_folder(self) -> dict[str, Row]:
+        if self._rows is None:
+            self._rows = {row.folder: row for row in flagged_rows(self.listings.values())}
+        return self._rows
 
     # Reviewing. `based_on` is the `Row.version` that the reviewer saw: if it is no longer, ConflictError is raised.
 
@@ -150,118 +179,102 @@ class Cohort:
         with self._reviewing():
             for folder, entered in corrections.items():
                 self._review_file(folder).save(entered, based_on=None)
-                self._update(slide_folder(folder))
+                self._read_slide(slide_folder(folder))
 
     def _review(self, folder: str, change: Callable[[ReviewFile], None]) -> Row:
         with self._reviewing():
-            change(self._review_file(folder))
+            try:
+                change(self._review_file(folder))
+            finally:
+                self._read_slide(slide_folder(folder))
             return self.row(folder)
 
     def _review_file(self, folder: str) -> ReviewFile:
-        with self._lock:
-            return ReviewFile(self.out, self.row(folder).folder, self.listings[slide_folder(folder)].record)
+        listing = self._listing(folder)
+        if all(row.folder != folder for row in listing.rows):
+            raise KeyError(folder)
+        return ReviewFile(self.out, folder, listing.record)
 
     @contextmanager
     def _reviewing(self) -> Iterator[None]:
         with self._lock, write_lock(self.out):
-            if self._may_be_behind():
-                self._scan()
-            self._announce_change()
+            is_behind = self._state() != self._state_written
             try:
+                if is_behind:
+                    self._catch_up()
+                self._announce_change()
                 yield
+            except OSError as error:
+                raise WriteError(f"the review could not be saved in {self.out}: {error.strerror}") from error
             finally:
-                self._derive_if_possible()
+                try:
+                    self._write_derived(check_pages=is_behind)
+                except OSError as error:  # a review that is on disk is saved, whatever becomes of the tables
+                    log.warning("The tables in %s were not brought up to date: %s", self.out, error.strerror)
 
-    # Keeping the listings and tables true
+    # Bringing the folder up to date
+
+    def catch_up(self) -> None:
+        """As `read`, and finish what earlier releases, killed commands and deleted folders have left to do."""
+        with self._lock, write_lock(self.out):
+            self._catch_up()
+
+    def update(self) -> None:
+        """As `catch_up`, and write the tables and pages. Raises OSError if the disk does not take them."""
+        with self._lock, write_lock(self.out):
+            self._catch_up()
+            with suppress(OSError):  # then the tables will fail too
+                self._announce_change()
+            self._write_derived(check_pages=True)
+            if not self._is_cached:
+                cache = _Cache.model_construct(listings=self.listings, tables=self.tables.made)
+                with suppress(OSError):
+                    write_atomically(self._cache_path, zlib.compress(cache.model_dump_json().encode(), 1))
+                self._is_cached = True
+
+    def _catch_up(self) -> None:
+        finish_replacing(self.out)
+        unrecorded = self.read()
+        for name in sorted(self._changed):
+            with suppress(OSError):  # a file that another program holds waits for the next command
+                finish_replacing(self.out / name)
+            if name in self.listings and not self.listings[name].stamp:
+                self._read_slide(name)
+        for name in upgrade_folder(self.out, unrecorded, self.next_order):
+            self._read_slide(name)
+        reviewed = reviewed_slides(self.out)
+        if deleted := reviewed - self._folders():
+            unreviewed = {
+                name: each.record for name, each in self.listings.items() if each.rows and name not in reviewed
+            }
+            for name in pass_on_reviews(self.out, deleted, unreviewed):
+                self._read_slide(name)
 
     @property
-    def _run_mark(self) -> Path:
-        """Present while a run may be writing results, and after one that was killed."""
-        return self.out / HIDDEN / "grading"
+    def next_order(self) -> int:
+        return 1 + max((listing.record.order for listing in self.listings.values()), default=0)
+
+    def _write_derived(self, *, check_pages: bool) -> None:
+        for name in sorted(self._changed & self.listings.keys() & reviewed_slides(self.out)):
+            with suppress(OSError, GleasonError):  # a damaged result is flagged, and stops no other
+                update_reports(self.out, self.listings[name])
+        self._changed.clear()
+        try:
+            self.tables.write(self.rows, check_pages=check_pages)
+        except OSError:
+            self._state_written = None
+            self.tables.remove_cases()
+            raise
 
     def _announce_change(self) -> None:
-        """Tell other processes that their listings are out of date, before making them so."""
-        self._seen_change = uuid.uuid4().hex
-        write_atomically(self.out / HIDDEN / "change", self._seen_change)
+        """Tell other processes that what they have read is out of date, before making it so."""
+        write_atomically(self.out / HIDDEN / "change", uuid.uuid4().hex)
+        self._state_written = self._state()
 
-    def _last_change(self) -> str:
-        path = self.out / HIDDEN / "change"
-        return path.read_text(errors="replace") if path.exists() else ""
-
-    def _folders(self) -> set[str]:
-        names = {entry.name for entry in os.scandir(self.out) if entry.is_dir() and not entry.name.startswith(".")}
-        return names - {REVIEWS, CASE_PAGES}
-
-    def _may_be_behind(self) -> bool:
-        """Whether another process may have written, or a folder come or gone. This is far quicker than a scan."""
-        has_new_change = self._run_mark.exists() or self._last_change() != self._seen_change
-        return has_new_change or self._folders() != self._seen_folders
-
-    def _scan(self) -> None:
-        if (self.out / READY).exists():
-            finish_replacing(self.out)
-        self._seen_change = self._last_change()
-        self._seen_folders = names = self._folders()
-        reviewed = reviewed_slides(self.out)
-        for name in self.listings.keys() - names:
-            self._set(name, None)
-        unrecorded = [name for name in sorted(names) if not self._update(name, is_reviewed=name in reviewed)]
-        order = 1 + max((listing.record.order for listing in self.listings.values()), default=0)
-        for name in adopt(self.out, unrecorded, order):
-            self._update(name)
-        for name in hand_on_reviews(self.out, names, self.listings):
-            self._update(name)
-
-    def _update(self, name: str, *, is_reviewed: bool = True) -> bool:
-        """Read a slide's folder again if it has changed. Returns whether it has a record."""
-        if known := self.listings.get(name):
-            files = review_files(self.out, name) if is_reviewed else []
-            if known.stamp == folder_stamp(self.out, name, known.record, files):
-                return True
-        try:
-            listing = read_listing(self.out, name, is_reviewed=is_reviewed)
-        except LaterFormatError:
-            raise
-        except GleasonError:
-            self._set(name, None)
-            return False
-        if listing.has_reviews:
-            with suppress(OSError, GleasonError):  # a report can wait for a folder that can be written to
-                update_reports(self.out, listing)
-        self._set(name, listing)
-        return True
-
-    def _set(self, name: str, listing: Listing | None) -> None:
-        known = self.listings.get(name)
-        if listing == known:
-            return
-        if listing:
-            self.listings[name] = listing
-        else:
-            del self.listings[name]
-        self._uncached.add(name)
-        if self._rows and known and listing and _stays_in_place(known, listing, self._rows):
-            self._rows |= {row.folder: row for row in listing.rows}
-        else:
-            self._rows = None
-
-    def _rows_by_folder(self) -> dict[str, Row]:
-        if self._rows is None:
-            self._rows = {row.folder: row for row in flagged_rows(self.listings.values())}
-        return self._rows
-
-    def _derive(self) -> None:
-        self.tables.write(self.rows)
-        if is_worth_writing(len(self._uncached), len(self.listings)):
-            cache_listings(self.out, self.listings.values())
-            self._uncached.clear()
-
-    def _derive_if_possible(self) -> None:
-        """A review that is on disk is saved, whatever becomes of the tables."""
-        try:
-            self._derive()
-        except OSError as error:
-            log.warning("The tables in %s were not brought up to date: %s", self.out, error.strerror)
+    def _state(self) -> object:
+        """Changes when another process has written, or a folder has come or gone. It is far quicker than `read`."""
+        change = self.out / HIDDEN / "change"
+        return change.exists() and change.read_bytes(), self._folders()
 
 
 def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
@@ -271,7 +284,7 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
         cohort.save_review(folder, corrections)
     except KeyError:
         raise UsageError(f"{out} has no result in {folder}") from None
-    file = ReviewFile(cohort.out, folder, cohort.listings[slide_folder(folder)].record)
+    file = ReviewFile(cohort.out, folder, cohort.record(folder))
     return file.reviews.latest or file.review_of(corrections)
 
 
@@ -279,10 +292,3 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
 def _last_cohort(out: Path) -> Cohort:
     """Kept between calls, so that a script that saves many reviews reads the folder once."""
     return Cohort.open(out)
-
-
-def _stays_in_place(before: Listing, after: Listing, rows: Mapping[str, Row]) -> bool:
-    """Whether new rows can simply take the place of the old, as after a review."""
-    has_same_folders = [row.folder for row in before.rows] == [row.folder for row in after.rows]
-    is_listed_once = all(rows[row.folder] is row for row in before.rows)
-    return before.record == after.record and has_same_folders and is_listed_once

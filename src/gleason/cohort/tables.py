@@ -1,134 +1,132 @@
 """A cohort's tables and pages, all made from its rows. Only what a change touches is made again."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
-
-from gleason.cohort.cache import is_worth_writing, read_cache, write_cache
-from gleason.cohort.cases import CASE_COLUMNS, case_file_names, case_files, case_rows
-from gleason.cohort.derived import DerivedFiles
-from gleason.cohort.summary import COLUMNS, summary_rows
+from gleason.cohort.case_summary import summarise_case
+from gleason.cohort.columns import CASE_COLUMNS, COLUMNS, case_rows, summary_rows
+from gleason.cohort.storage import stand_in
 from gleason.datasets.tables.rows import table_text
-from gleason.errors import UsageError
-from gleason.files import checksum
+from gleason.files import Written, as_bytes, checksum, names_in
+from gleason.report.case import case_file_stem, case_page, case_text
 from gleason.report.index import cohort_index, index_line
-from gleason.report.pages import PAGE_MARK
 from gleason.results import Row
-from gleason.version import __version__
+from gleason.results.folder import CASE_PAGES, CASES, HIDDEN, INDEX, SUMMARY
+from gleason.results.slide_record import SlideRecord
 
-SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
-CASE_PAGES = "cases"
+log = logging.getLogger(__name__)
 
-_CACHE = "lines.json"
-_MARKS = {SUMMARY: "needs_review", CASES: "highest_score", INDEX: PAGE_MARK}
+CaseKey = tuple[str, str]
 
-
-class _Lines(NamedTuple):
-    row: Row
-    source: str
-    csv: str
-    html: str
-
-
-class _Case(NamedTuple):
-    rows: list[Row]
-    source: str
-    csv: str
-    pages: list[str]
+_UNRECORDED = "unrecorded-"
+_NOT_RECORDED = "a run stopped before it could put this case's new slides on record, and must be run again"
 
 
 class Tables:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, made: dict[str, list[str]]) -> None:
         self._out = out
-        self._files = DerivedFiles(out)
-        self._lines: dict[str, _Lines] = {}
-        self._cases: dict[tuple[str, str], _Case] = {}
-        self._pages: set[str] | None = None
-        self._cached: dict[str, list[str]] = from_json(read_cache(out, _CACHE) or b"{}")
-        self._uncached = 0
+        self.made = made
+        """By what they were made from: a row's two lines, or a case's lines and the checksums of its pages."""
 
-    def require_free_names(self) -> None:
-        for name, mark in _MARKS.items():
-            if not self._files.is_ours(name, mark):
-                raise UsageError(
-                    f"{self._out / name} was not written by gleason, and would be replaced; "
-                    "move it, or choose another output"
-                )
+    def write(self, rows: Sequence[Row], *, check_pages: bool) -> None:
+        """Without `check_pages`, the cases' pages are taken to be as this object left them."""
+        earlier, self.made = self.made, {}
+        tables, pages = Written(self._out), Written(self._out / CASE_PAGES)
+        lines = []
+        for row in rows:
+            source = _source(row)
+            self.made[source] = earlier.get(source) or [_without_header(summary_rows(row), COLUMNS), index_line(row)]
+            lines.append(self.made[source])
 
-    def write(self, rows: Sequence[Row]) -> None:
-        self._lines = {row.folder: self._lines_of(row) for row in rows}
-        self._write(SUMMARY, table_text([], COLUMNS) + "".join(lines.csv for lines in self._lines.values()))
-        self._write(INDEX, cohort_index(rows, [lines.html for lines in self._lines.values()]))
+        case_lines = []
+        page_names: set[str] = set()
+        for key, members in rows_by_case(self._out, rows).items():
+            stem = case_file_stem(key)
+            source, names = checksum(" ".join([stem, *map(_source, members)])), (f"{stem}.html", f"{stem}.txt")
+            made = earlier.get(source)
+            if not made or (check_pages and made[1:] != [self._page_checksum(name) for name in names]):
+                case = summarise_case(members)
+                made = [_without_header(case_rows(case), CASE_COLUMNS)]
+                for name, text in zip(names, (case_page(case), case_text(case)), strict=True):
+                    _write(pages, name, text)
+                    made.append(checksum(as_bytes(text)))
+            self.made[source] = made
+            case_lines.append(made[0])
+            page_names.update(names, map(_beside, names))
 
-        self._cases = {key: self._case_of(key, case) for key, case in rows_by_case(rows).items()}
-        if self._cases:
-            self._write(CASES, table_text([], CASE_COLUMNS) + "".join(case.csv for case in self._cases.values()))
+        for name in pages.names - page_names:
+            _remove(pages, name)
+        if case_lines:
+            _write(tables, CASES, table_text([], CASE_COLUMNS) + "".join(case_lines))
         else:
-            self._files.remove(CASES)
+            _remove(tables, CASES)
+        _write(tables, SUMMARY, table_text([], COLUMNS) + "".join(csv for csv, _ in lines))
+        _write(tables, INDEX, cohort_index(rows, [html for _, html in lines]))
 
-        pages = {page for case in self._cases.values() for page in case.pages}
-        earlier = set(self._files.names_in(CASE_PAGES)) if self._pages is None else self._pages
-        for name in earlier - pages:
-            self._files.remove(name)
-        self._pages = pages
-        self._cache()
+    def remove_cases(self) -> None:
+        """For when they cannot be written, as on a full disk: left as they were, they might say benign."""
+        pages = Written(self._out / CASE_PAGES)
+        _remove(Written(self._out), CASES)
+        for name in pages.names:
+            _remove(pages, name)
 
-    def _write(self, name: str, text: str) -> None:
-        if self._files.is_ours(name, _MARKS[name]):
-            self._files.write(name, text)
-        else:
-            self._files.write_beside(name, text, "is not gleason's")
-
-    def _lines_of(self, row: Row) -> _Lines:
-        known = self._lines.get(row.folder)
-        if known and (known.row is row or known.row == row):
-            return known
-        source = checksum(row.model_dump_json(exclude={"stamp"}))
-        csv, html = self._text(source, lambda: [_without_header(summary_rows(row), COLUMNS), index_line(row)])
-        return _Lines(row, source, csv, html)
-
-    def _case_of(self, key: tuple[str, str], rows: list[Row]) -> _Case:
-        """A case's lines in `cases.csv`. Its pages are written on the way, unless those on disk are of these rows."""
-        known = self._cases.get(key)
-        if known and known.rows == rows:
-            return known
-        source = checksum(" ".join([__version__, *(self._lines[row.folder].source for row in rows)]))
-        pages = [f"{CASE_PAGES}/{name}" for name in case_file_names(key)]
-        if not all(self._files.is_current(page, source) for page in pages):
-            for name, text in case_files(rows).items():
-                self._files.write(f"{CASE_PAGES}/{name}", text, source)
-        (csv,) = self._text(source, lambda: [_without_header(case_rows(rows), CASE_COLUMNS)])
-        return _Case(rows, source, csv, pages)
-
-    def _text(self, source: str, make: Callable[[], list[str]]) -> list[str]:
-        """The lines that an earlier command made of the same rows, or else new ones."""
-        if source in self._cached:
-            return self._cached[source]
-        self._uncached += 1
-        return make()
-
-    def _cache(self) -> None:
-        if is_worth_writing(self._uncached, len(self._lines)):
-            self._cached = {lines.source: [lines.csv, lines.html] for lines in self._lines.values()}
-            self._cached |= {case.source: [case.csv] for case in self._cases.values()}
-            write_cache(self._out, _CACHE, to_json(self._cached))
-            self._uncached = 0
+    def _page_checksum(self, name: str) -> str:
+        path = self._out / CASE_PAGES / name
+        return checksum(path.read_bytes()) if path.exists() else ""
 
 
-def rows_by_case(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
-    """A microarray that was not graded joins the cases of its patients, which might otherwise pass for benign."""
+def unrecorded_marks(out: Path, cases: Iterable[CaseKey]) -> list[Path]:
+    """The files that say that these cases have slides which are not on record. Being empty, they fit a full disk."""
+    return [out / HIDDEN / f"{_UNRECORDED}{case_file_stem(key)}" for key in cases]
+
+
+def rows_by_case(out: Path, rows: Sequence[Row]) -> dict[CaseKey, list[Row]]:
+    """Each case is joined by what it still waits for, and might otherwise pass for benign."""
     cases = defaultdict(list)
     for row in rows:
-        if row.case:
+        if row.result.case:
             cases[row.case_key].append(row)
     for row in rows:
         for patient in row.awaited_by:
-            if (patient, patient) in cases and row.patient != patient:
-                cases[patient, patient].append(row.model_copy(update={"patient": patient, "case": patient}))
+            if (patient, patient) in cases and row.result.patient != patient:
+                result = row.result.model_copy(update={"patient": patient, "case": patient})
+                cases[patient, patient].append(row.model_copy(update={"result": result}))
+    if marks := {name.removeprefix(_UNRECORDED) for name in names_in(out / HIDDEN) if name.startswith(_UNRECORDED)}:
+        for patient, case in (key for key in cases if case_file_stem(key) in marks):
+            record = SlideRecord(image="New slides", patient=patient, case=case)
+            cases[patient, case].append(Row.of(stand_in(record, "pending", _NOT_RECORDED), ""))
     return dict(cases)
+
+
+def _source(row: Row) -> str:
+    return " ".join([row.stamp, *row.flags])
+
+
+def _write(files: Written, name: str, text: str) -> None:
+    """If another program holds the file, as Excel does on Windows, write beside it and say so."""
+    beside = _beside(name)
+    try:
+        files.write(name, text)
+    except PermissionError:
+        files.write(beside, text)
+        log.warning("%s is open in another program, or is protected. The current one is %s.", name, beside)
+    else:
+        with suppress(PermissionError):
+            files.remove(beside)
+
+
+def _beside(name: str) -> str:
+    return name.replace(".", ".new.")
+
+
+def _remove(files: Written, name: str) -> None:
+    try:
+        files.remove(name)
+    except PermissionError:
+        log.warning("%s is open in another program, or is protected, and is out of date.", name)
 
 
 def _without_header(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:

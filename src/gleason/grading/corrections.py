@@ -18,18 +18,17 @@ import numpy as np
 
 from gleason.errors import UsageError
 from gleason.geometry import Array, Box
-from gleason.grading.drawing import drawn_values, outline_around, redrawn_cores, tissue_of
+from gleason.grading.drawing import drawn_values, redrawn_cores
 from gleason.grading.measure import measured_result
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet
 from gleason.results import Corrections, Findings, Maps, Measurements, Result, Review
-from gleason.results.corrections import EXCLUDED, TISSUE_CLASSES, UNGRADED_CANCER
+from gleason.results.corrections import TISSUE_CLASSES, UNGRADED_CANCER
 from gleason.results.provenance import Bounds
 from gleason.scoring import BENIGN_SCORE, Score, grade_map, parse_score
 
 _NO_EXTENT = {"tumour_mm2": None, "tumour_length_mm": None, "tumour_span_mm": None}
 
 F = TypeVar("F", bound=Findings)
-C = TypeVar("C", bound=Corrections)
 
 
 def corrected(result: Result, corrections: Corrections) -> Result:
@@ -37,7 +36,6 @@ def corrected(result: Result, corrections: Corrections) -> Result:
 
     A figure that is not known is None, and `percent` is empty where the shares of the patterns are not.
     """
-    corrections = with_outlines(result, corrections)
     revised = result
     if result.maps and (corrections.outlines or corrections.core_outlines):
         revised = _redrawn(result, result.maps, corrections)
@@ -63,28 +61,9 @@ def remeasure(result: Result, corrections: Corrections) -> Measurements:
     return Measurements(**{name: getattr(revised, name) for name in Measurements.model_fields})
 
 
-def with_outlines(result: Result, corrections: C) -> C:
-    """`corrections` with outlines in place of the foci and cores of `result` that it names by number."""
-    if not corrections.focus_classes and not corrections.excluded_cores:
-        return corrections
-    maps, labels = result.maps, corrections.focus_classes
-    if maps is None:
-        raise UsageError("this result has no map to correct")
-    known_labels = {*result.classes.names, EXCLUDED}
-    if set(labels) - {focus.number for focus in result.foci} or set(labels.values()) - known_labels:
-        raise UsageError("a correction names a focus or a class that this result does not have")
-    if set(corrections.excluded_cores) - {core.number for core in result.cores}:
-        raise UsageError("a correction names a core that this result does not have")
-
-    outlines = []
-    for label in sorted(set(labels.values())):
-        numbers = [number for number in labels if labels[number] == label]
-        outlines.append(outline_around(np.isin(maps.foci, numbers), label, maps))
-    if corrections.excluded_cores:
-        cells = np.isin(maps.cores, corrections.excluded_cores) & tissue_of(maps)
-        outlines.append(outline_around(cells, EXCLUDED, maps))
-    update = {"outlines": [*outlines, *corrections.outlines], "focus_classes": {}, "excluded_cores": []}
-    return corrections.model_copy(update=update)
+def as_reviewed(result: Result, review: Review | None) -> Result:
+    """`result` with the outlines and score of `review`, even if that was made on an earlier result."""
+    return corrected(result, carried_over(review, result)) if review else result
 
 
 def carried_over(review: Review | None, result: Result) -> Corrections:
@@ -102,7 +81,6 @@ def reviewed_mask(result: Result, corrections: Corrections) -> Array:
 
     That is the tumour of the corrected map, and as benign only what the reviewer drew or endorsed as benign.
     """
-    corrections = with_outlines(result, corrections)
     revised = corrected(result, corrections)
     if result.maps is None or revised.maps is None:
         raise UsageError("this result has no map to correct")

@@ -19,6 +19,7 @@ from gleason.report.words import (
 from gleason.results import NOTICE, Findings, Row
 from gleason.results.case import Case, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
+from gleason.results.result import UNEXAMINED_STATUSES
 
 Fact = tuple[str, str]
 """An item of a report, and its answer."""
@@ -101,7 +102,7 @@ def part_facts(part: Summary) -> list[Fact]:
 
 def review_progress(summary: Summary) -> str:
     """How much of it a person has confirmed, in a sentence."""
-    total = sum(row.status != "no_tissue" or row.confirmed is not None for row in summary.rows)
+    total = sum(row.result.status != "no_tissue" or row.confirmed is not None for row in summary.rows)
     if not summary.reviewed:
         return "Not reviewed: these are the model's results."
     by_whom = f" by {', '.join(summary.reviewers)}" if summary.reviewers else ""
@@ -111,12 +112,12 @@ def review_progress(summary: Summary) -> str:
 
 def slide_lines(row: Row) -> list[str]:
     """Whose answer a slide's is, the model's answer, and what a reader should know of it."""
-    model = grade_in_words(row.findings, row.status)
+    model = grade_in_words(row.result, row.result.status)
     if review := row.confirmed:
         lines = [f"{grade_in_words(row.final, row.final_status)}. Confirmed {signature(review)}.", f"Model: {model}."]
         lines += [row.final.grade_note] if row.final.suspicious and row.final.grade_note else []
         lines += [f"Note: {review.note}"] if review.note else []
-    elif row.status in ("failed", "not_gradable"):
+    elif row.result.status in UNEXAMINED_STATUSES:
         return [f"{model}.", " ".join(open_reasons(row))]
     else:
         lines = [f"{model}. The model's result, not reviewed."]

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from gleason.report.case import case_file_stem
-from gleason.report.groups import GROUPS, group_of
 from gleason.report.pages import render
-from gleason.report.words import STATUS_TITLES
+from gleason.report.words import GROUPS, STATUS_TITLES, group_of
 from gleason.results import Row
-from gleason.results.result import title_of, verdict_of
-from gleason.results.storage import slide_folder
+from gleason.results.result import verdict_of
 
 
 def index_line(row: Row) -> str:
@@ -20,7 +18,7 @@ def index_line(row: Row) -> str:
         "index_line.html",
         row=row,
         verdict=verdict_of(row.final, row.final_status),
-        case_page=case_file_stem(row.case_key) if row.case else "",
+        case_page=case_file_stem(row.case_key) if row.result.case else "",
     )
 
 
@@ -30,7 +28,7 @@ def cohort_index(rows: Sequence[Row], lines: Sequence[str]) -> str:
     counts = Counter(row.final_status if group == "none" else group for row, group in zip(rows, groups, strict=True))
     bars = [(title, colour, counts[name]) for name, (title, colour) in GROUPS.items() if counts[name] or name.isdigit()]
     bars += [(title, GROUPS["none"][1], counts[status]) for status, title in STATUS_TITLES.items() if counts[status]]
-    arrays = {slide_folder(row.folder): row.image for row in rows if row.core}
+    arrays = {row.slide_folder: row.result.file_name for row in rows if row.result.core}
     return render(
         "index.html",
         title="Cohort",
@@ -39,5 +37,5 @@ def cohort_index(rows: Sequence[Row], lines: Sequence[str]) -> str:
         awaiting=sum(row.awaits_review for row in rows),
         lines=Markup("\n".join(lines)),
         bars=bars,
-        arrays={folder: title_of(image, "") for folder, image in arrays.items()},
+        arrays=arrays,
     )

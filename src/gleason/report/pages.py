@@ -18,7 +18,6 @@ from gleason.results import NOTICE
 from gleason.results.corrections import ASSESSMENTS
 from gleason.version import __version__
 
-PAGE_MARK = 'name="generator" content="gleason"'
 TEMPLATES = Path(__file__).with_name("templates")
 
 

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gleason.report.drawing import Frame, MapDrawing, letters_by_place, mark_reasons
-from gleason.report.groups import GROUPS, group_of
 from gleason.report.pages import render
 from gleason.report.shading import heat_map, heat_scale
-from gleason.report.words import identity
+from gleason.report.words import GROUPS, group_of, identity
 from gleason.results import ArrayPicture, Result, Review, Reviews, Row
-from gleason.results.result import title_of
 from gleason.results.scan import UNEXAMINED
 
 
@@ -37,16 +35,14 @@ def slide_report(result: Result, review: Review | None = None, reviewed: Result 
     )
 
 
-def array_report(rows: Sequence[Row], picture: ArrayPicture, result: Result) -> str:
-    """`result` is any one of the array's, for the scan's scale, the model and the settings.
-
-    An array whose grid was not found has one row, with no core.
-    """
-    positions = [row for row in rows if row.core]
+def array_report(rows: Sequence[Row], picture: ArrayPicture) -> str:
+    """An array whose grid was not found has one row, with no core."""
+    result = next((row.result for row in rows if row.result.slide), rows[0].result)
+    positions = [row for row in rows if row.result.core]
     cores = [row for row in positions if row.final_status != "no_tissue"]
     return render(
         "array.html",
-        title=title_of(result.image, ""),
+        title=result.file_name,
         positions=positions,
         cores=cores,
         counts=Counter(group_of(row.final) for row in cores),

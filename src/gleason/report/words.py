@@ -3,12 +3,31 @@
 import math
 
 from gleason.results import Findings, ModelInfo, Result, Review, Row
+from gleason.results.result import UNEXAMINED_STATUSES
 from gleason.results.scan import UNEXAMINED
 from gleason.scoring.likelihood import cancer_threshold
 from gleason.scoring.patterns import CLEAR
 
 NO_CANCER = "No cancer found in the tissue examined"
-STATUS_TITLES = {"no_tissue": "No tissue", "not_gradable": "Not gradable", "failed": "Failed"}
+STATUS_TITLES = {"no_tissue": "No tissue", "not_gradable": "Not gradable", "failed": "Failed", "pending": "Pending"}
+GROUPS = {
+    "benign": ("Benign", "#009e73"),
+    "suspicious": ("Suspicious", "#b9a0dc"),
+    "1": ("Grade Group 1", "#f0e442"),
+    "2": ("Grade Group 2", "#56b4e9"),
+    "3": ("Grade Group 3", "#e69f00"),
+    "4": ("Grade Group 4", "#d55e00"),
+    "5": ("Grade Group 5", "#0072b2"),
+    "cancer": ("Cancer, no group", "#cc79a7"),
+    "none": ("No result", "#9aa3b2"),
+}
+"""The answers that results are counted and coloured by, with the title and colour of each."""
+
+
+def group_of(findings: Findings) -> str:
+    """A name in `GROUPS`."""
+    call = findings.call
+    return str(findings.grade_group) if call == "cancer" and findings.grade_group else call or "none"
 
 
 def headline(findings: Findings, status: str = "graded") -> tuple[str, str]:
@@ -66,7 +85,8 @@ def open_reasons(row: Row) -> list[str]:
     """Why a result still needs a person: its reasons for review, or the cause of its failure."""
     if row.confirmed:
         return row.flags
-    return [*row.flags, *row.reasons, *(row.notes if row.status in ("failed", "not_gradable") else [])]
+    causes = row.result.notes if row.result.status in UNEXAMINED_STATUSES else []
+    return [*row.flags, *(reason.text for reason in row.result.review_reasons), *causes]
 
 
 def thresholds_in_words(model: ModelInfo) -> list[str]:

@@ -1,16 +1,16 @@
-"""An examination, the result that is made of it, its reviews, and their storage and exports."""
+"""The records of an examination, of the result that is made of it, and of its reviews. Nothing here touches a file."""
 
-from gleason.results.array import ArrayPicture
+from importlib import import_module
+from typing import Any
+
 from gleason.results.corrections import Corrections
-from gleason.results.examination import CloseUp, Examination
+from gleason.results.examination import ArrayPicture, CloseUp, Examination
 from gleason.results.findings import Core, Findings, Focus, Measurements, Nodule, ReviewReason
 from gleason.results.maps import Maps
 from gleason.results.provenance import ModelInfo, Settings, SlideInfo
 from gleason.results.result import NOTICE, Result
 from gleason.results.review import Review, Reviews
-from gleason.results.review_files import load_review
 from gleason.results.row import Row
-from gleason.results.storage import load_result
 
 __all__ = [
     "NOTICE",
@@ -32,6 +32,11 @@ __all__ = [
     "Row",
     "Settings",
     "SlideInfo",
-    "load_result",
-    "load_review",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The manual names `load_review` by this package. It reads files, so it lives in `cohort`."""
+    if name != "load_review":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("gleason.cohort.reviews").load_review

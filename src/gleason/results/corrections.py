@@ -106,14 +106,6 @@ class Assessments(Record):
     high_grade_pin: Assessment = Assessment.NOT_ASSESSED
     treatment_effect: Assessment = Assessment.NOT_ASSESSED
 
-    @field_validator("cribriform", "intraductal", mode="before")
-    @classmethod
-    def _from_tick(cls, value: object) -> object:
-        """These two may be given as ticks. A box that was left empty says nothing."""
-        if isinstance(value, bool):
-            return Assessment.PRESENT if value else Assessment.NOT_ASSESSED
-        return value
-
     @property
     def signs_of_cancer(self) -> list[str]:
         """In words, what was found that a benign slide cannot show."""
@@ -146,10 +138,6 @@ class Corrections(Assessments):
     """The tissue in each is one needle core. So one round two pieces joins them, and one round a part splits it off."""
     rest_is_benign: bool = False
     """Whether the reviewer vouches that the examined tissue outside the foci is benign."""
-    focus_classes: dict[int, str] = Field({}, max_length=MAX_OUTLINES)
-    """A label by the number of a focus. Numbers hold for one result only: `with_outlines` makes outlines of them."""
-    excluded_cores: list[int] = Field([], max_length=MAX_OUTLINES)
-    """By number, as `focus_classes`."""
 
     @field_validator("score")
     @classmethod

@@ -10,6 +10,15 @@ from gleason.scoring.ordinal import recalibrated
 
 
 @dataclass(frozen=True)
+class ArrayPicture:
+    """A whole tissue microarray, for checking its grid: a JPEG of `box`, and any warning about it."""
+
+    box: Box
+    jpeg: bytes
+    warning: str
+
+
+@dataclass(frozen=True)
 class CloseUp:
     box: Box
     """In cells."""

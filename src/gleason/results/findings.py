@@ -10,7 +10,7 @@ from gleason.records import Record
 from gleason.results.provenance import Bounds, Point
 
 Call = Literal["benign", "suspicious", "cancer"]
-Row = dict[str, str | float | None]
+FlatRow = dict[str, str | float | None]
 """Plain values by column, as a data frame takes them."""
 ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
 
@@ -85,8 +85,8 @@ class Core(Findings):
     repeats: int | None = None
     """An earlier core that this one looks like another section of."""
 
-    def as_row(self) -> Row:
-        row: Row = {"core": self.number, "call": self.call, "score": self.score, "grade_group": self.grade_group}
+    def as_row(self) -> FlatRow:
+        row: FlatRow = {"core": self.number, "call": self.call, "score": self.score, "grade_group": self.grade_group}
         row |= {"tissue_mm2": self.tissue_mm2, "unexamined_mm2": self.total_unexamined_mm2}
         row |= {"tumour_mm2": self.tumour_mm2}
         row |= {f"pattern_{name}_percent": percent for name, percent in self.percent.items()}
@@ -113,8 +113,8 @@ class Focus(Record):
     centre: Point
     bounds: Bounds
 
-    def as_row(self) -> Row:
-        row: Row = {"focus": self.number, "pattern": self.name, "core": self.core}
+    def as_row(self) -> FlatRow:
+        row: FlatRow = {"focus": self.number, "pattern": self.name, "core": self.core}
         row |= {"area_mm2": self.area_mm2, "cancer_probability": self.probability}
         return row | dict(zip(("x", "y", "left", "top", "right", "bottom"), (*self.centre, *self.bounds), strict=True))
 

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from importlib import import_module
+from pathlib import PurePath
 from typing import Any, Literal
 
 import shapely
@@ -10,7 +11,7 @@ from pydantic import Field
 
 from gleason.files import StrPath, as_text, checksum
 from gleason.labels import ClassSet
-from gleason.results.findings import Focus, Measurements, ReviewReason, Row
+from gleason.results.findings import FlatRow, Focus, Measurements, ReviewReason
 from gleason.results.maps import Maps
 from gleason.results.notebook import summary_html
 from gleason.results.provenance import ModelInfo, Settings, SlideInfo
@@ -18,13 +19,16 @@ from gleason.version import __version__
 
 NOTICE = "For research use only. Not for diagnosis."
 
-Status = Literal["graded", "no_tissue", "not_gradable", "failed"]
+UNEXAMINED_STATUSES = ("not_gradable", "failed", "pending")
+"""Those of a slide that could hold cancer, and has no answer."""
+
+Status = Literal["graded", "no_tissue", "not_gradable", "failed", "pending"]
 Circle = tuple[float, float, float]
 """The x and y of its centre, and its radius, in level-0 pixels."""
 
 
 class Result(Measurements):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     product_version: str = __version__
     notice: str = NOTICE
     image: str
@@ -91,7 +95,11 @@ class Result(Measurements):
 
     @property
     def title(self) -> str:
-        return title_of(self.image, self.core)
+        return f"{self.file_name} · {self.core}" if self.core else self.file_name
+
+    @property
+    def file_name(self) -> str:
+        return PurePath(self.image).name
 
     @property
     def classes(self) -> ClassSet:
@@ -103,18 +111,16 @@ class Result(Measurements):
         return verdict_of(self, self.status)
 
     @property
-    def core_rows(self) -> list[Row]:
+    def core_rows(self) -> list[FlatRow]:
         return [core.as_row() for core in self.cores]
 
     @property
-    def focus_rows(self) -> list[Row]:
+    def focus_rows(self) -> list[FlatRow]:
         return [focus.as_row() for focus in self.foci]
 
     def save(self, folder: StrPath, *, asap: bool = False) -> None:
         """Write the result with its maps and exports into `folder`, from which `load_result` reads it."""
-        from gleason.results.storage import save_alone  # which imports this module
-
-        save_alone(self, Path(folder), asap=asap)
+        import_module("gleason.cohort.saving").save_alone(self, folder, asap=asap)  # records touch no file themselves
 
     def __repr__(self) -> str:
         return f"<Result {self.title}: {self.verdict}{', needs review' if self.needs_review else ''}>"
@@ -123,11 +129,6 @@ class Result(Measurements):
 
     def _repr_html_(self) -> str:
         return summary_html(f"{self.title}: {self.verdict}", [self.message, NOTICE], self.maps)
-
-
-def title_of(image: str, core: str) -> str:
-    name = PurePath(image).name
-    return f"{name} · {core}" if core else name
 
 
 def verdict_of(findings: Measurements, status: Status) -> str:

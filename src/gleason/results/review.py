@@ -20,14 +20,6 @@ class Review(Corrections):
     measured: Measurements
     """The result as corrected, kept so that the review still stands on its own after a regrade."""
 
-    @property
-    def final_score(self) -> str | None:
-        return self.measured.score
-
-    @property
-    def final_grade_group(self) -> int | None:
-        return self.measured.grade_group
-
     def is_at_scale_of(self, result: Result) -> bool:
         return self.mpp is None or result.slide is None or self.mpp == result.slide.mpp
 
@@ -51,7 +43,7 @@ class PastReview(Record):
 class Reviews(Record):
     """Every review of one slide, or of one core of a microarray. Each change returns a new record."""
 
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     content: str = ""
     sample: str = ""
     """These two name the slide, as in `SlideRecord`, so that the reviews outlast its folder."""

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gleason.records import Record
+from gleason.results.folder import FAILED
 from gleason.results.result import Circle, Result
 
 
@@ -34,7 +35,7 @@ class Copy(Record):
 
 
 class SlideRecord(Record):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     order: int = 0
     """Its place in the tables."""
 
@@ -69,7 +70,9 @@ class SlideRecord(Record):
     """All that its map names, whether or not their cores were found."""
 
     has_result: bool = False
-    """Until it has, its row is that of its last failure."""
+    """Until it has, its row is that of its last failure, unless it `is_pending`."""
+    is_pending: bool = False
+    """No run has reached it yet. It is on record so that its case cannot pass for benign."""
     positions: list[Position] = []
     """Empty unless it is a microarray."""
     examined_with: str = ""
@@ -87,6 +90,14 @@ class SlideRecord(Record):
     def inner_folders(self) -> list[str]:
         """Where its results are, within its folder."""
         return [position.name for position in self.positions] or [""]
+
+    def result_folders(self, name: str) -> list[str]:
+        """The folders that stand for it in the tables, if its own is called `name`."""
+        if self.is_superseded:
+            return []
+        if not self.has_result and not self.is_pending:
+            return [f"{name}/{FAILED}"]
+        return [f"{name}/{position.name}" for position in self.positions] or [name]
 
     def position(self, name: str) -> Position | None:
         return next((position for position in self.positions if position.name == name), None)

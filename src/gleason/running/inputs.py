@@ -9,7 +9,7 @@ from gleason.datasets.tables.sheets import TABLE_SUFFIXES
 from gleason.errors import UsageError
 from gleason.features.files import feature_files
 from gleason.files import StrPath
-from gleason.results.storage import MAP_FILES, RESULT
+from gleason.results.folder import MAP_FILES, RESULT
 from gleason.slides import files_by_slide, find_slides, slide_path
 
 

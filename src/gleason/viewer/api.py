@@ -32,7 +32,7 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.get("/worklist")
     def worklist() -> Json:
-        cohort.refresh()
+        cohort.read()
         return {
             "name": cohort.out.resolve().name,
             "form": describe_form(),
@@ -103,7 +103,7 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
     def case(folder: str) -> Json:
         """The case that a slide belongs to."""
         listed_row(cohort, folder)
-        cohort.refresh()
+        cohort.read()
         return describe_case(cohort.case_of(folder) or abort(404, "This slide belongs to no case."))
 
     @routes.get("/arrays/<path:folder>")
@@ -115,7 +115,7 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.post("/export")
     def export() -> Json:
-        cohort.refresh()
+        cohort.read()
         exported = export_manifest(cohort, cohort.out / _EXPORT)
         return {"count": len(exported.entries), "path": str(cohort.out / _EXPORT), "left_out": exported.left_out}
 

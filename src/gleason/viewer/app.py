@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from werkzeug.exceptions import HTTPException
 
 from gleason.cohort import Cohort, ConflictError
+from gleason.cohort.store import WriteError
 from gleason.errors import GleasonError, explain
 from gleason.files import StrPath
 from gleason.viewer.access import Access
@@ -32,6 +33,8 @@ def _explain_error(error: Exception) -> tuple[Response, int]:
     """The cause in our own words. A library's message goes to the terminal, never to the page."""
     if isinstance(error, HTTPException):
         message, status = error.description or error.name, error.code or 500
+    elif isinstance(error, WriteError):  # the page tries again
+        message, status = str(error), 500
     elif isinstance(error, GleasonError):
         message, status = str(error), 409 if isinstance(error, ConflictError) else 400
     elif isinstance(error, ValidationError):

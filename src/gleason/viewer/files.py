@@ -7,12 +7,12 @@ from xstatic.pkg import leaflet
 
 from gleason.cohort import Cohort
 from gleason.geometry import MAP_MPP, Box
-from gleason.grading.corrections import corrected
+from gleason.grading.corrections import as_reviewed
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.report.pages import TEMPLATES
 from gleason.report.shading import heat_map, uncertainty_map
 from gleason.results.corrections import UNGRADED_CANCER
-from gleason.results.storage import REPORT, THUMBNAIL, slide_folder
+from gleason.results.folder import REPORT, THUMBNAIL
 from gleason.viewer.slides import MAX_ZOOM, TILE, ZOOM_0_MPP, ShownSlides, listed_row
 
 _STATIC = Path(__file__).with_name("static")
@@ -49,7 +49,7 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
         """The pages that link to each other, at their own places."""
         folder, _, file = name.rpartition("/")
         is_of_a_slide = file in (REPORT, THUMBNAIL) and any(
-            folder in (row.folder, slide_folder(row.folder)) for row in cohort.rows
+            folder in (row.folder, row.slide_folder) for row in cohort.rows
         )
         if not (is_of_a_slide or folder == "cases" or name == "index.html"):
             abort(404)
@@ -80,7 +80,7 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
         """The whole slide with its tumour tinted, as its confirmed review has it, or else the model."""
         listed_row(cohort, folder)
         result, review = cohort.result(folder), cohort.reviews(folder).confirmed
-        maps = (corrected(result, review) if review else result).maps or abort(404)
+        maps = (as_reviewed(result, review)).maps or abort(404)
         overview = fitted(from_jpeg(maps.overview, _PICTURE_SIDE), _PICTURE_SIDE)
         return _jpeg(to_jpeg(tinted(overview, maps.classes, (*result.classes.cancers, UNGRADED_CANCER))))
 

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from gleason.geometry import MAP_MPP
-from gleason.grading.corrections import corrected, with_outlines
+from gleason.grading.corrections import corrected
 from gleason.grading.drawing import drawn_values
 from gleason.labels import BENIGN, UNLABELLED, css_colour
 from gleason.report.shading import UNCERTAINTY_SCALE, heat_scale
@@ -45,7 +45,6 @@ def describe_slide(shown: ShownSlide) -> Json:
 
 def describe_findings(result: Result, corrections: Corrections) -> Json:
     """The figures and shapes of the corrected result."""
-    corrections = with_outlines(result, corrections)
     drawn = corrected(result, corrections.model_copy(update={"score": None}))
     final = corrected(drawn, corrections.model_copy(update={"outlines": [], "core_outlines": []}))
     described = describe_figures(final) | {

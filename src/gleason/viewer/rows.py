@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import get_args
 
 from gleason.cohort.case_summary import summarise_case
-from gleason.cohort.cases import case_file_names
 from gleason.grading.corrections import carried_over
-from gleason.report.case import case_facts, case_headline, case_text
-from gleason.report.groups import GROUPS, group_of
-from gleason.report.words import open_reasons
+from gleason.report.case import case_facts, case_file_stem, case_headline, case_text
+from gleason.report.words import GROUPS, group_of, open_reasons
 from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row
 from gleason.results.corrections import ASSESSMENTS, HistologicalType, default_reviewer
-from gleason.results.result import title_of, verdict_of
+from gleason.results.result import verdict_of
 from gleason.viewer.findings import Json, describe_figures
 
 _FATES = {
@@ -20,7 +18,7 @@ _FATES = {
     "withdrawn": "withdrawn",
     "conflict": "refused, as another was saved first",
 }
-_NOT_SENT = {"confirmed", "reviewer", "focus_classes", "excluded_cores"}
+_NOT_SENT = {"confirmed", "reviewer"}
 _VERSIONS_LISTED = 30
 
 
@@ -37,11 +35,12 @@ def describe_form() -> Json:
 def describe_row(row: Row) -> Json:
     """It leads with the confirmed review, if there is one."""
     final = row.final
-    return {name: getattr(row, name) for name in ("folder", "title", "core", "patient", "case", "part")} | {
+    return {name: getattr(row.result, name) for name in ("title", "core", "patient", "case", "part")} | {
+        "folder": row.folder,
         "status": row.final_status,
         "verdict": verdict_of(final, row.final_status),
         "group": group_of(final),
-        "has_picture": row.status == "graded" or bool(row.findings.unexamined_mm2),
+        "has_picture": row.result.status == "graded" or bool(row.result.unexamined_mm2),
         "is_confirmed": row.confirmed is not None,
         "has_draft": row.draft is not None,
         "awaits_review": row.awaits_review,
@@ -71,12 +70,12 @@ def describe_history(reviews: Reviews, result: Result) -> list[Json]:
 def describe_case(rows: Sequence[Row]) -> Json:
     case = summarise_case(rows)
     return {
-        "rows": [describe_row(row) | {"figures": describe_figures(row.final)} for row in rows],
+        "rows": [describe_row(row) | {"figures": describe_figures(row.final)} for row in rows if row.folder],
         "progress": _progress(rows),
         "headline": case_headline(case),
         "notes": case.whole.notes,
         "facts": case_facts(case),
-        "page": case_file_names(rows[0].case_key)[0],
+        "page": f"{case_file_stem(rows[0].case_key)}.html",
         "text": case_text(case),
     }
 
@@ -85,14 +84,14 @@ def describe_array(rows: Sequence[Row], picture: ArrayPicture, result: Result) -
     """`result` is that of any of its cores."""
     assert result.slide
     return {
-        "title": title_of(result.image, ""),
-        "progress": _progress([row for row in rows if row.status != "no_tissue"]),
+        "title": result.file_name,
+        "progress": _progress([row for row in rows if row.result.status != "no_tissue"]),
         "bounds": result.slide.to_bounds(picture.box),
         "warning": picture.warning,
         "rows": [
-            describe_row(row) | {"circle": row.core_circle, "reasons": open_reasons(row)}
+            describe_row(row) | {"circle": row.result.core_circle, "reasons": open_reasons(row)}
             for row in rows
-            if row.core_circle
+            if row.result.core_circle
         ],
     }
 

@@ -1,17 +1,17 @@
 """A segmentation and a measurement report for each DICOM slide, in the slide's own study."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from pydicom import Dataset
 from pydicom.misc import is_dicom
 
 from gleason.cohort.exchange.dicom_report import measurement_report
 from gleason.cohort.exchange.dicom_segmentation import segmentation
-from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, mapped_results, rows_by_slide
+from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, rows_by_slide, rows_with_maps
 from gleason.cohort.store import Cohort
 from gleason.errors import SlideError
-from gleason.results.mapped import Mapped
+from gleason.results import Row
 from gleason.slides import slide_files
 from gleason.slides.readers.dicom_frames import DicomFile
 
@@ -23,33 +23,33 @@ def export_dicom(cohort: Cohort, target: Path) -> Exported:
     stems = file_stems(slides)
     with exporting_into(target, "dicom") as staging:
         for folder, rows in slides.items():
-            with exported.leaving_out(PurePath(rows[0].image).name):
+            with exported.leaving_out(rows[0].result.file_name):
                 levels = _levels(slide_files(cohort.slide_path(rows[0].folder)))
-                results = _without_regraded(mapped_results(cohort, rows, exported), exported)
-                if not results:
+                mapped = _without_regraded(rows_with_maps(cohort, rows, exported), exported)
+                if not mapped:
                     continue
                 try:
-                    segments = segmentation(results, levels)
-                    report = measurement_report(results, segments, levels)
+                    segments = segmentation(mapped, levels)
+                    report = measurement_report(mapped, segments, levels)
                 except (AttributeError, ValueError) as error:  # how highdicom refuses a source
                     raise SlideError("its DICOM header lacks what is needed to place a segmentation on it") from error
                 files = {f"{stems[folder]}.seg.dcm": segments, f"{stems[folder]}.sr.dcm": report}
                 for name, dataset in files.items():
                     dataset.save_as(staging / name)
-                exported.add(results, *(target / name for name in files))
+                exported.add(mapped, *(target / name for name in files))
         if not exported.written:
             raise exported.nothing(f"{cohort.out} has no DICOM slide with a map to export")
     return exported
 
 
-def _without_regraded(results: Sequence[Mapped], exported: Exported) -> list[Mapped]:
+def _without_regraded(rows: Sequence[Row], exported: Exported) -> list[Row]:
     """An archive gets the reviewer's result or the model's, and never a mixture of the two."""
     kept = []
-    for result in results:
-        if result.review and not result.is_reviewed:
-            exported.left_out.append(f"{result.model.title}: its review is of an earlier result; confirm it again.")
+    for row in rows:
+        if row.confirmed and not row.is_reviewed:
+            exported.left_out.append(f"{row.title}: its review is of an earlier result; confirm it again.")
         else:
-            kept.append(result)
+            kept.append(row)
     return kept
 
 

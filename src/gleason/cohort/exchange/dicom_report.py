@@ -9,9 +9,10 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from gleason.cohort.exchange.dicom_segmentation import new_series
+from gleason.grading.corrections import as_reviewed
+from gleason.results import Row
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.findings import Findings
-from gleason.results.mapped import Mapped
 from gleason.version import __version__
 
 _OWN_SCHEME = "99GLEASON"  # DICOM leaves names that start with 99 for private schemes
@@ -27,13 +28,13 @@ _MEASURES = {
 
 
 def measurement_report(
-    results: Sequence[Mapped], segments: highdicom.seg.Segmentation, levels: Sequence[Dataset]
+    rows: Sequence[Row], segments: highdicom.seg.Segmentation, levels: Sequence[Dataset]
 ) -> sr.Comprehensive3DSR:
     """A group of measurements for each result, core and nodule, and one that points to each segment."""
     source_uid = segments.SourceImageSequence[0].ReferencedSOPInstanceUID
     source = next(level for level in levels if level.SOPInstanceUID == source_uid)
     device = sr.DeviceObserverIdentifyingAttributes(highdicom.UID(), name=f"gleason {__version__}")
-    groups = [group for result in results for group in _result_groups(result)]
+    groups = [group for row in rows for group in _result_groups(row)]
     content = sr.MeasurementReport(
         sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
         _own("grading", "Gleason grading, for research only"),
@@ -52,9 +53,9 @@ def _own(value: str, meaning: str) -> Code:
     return Code(value, _OWN_SCHEME, meaning)
 
 
-def _result_groups(result: Mapped) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
-    final = result.final
-    if result.review:
+def _result_groups(row: Row) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+    final = as_reviewed(row.result, row.confirmed)
+    if row.confirmed:
         state = _own("confirmed", "Confirmed by a reviewer")
     elif final.needs_review:
         state = _own("needs-review", "The model's result, which needs review")
@@ -66,8 +67,8 @@ def _result_groups(result: Mapped) -> Iterator[sr.MeasurementsAndQualitativeEval
         yield _group(f"Core {core.number}" if core.number else "Fragments", core, state)
     for number, nodule in enumerate(final.nodules, 1):
         yield _group(f"Nodule {number}", nodule, state)
-    if result.review:
-        yield _group(f"{name}, before review", result.model, _own("superseded", "The model's result, before review"))
+    if row.confirmed:
+        yield _group(f"{name}, before review", row.result, _own("superseded", "The model's result, before review"))
 
 
 def _group(name: str, findings: Findings, state: Code) -> sr.MeasurementsAndQualitativeEvaluations:

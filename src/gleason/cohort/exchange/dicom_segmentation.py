@@ -11,9 +11,10 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from gleason.geometry import MAP_MPP, Array, Box
+from gleason.grading.corrections import as_reviewed
 from gleason.labels import BENIGN, UNLABELLED, Colour
+from gleason.results import Row
 from gleason.results.corrections import TISSUE_CLASSES
-from gleason.results.mapped import Mapped
 from gleason.results.provenance import SlideInfo
 from gleason.results.result import NOTICE
 from gleason.version import __version__
@@ -47,11 +48,11 @@ def new_series(number: int) -> dict[str, Any]:
     }
 
 
-def segmentation(results: Sequence[Mapped], levels: Sequence[Dataset]) -> highdicom.seg.Segmentation:
+def segmentation(mapped: Sequence[Row], levels: Sequence[Dataset]) -> highdicom.seg.Segmentation:
     """The maps of one slide's results, with a segment for each class that they hold. `levels` are its headers."""
-    slide = results[0].model.slide
+    slide = mapped[0].result.slide
     assert slide
-    cells = _whole_map(results, slide)
+    cells = _whole_map(mapped, slide)
     values = np.unique(cells[cells > 0]).tolist() or [BENIGN]
     numbers = np.zeros(256, np.uint8)
     numbers[values] = range(1, len(values) + 1)
@@ -70,7 +71,7 @@ def segmentation(results: Sequence[Mapped], levels: Sequence[Dataset]) -> highdi
         [source],
         numbers[cells],
         "BINARY",
-        [_segment(number, value, results) for number, value in enumerate(values, 1)],
+        [_segment(number, value, mapped) for number, value in enumerate(values, 1)],
         content_label="GLEASON",
         content_description=NOTICE,
         series_description="Gleason patterns, for research",
@@ -99,12 +100,12 @@ def _complete(level: Dataset) -> None:
     measures.pop("SpacingBetweenSlices", None)  # a map has one plane
 
 
-def _whole_map(results: Sequence[Mapped], slide: SlideInfo) -> Array:
+def _whole_map(mapped: Sequence[Row], slide: SlideInfo) -> Array:
     """Mask values from the slide's corner on."""
     width, height = slide.to_cells(slide.width, slide.height)
     whole = Box(0, 0, max(1, round(width)), max(1, round(height)))
     cells = np.zeros((whole.height, whole.width), np.uint8)
-    for maps in (result.final.maps for result in results if result.final.maps):
+    for maps in filter(None, (as_reviewed(row.result, row.confirmed).maps for row in mapped)):
         shared = maps.box & whole
         own = np.where(maps.unexamined > 0, np.uint8(_NOT_EXAMINED), maps.classes)[shared.within(maps.box)]
         np.copyto(cells[shared.within()], own, where=own > 0)
@@ -141,15 +142,15 @@ def _on_level(cells: Array, level: Dataset, cells_per_pixel: Array) -> Array:
     return padded.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip")
 
 
-def _segment(number: int, value: int, results: Sequence[Mapped]) -> SegmentDescription:
+def _segment(number: int, value: int, mapped: Sequence[Row]) -> SegmentDescription:
     label, meaning, colour = _meaning(value)
-    model = results[0].model.model
+    model = mapped[0].result.model
     return SegmentDescription(
         number,
         label,
         codes.SCT.Tissue if meaning == codes.SCT.Tissue else codes.SCT.MorphologicallyAbnormalStructure,
         meaning,
-        "SEMIAUTOMATIC" if any(result.review for result in results) else "AUTOMATIC",
+        "SEMIAUTOMATIC" if any(row.confirmed for row in mapped) else "AUTOMATIC",
         highdicom.AlgorithmIdentificationSequence(
             "gleason", codes.DCM.ArtificialIntelligence, model.checksum[:16] or "-"
         ),

@@ -10,11 +10,8 @@ from pathlib import Path, PurePath
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
 from gleason.errors import GleasonError, SlideError, UsageError
-from gleason.files import checksum, finish_replacing, replacing, stage_removal
-from gleason.grading.corrections import carried_over, corrected
+from gleason.files import Written, finish_replacing, replacing, stage_removal
 from gleason.results import Row
-from gleason.results.mapped import Mapped
-from gleason.results.storage import slide_folder
 
 _CAUSES_LISTED = 20
 _PLAIN_NAME = re.compile(r"\w[\w .-]{0,99}", re.ASCII)
@@ -30,9 +27,9 @@ class Exported:
     unreviewed: int = 0
     """How many of the results have no confirmed review, or only one of an earlier result."""
 
-    def add(self, results: Sequence[Mapped], *files: Path) -> None:
+    def add(self, rows: Sequence[Row], *files: Path) -> None:
         self.written += files
-        self.unreviewed += sum(not result.is_reviewed for result in results)
+        self.unreviewed += sum(not row.is_reviewed for row in rows)
 
     @contextmanager
     def leaving_out(self, title: str) -> Iterator[None]:
@@ -59,13 +56,13 @@ def rows_by_slide(rows: Iterable[Row]) -> dict[str, list[Row]]:
     """The rows under the folder of each slide: one, or a microarray's many."""
     slides = defaultdict(list)
     for row in rows:
-        slides[slide_folder(row.folder)].append(row)
+        slides[row.slide_folder].append(row)
     return slides
 
 
 def file_stems(slides: Mapping[str, Sequence[Row]]) -> dict[str, str]:
     """A name for each slide's files: the image's own or, where two images share one, that of its folder."""
-    stems = {folder: PurePath(rows[0].image).stem for folder, rows in slides.items()}
+    stems = {folder: PurePath(rows[0].result.image).stem for folder, rows in slides.items()}
     uses = Counter(name.casefold() for name in (*stems, *stems.values()))
     is_usable = {stem: uses[stem.casefold()] == 1 and bool(_PLAIN_NAME.fullmatch(stem)) for stem in stems.values()}
     return {folder: stem if is_usable[stem] else folder for folder, stem in stems.items()}
@@ -76,25 +73,23 @@ def slide_or_last_path(cohort: Cohort, folder: str) -> Path:
     try:
         return cohort.slide_path(folder)
     except SlideError:
-        last = Path(cohort.listings[slide_folder(folder)].record.path)
+        last = Path(cohort.record(folder).path)
         if last.exists():
             raise
         return last
 
 
-def mapped_results(cohort: Cohort, rows: Sequence[Row], exported: Exported) -> list[Mapped]:
-    """Those of a slide's results that have a map to export."""
+def rows_with_maps(cohort: Cohort, rows: Sequence[Row], exported: Exported) -> list[Row]:
+    """The whole rows of those of a slide's results that have a map to export."""
     found = []
     for row in rows:
-        if row.core and row.final_status == "no_tissue":
+        if row.result.core and row.final_status == "no_tissue":
             continue
         with exported.leaving_out(row.title):
-            result = cohort.result(row.folder)
-            review = cohort.reviews(row.folder).confirmed if row.confirmed else None
-            if result.maps is None:
-                raise GleasonError(f"it has no map ({row.verdict})")
-            final = corrected(result, carried_over(review, result)) if review else result
-            found.append(Mapped(result, review, final))
+            whole = cohort.whole_row(row.folder)
+            if whole.result.maps is None:
+                raise GleasonError(f"it has no map ({row.result.verdict})")
+            found.append(whole)
     return found
 
 
@@ -107,27 +102,18 @@ def exporting_into(target: Path, format: str) -> Iterator[Path]:
     if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is a file; this format is written into a folder")
     finish_replacing(target)
-    record, is_new = target / f".{format}-export", not target.exists()
-    earlier = record.read_text(encoding="utf-8").splitlines() if record.exists() else []
-
-    def line_of(file: Path) -> str:
-        return f"{checksum(file.read_bytes())} {file.name}"
-
+    written, is_new = Written(target, f".{format}-export"), not target.exists()
     try:
         with replacing(target) as staging:
             yield staging
-            lines = {file.name: line_of(file) for file in staging.iterdir()}
-            ours = {*earlier, *lines.values()}
-            for name in lines:
-                if (target / name).exists() and line_of(target / name) not in ours:
-                    raise UsageError(
-                        f"{target / name} holds your own work, and would be replaced; move it, or choose another output"
-                    )
-            for line in earlier:
-                stale = target / Path(line.partition(" ")[2]).name
-                if stale.name not in lines and stale.is_file() and line_of(stale) == line:
-                    stage_removal(staging / stale.name)
-            (staging / record.name).write_text("\n".join(lines.values()), encoding="utf-8")
+            files = list(staging.iterdir())
+            for file in files:
+                written.require_unedited(file.name, file.read_bytes())
+            for file in files:
+                written.add(file.name, file.read_bytes())
+            for name in written.names - {file.name for file in files}:
+                if (target / name).is_file() and not written.is_edited(name):
+                    stage_removal(staging / name)
     finally:
         if is_new:
             with suppress(OSError):  # it holds the export

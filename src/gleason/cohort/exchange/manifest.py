@@ -19,9 +19,8 @@ from gleason.geometry import MAP_MPP, Array, Box
 from gleason.grading.corrections import carried_over, reviewed_mask
 from gleason.grading.drawing import drawn_values
 from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+from gleason.report.exports import whole_slide_mask
 from gleason.results import Result, Review, Row
-from gleason.results.exports import whole_slide_mask
-from gleason.results.storage import slide_folder
 from gleason.scoring import parse_score
 
 _FINEST_CUT_OUT_MPP = 0.25
@@ -86,17 +85,17 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, exported: Exported) ->
     if review.measured.call is None:
         raise GleasonError("its review gives no score")
     slide, mask = result.slide, _mask(result, review)
-    if mask is None and not review.final_score:
+    if mask is None and not review.measured.score:
         raise GleasonError("its review gives no score")
     entry = Entry(
         slide_or_last_path(cohort, row.folder),
-        score=parse_score(review.final_score) if review.final_score else None,
-        patient=row.patient,
-        case=row.case,
-        part=row.part,
-        mpp=slide.given_mpp if slide else cohort.listings[slide_folder(row.folder)].record.mpp,
+        score=parse_score(review.measured.score) if review.measured.score else None,
+        patient=row.result.patient,
+        case=row.result.case,
+        part=row.result.part,
+        mpp=slide.given_mpp if slide else cohort.record(row.folder).mpp,
     )
-    if row.core:  # a manifest's row is a whole image
+    if row.result.core:  # a manifest's row is a whole image
         pixels, mpp = _cut_out(cohort, row, result)
         entry = replace(entry, image=pictures.add(row, pixels, ".jpg"), mpp=mpp)
     if result.maps and not review.is_for(result):
@@ -113,7 +112,7 @@ def _mask(result: Result, review: Review) -> Array | None:
     entered, drawn = carried_over(review, result), drawn_values(review.outlines, result.maps)
     if review.measured.call == "benign" and (drawn == UNLABELLED).any():
         # Without a mask, the row's score would call the excluded tissue benign too.
-        entered = entered.model_copy(update={"score": review.final_score})
+        entered = entered.model_copy(update={"score": review.measured.score})
     mask = reviewed_mask(result, entered)
     if not review.is_for(result):  # its outlines stand, but the reviewer has not seen the new foci
         mask[(drawn == 0) & (mask != BENIGN)] = UNLABELLED
@@ -127,9 +126,9 @@ def _mask(result: Result, review: Review) -> Array | None:
 def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:
     """The pixels of a microarray's core, and their size in µm."""
     slide = result.slide
-    if not (slide and row.core_circle):
+    if not (slide and row.result.core_circle):
         raise GleasonError("its result is damaged; grade the array again")
-    x, y, radius = row.core_circle
+    x, y, radius = row.result.core_circle
     corners = (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius))
     box = result.maps.box if result.maps else Box.between(*map(round, corners))
     factor = max(1, int(MAP_MPP / max(_FINEST_CUT_OUT_MPP, *slide.mpp)))

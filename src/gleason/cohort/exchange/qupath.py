@@ -1,7 +1,7 @@
 """Each slide's outlines as GeoJSON for QuPath, with a manifest by which `gleason review` takes them back."""
 
 from collections.abc import Iterable
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -9,20 +9,20 @@ from gleason.cohort.exchange.files import (
     Exported,
     exporting_into,
     file_stems,
-    mapped_results,
     rows_by_slide,
+    rows_with_maps,
     slide_or_last_path,
 )
 from gleason.cohort.store import Cohort
 from gleason.datasets.tables.rows import table_text
 from gleason.files import as_bytes, checksum
 from gleason.geometry import CELL_MM2, Array
-from gleason.grading.corrections import carried_over
+from gleason.grading.corrections import as_reviewed, carried_over
 from gleason.grading.imported_maps import outlines_as_values
 from gleason.labels import BENIGN, UNLABELLED
+from gleason.report.exports import Feature, feature, feature_collection, focus_features
+from gleason.results import Row
 from gleason.results.corrections import TISSUE_CLASSES
-from gleason.results.exports import Feature, feature, feature_collection, focus_features
-from gleason.results.mapped import Mapped
 from gleason.results.outlines import outline
 
 MANIFEST = "manifest.csv"
@@ -40,20 +40,20 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
     stems, lines, checksums = file_stems(slides), [], set()
     with exporting_into(target, "qupath") as staging:
         for folder, rows in slides.items():
-            with exported.leaving_out(PurePath(rows[0].image).name):
+            with exported.leaving_out(rows[0].result.file_name):
                 image = slide_or_last_path(cohort, rows[0].folder)
-                results = mapped_results(cohort, rows, exported)
-                if not results:
+                mapped = rows_with_maps(cohort, rows, exported)
+                if not mapped:
                     continue
-                name, record = f"{stems[folder]}.geojson", cohort.listings[folder].record
+                name, record = f"{stems[folder]}.geojson", cohort.record(folder)
                 features: list[Feature] = []
-                for result in results:
-                    values = outlines_as_values(result.model, carried_over(result.review, result.model))
-                    features += _features(result, values)
-                    checksums.add(map_checksum(folder, result.model.core, values))
+                for row in mapped:
+                    values = outlines_as_values(row.result, carried_over(row.confirmed, row.result))
+                    features += _features(row, values)
+                    checksums.add(map_checksum(folder, row.result.core, values))
                 (staging / name).write_bytes(feature_collection(features))
-                exported.add(results, target / name)
-                is_reviewed = all(result.is_reviewed for result in results)
+                exported.add(mapped, target / name)
+                is_reviewed = all(row.is_reviewed for row in mapped)
                 line = {"image": image.as_posix(), "mask": name, "reviewed": is_reviewed}
                 lines.append(line | record.model_dump(include={"patient", "case", "part", "mpp"}))
         if not lines:
@@ -76,12 +76,13 @@ def exported_checksums(folder: Path) -> set[str]:
         return set()
 
 
-def _features(mapped: Mapped, values: Array) -> Iterable[Feature]:
+def _features(row: Row, values: Array) -> Iterable[Feature]:
     """The foci, and the tissue that a review excludes or endorses as benign."""
-    result = mapped.model
+    result = row.result
     assert result.slide and result.maps
     prefix = f"{result.core} " if result.core else ""
-    yield from focus_features(mapped.final, result.slide, prefix if mapped.is_reviewed else f"{prefix}Unreviewed ")
+    final = as_reviewed(result, row.confirmed)
+    yield from focus_features(final, result.slide, prefix if row.is_reviewed else f"{prefix}Unreviewed ")
     for value, (title, colour) in _OTHER_CLASSES.items():
         cells = values == value
         if cells.any():

@@ -6,6 +6,7 @@ import { signature } from "./words.js";
 
 const NEXT_STEPS = {
   failed: "Put that right and run gleason grade again. If you have read the slide elsewhere, enter its score here.",
+  pending: "If you have read the slide elsewhere, enter its score here.",
   not_gradable: "If you can read the slide, enter its score here.",
   no_tissue: "If there is tissue that you can read, enter its score here.",
 };

@@ -5,19 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-import cv2
-import numpy as np
-
-from gleason.errors import GleasonError, SlideError
+from gleason.cohort.migrations.slides import shows_stored_tissue
+from gleason.errors import SlideError
 from gleason.files import as_text, content_id, file_stamp, sampled_id
-from gleason.geometry import MAP_MPP, Array
-from gleason.pictures import from_jpeg, to_jpeg
 from gleason.results.slide_record import SlideRecord
-from gleason.results.storage import RESULT, read_result
-from gleason.slides import files_by_slide, find_slides, open_slide, slide_files, slide_path
-
-_COMPARED_CELLS = 8  # overviews are compared in squares of this side, which JPEG's noise averages out in
-_MOST_DIFFERENCE = 20  # grey levels, in any one square: twice what compression alone does to real tissue
+from gleason.slides import files_by_slide, find_slides, slide_files, slide_path
 
 
 class SlideFiles:
@@ -28,7 +20,8 @@ class SlideFiles:
         self.path = slide_path(files)
         self.is_readable = all(file.is_file() and os.access(file, os.R_OK) for file in files)
         self.stamp = file_stamp(*files) if self.is_readable else ""
-        self._content = ""
+        self.known_content = ""
+        """Empty until `content` has read the files."""
 
     @cached_property
     def sample(self) -> str:
@@ -44,13 +37,12 @@ class SlideFiles:
         return {self.sample, sampled_id(self.files[0])} if len(self.files) > 1 else {self.sample}
 
     def content(self) -> str:
-        self._content = self._content or content_id(*self.files)
-        return self._content
+        self.known_content = self.known_content or content_id(*self.files)
+        return self.known_content
 
-    @property
-    def known_content(self) -> str:
-        """Empty if the files have not been read."""
-        return self._content
+    def have_id(self, content_or_sample: str) -> bool:
+        """Any slide may be one of which neither is known."""
+        return not content_or_sample or (self.is_readable and content_or_sample in (*self.samples, self.content()))
 
     def are(self, record: SlideRecord, folder: Path) -> bool:
         """Whether these are the slide that is stored in `folder`."""
@@ -64,44 +56,7 @@ class SlideFiles:
             return False  # it was never read, so there is only its sample to go by
         if record.sample not in {"", *self.samples}:
             return False
-        return self._predate(record, folder) or self._show_stored_tissue(record, folder)
-
-    def _predate(self, record: SlideRecord, folder: Path) -> bool:
-        """Whether they have lain at the recorded path, untouched, since before the result was stored."""
-        result = folder / record.inner_folders[0] / RESULT
-        if as_text(self.path) != record.path or not record.sample or not result.exists():
-            return False
-        touched = max(max(stat.st_mtime, stat.st_ctime) for stat in map(os.stat, self.files))
-        return touched < result.stat().st_mtime
-
-    def _show_stored_tissue(self, record: SlideRecord, folder: Path) -> bool:
-        """A sample alone cannot tell apart two uncompressed scans of one size, so compare the stored overviews too."""
-        for inner in record.inner_folders:
-            try:
-                result = read_result(folder / inner, with_maps=True)
-            except GleasonError:
-                continue
-            if not (result.maps and result.slide):
-                continue
-            stored, box = from_jpeg(result.maps.overview), result.maps.box
-            factor = stored.shape[1] // box.width
-            try:
-                with open_slide(self.path, result.slide.given_mpp) as slide:
-                    present = slide.read(box.scaled(factor), MAP_MPP / factor)
-            except GleasonError:  # as for a feature file, the sample must do
-                return bool(record.sample)
-            if not look_alike(stored, from_jpeg(to_jpeg(present)), factor):
-                return False
-        return True
-
-
-def look_alike(first: Array, second: Array, pixels_per_cell: int = 1) -> bool:
-    """Whether two overviews differ by no more than compression makes them."""
-    if first.shape != second.shape:
-        return False
-    side = _COMPARED_CELLS * pixels_per_cell
-    difference = cv2.blur(first.astype(np.float32) - second, (side, side))
-    return bool(np.abs(difference).max() <= _MOST_DIFFERENCE)
+        return shows_stored_tissue(self.files, record, folder)
 
 
 class SlideFinder:
@@ -109,20 +64,18 @@ class SlideFinder:
 
     def __init__(self, out: Path, elsewhere: Path | None) -> None:
         self._out, self._elsewhere = out, elsewhere
-        self._checked: dict[str, tuple[Path, str]] = {}
+        self._found: dict[str, Path] = {}
 
     def find(self, name: str, record: SlideRecord) -> Path:
         """The path of the slide that is stored in `out / name`. Raises SlideError if it is gone or was replaced."""
         places = [record.path, *record.former_paths]
         if record.path_from_out:
             places.insert(0, os.path.realpath(self._out / record.path_from_out))
-        if name in self._checked:
-            path, stamp = self._checked[name]
-            places.insert(0, str(path))
-            record = record.model_copy(update={"stamp": stamp})
+        if name in self._found:
+            places.insert(0, str(self._found[name]))
         for files in self._candidates([Path(place) for place in dict.fromkeys(places) if place], record):
             if files.are(record, self._out / name):
-                self._checked[name] = files.path, files.stamp
+                self._found[name] = files.path
                 return files.path
         if record.path and Path(record.path).exists():
             raise SlideError(
@@ -136,8 +89,7 @@ class SlideFinder:
         if self._elsewhere is None:
             return
         paths, name = list(find_slides(self._elsewhere, skip=self._out)), Path(record.path).name
-        namesakes = [path for path in paths if path.name == name]
-        yield from map(SlideFiles, files_by_slide(namesakes).values())
+        yield from map(SlideFiles, files_by_slide(path for path in paths if path.name == name).values())
         if record.sample:  # without one, only the name says which it is
             yield from map(SlideFiles, files_by_slide(path for path in paths if path.name != name).values())
 

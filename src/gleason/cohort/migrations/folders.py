@@ -6,25 +6,34 @@ finished by the next command. Results themselves are never rewritten.
 
 import os
 import re
+import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from gleason.cohort.derived import DerivedFiles
-from gleason.cohort.format_1_reviews import stage_reviews
-from gleason.cohort.format_1_summary import SummaryRows, read_summary, unedited_summary
-from gleason.cohort.slide_files import SlideFiles, look_alike, path_from
-from gleason.cohort.tables import SUMMARY
+import xxhash
+
+from gleason.cohort.identity import SlideFiles, path_from
+from gleason.cohort.migrations.reviews import Format1Review, reviews_of_format_1, saved_in_turn
+from gleason.cohort.migrations.slides import look_alike
+from gleason.cohort.reviews import review_files, review_path, write_reviews
+from gleason.cohort.saving import save_record
+from gleason.cohort.storage import load_record, read_result, reading
+from gleason.datasets.tables.rows import read_table
 from gleason.errors import GleasonError, UsageError
-from gleason.files import finish_replacing, replacing, stage_removal
+from gleason.files import Written, checksum, finish_replacing, replacing, stage_removal, unused_name, write_atomically
 from gleason.pictures import from_jpeg
 from gleason.results import Result
+from gleason.results.folder import ARRAY, FAILED, HIDDEN, RECORD, REPORT, RESULT, SUMMARY
 from gleason.results.slide_record import Copy, Position, SlideRecord, with_patients_from
-from gleason.results.storage import FAILED, POSITIONS, RECORD, REPORT, RESULT, load_record, read_result, save_record
 from gleason.slides import slide_files
 
+SummaryRows = dict[str, dict[str, str]]
+
+_POSITIONS = "positions.txt"
 _OUR_NAME = re.compile(r"[A-Za-z0-9_-]+-[0-9a-f]{8}")
 _IDS = ("patient", "case", "part")
 
@@ -43,15 +52,17 @@ class _Found:
 
 
 def holds_results(folder: Path) -> bool:
-    return any(os.access(folder / name, os.F_OK) for name in (RECORD, RESULT, POSITIONS, f"{FAILED}/{RESULT}"))
+    return any(os.access(folder / name, os.F_OK) for name in (RECORD, RESULT, _POSITIONS, f"{FAILED}/{RESULT}"))
 
 
-def adopt(out: Path, names: Sequence[str], first_order: int) -> list[str]:
-    """The names of those folders that hold results, each of which now has a record."""
+def upgrade_folder(out: Path, names: Sequence[str], first_order: int) -> list[str]:
+    """Of the `names` of folders that have no record, those that hold results, and now have one."""
+    with suppress(OSError):
+        _list_written_files(out)
     names = [name for name in names if _is_ours(out / name) and not _has_record(out / name)]
     if not names:
         return []
-    summary = read_summary(out)
+    summary = _read_summary(out)
     places = {name: place for place, name in enumerate(dict.fromkeys(each.partition("/")[0] for each in summary))}
     names.sort(key=lambda name: places.get(name, len(places)))
     found = [
@@ -64,22 +75,46 @@ def adopt(out: Path, names: Sequence[str], first_order: int) -> list[str]:
         is_forgotten = bool(summary) and not (each.is_listed or each.record.has_result)
         if is_forgotten and not Path(each.record.path).exists() and not (out / "reviews" / each.name).exists():
             each.record = each.record.model_copy(update={"is_superseded": True})
-    unedited = unedited_summary(out, summary, (each.name for each in found if not each.record.is_superseded))
     try:
         with replacing(out) as staging:
-            if unedited:
-                DerivedFiles(staging).record_as_written(SUMMARY, unedited)
             for each in found:
                 save_record(staging / each.name, each.record)
                 if each.record.has_result and each.is_listed and f"{each.name}/{FAILED}" not in summary:
                     _stage_removal_of_failure(out, staging, each.name)
-            stage_reviews(out, staging, {each.name: each.record for each in found}, counted_in)
+            _stage_reviews(out, staging, {each.name: each.record for each in found}, counted_in)
     except OSError as error:
         raise UsageError(
             f"{out} is from an earlier release, and cannot be brought up to date ({error.strerror}); "
             "nothing was lost: copy it to where it can be written to"
         ) from error
     return names
+
+
+def _list_written_files(out: Path) -> None:
+    """Format 2 kept the checksums of each table and page in a file of its own, beside two caches."""
+    records = out / HIDDEN / "written"
+    if not records.exists():
+        return
+    for folder in (records, *records.glob("*/")):
+        top = out / folder.relative_to(records)
+        written = Written(top)
+        for record in folder.glob("[!.]*.*"):
+            with suppress(FileNotFoundError):
+                content = (top / record.name).read_bytes()
+                if xxhash.xxh3_128_hexdigest(content).encode() in record.read_bytes():
+                    written.add(record.name, content)
+    for name in ("rows.jsonl", "lines.json", "grading"):
+        (out / HIDDEN / name).unlink(missing_ok=True)
+    shutil.rmtree(records)
+
+
+def _read_summary(out: Path) -> SummaryRows:
+    """Its rows by folder. It alone may know the patient of a failed or damaged result."""
+    try:
+        rows = read_table(out / SUMMARY, ["image", "status", "folder"]).values()
+    except (GleasonError, OSError):
+        return {}
+    return {row["folder"]: row for row in rows if "folder" in row}
 
 
 def _is_ours(folder: Path) -> bool:
@@ -144,8 +179,8 @@ def _result_in(folder: Path) -> Result | None:
 
 def _cores_in(top: Path) -> list[Result]:
     """A microarray's results. Format 1 listed them, and left the folders of an earlier grid beside them."""
-    if (top / POSITIONS).exists():
-        names = (top / POSITIONS).read_text(errors="replace").split()
+    if (top / _POSITIONS).exists() and not (top / ARRAY).exists():  # which a regrade adds
+        names = (top / _POSITIONS).read_text(errors="replace").split()
     else:
         names = sorted(
             (path.parent.name for path in top.glob(f"*/{RESULT}")), key=lambda name: (name[0], len(name), name)
@@ -199,3 +234,44 @@ def _is_same_slide(out: Path, first: _Found, second: _Found) -> bool:
             if not look_alike(from_jpeg(this.maps.overview), from_jpeg(that.maps.overview)):
                 return False
     return True
+
+
+def _stage_reviews(out: Path, staging: Path, records: Mapping[str, SlideRecord], counted_in: Mapping[str, str]) -> None:
+    """Format 1 kept reviews by a result's path. Bring each to the slide that it was made on."""
+    by_sample = {records[name].sample: name for name in counted_in.values()}
+    gathered: dict[Path, dict[datetime, Format1Review]] = defaultdict(dict)
+    targets: dict[str, list[Path]] = defaultdict(list)
+    samples, replaced = {}, set()
+    for name, record in records.items():
+        for file in review_files(out, name):
+            is_core = file.parent.name == name and file.stem != FAILED
+            core = _result_in(out / name / file.stem) if is_core else None
+            position = Position.of(core) if core and core.core_circle else None
+            if is_core and position is None:  # it stays as it is, and its slide is flagged
+                continue
+            for made in _reviews_in(file):
+                slide = counted_in[name]
+                if made.sample and record.sample not in ("", made.sample):  # another took its slide's name
+                    slide = by_sample.get(made.sample) or f"{name.rpartition('-')[0]}-{checksum(made.sample)[:8]}"
+                target = review_path(out, slide, position, targets[slide])
+                targets[slide].append(target)
+                samples[target] = made.sample or record.sample
+                replaced.add(file)
+                # A review that was handed on to a moved slide is in two files.
+                if made.review.saved_at not in gathered[target] or made.review.outlines:
+                    gathered[target][made.review.saved_at] = made
+
+    for target, reviews in gathered.items():
+        if target.exists() and target not in replaced:
+            write_atomically(staging / unused_name(target, "damaged").relative_to(out), target.read_bytes())
+        write_reviews(staging / target.relative_to(out), saved_in_turn(reviews.values(), samples[target]))
+    for file in replaced - gathered.keys():
+        stage_removal(staging / file.relative_to(out))
+
+
+def _reviews_in(file: Path) -> list[Format1Review]:
+    """Empty if the file is damaged, or not of format 1."""
+    with suppress(GleasonError), reading(file) as fields:
+        if fields["format_version"] == 1:
+            return reviews_of_format_1(fields, file)
+    return []

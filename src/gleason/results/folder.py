@@ -1,0 +1,23 @@
+"""The names in an output folder."""
+
+HIDDEN = ".gleason"
+"""Holds what only serves gleason itself, such as its cache."""
+REVIEWS, CASE_PAGES = "reviews", "cases"
+SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
+
+RECORD = "slide.json"
+RESULT = "result.json"
+REPORT = "report.html"
+MAPS = "maps.npz"
+THUMBNAIL = "thumbnail.jpg"
+GEOJSON, OME_TIFF, ASAP = "patterns.geojson", "patterns.ome.tif", "patterns.asap.xml"
+ARRAY = "array.npz"
+FAILED = "failed"
+"""The folder of a slide's last failure, inside its own: an earlier result stays whole beside it."""
+MAP_FILES = (MAPS, THUMBNAIL, GEOJSON, OME_TIFF)
+RESULT_FILES = (RESULT, REPORT, *MAP_FILES, ASAP, ARRAY)
+
+
+def slide_folder(folder: str) -> str:
+    """Of a result's folder, as the summary names it: a microarray's cores, and a failure, lie inside their slide's."""
+    return folder.partition("/")[0]
