@@ -110,7 +110,8 @@ def test_cancer_that_is_scored_but_not_drawn_has_no_extent_and_no_benign_mask(bi
 
 
 @pytest.mark.parametrize(
-    "found", [{"atypical_glands": "present"}, {"intraductal": "present"}, {"histological_type": "ductal adenocarcinoma"}]
+    "found",
+    [{"atypical_glands": "present"}, {"intraductal": "present"}, {"histological_type": "ductal adenocarcinoma"}],
 )
 def test_a_slide_with_a_sign_of_cancer_is_not_benign(biopsy, found):
     signed = Corrections(score="benign", **found)
