@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from gleason.cli import main
+from gleason.running.job import attempt
 from gleason.synthetic import draw_tissue, write_pyramid
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -38,6 +39,16 @@ def cli(monkeypatch, capsys):
         return Finished(stop.value.code or 0, " ".join("".join(capsys.readouterr()).split()))
 
     return run
+
+
+@pytest.fixture
+def without_workers(monkeypatch):
+    """Run jobs in this process. To start a worker takes longer than to grade a few tiny slides."""
+
+    def run_here(jobs, *limits):
+        yield from enumerate(map(attempt, jobs))
+
+    monkeypatch.setattr("gleason.running.runner.run_in_workers", run_here)
 
 
 @pytest.fixture(scope="session")

@@ -60,8 +60,8 @@ def lay_out_lab(lab):
 def add_training_sets(lab):
     rows = rows_of(lab / "cohort.csv")
     labelled = [row | {"label": row["score"].partition("+")[0]} for row in rows]
-    _write_rows(lab / "slides.csv", "image,mask,score,patient,site,mpp", rows[:4])
-    _write_rows(lab / "patches.csv", "image,label,patient,site,mpp", labelled[4:10])
+    _write_rows(lab / "slides.csv", "image,mask,score,patient,site,mpp", rows[:7])  # enough for five folds
+    _write_rows(lab / "patches.csv", "image,label,patient,site,mpp", labelled[7:10])
     _write_rows(lab / "mimics.csv", "image,label,patient,site,mpp", labelled[10:11])
     _write_rows(lab / "regions.csv", "image,mask,patient,site,mpp", rows[11:])
     challenge = lab / "downloads/gleason2019"

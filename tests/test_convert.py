@@ -8,6 +8,7 @@ import safetensors.torch
 import timm
 import torch
 from PIL import Image
+from torch.jit._script import script
 
 import gleason
 from gleason.errors import UsageError
@@ -50,7 +51,7 @@ class AsInKeras(torch.nn.Module):
 def write_model(folder, network, form, **changes):
     (folder / "config.json").write_text(json.dumps(WSINFER | changes))
     if form == "torchscript":
-        torch.jit.script(network).save(folder / "torchscript_model.pt")
+        script(network).save(folder / "torchscript_model.pt")
     elif form == "safetensors":
         safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
     elif form == "pickled weights":

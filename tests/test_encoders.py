@@ -130,7 +130,7 @@ def test_embedded_features_are_those_of_the_model_itself(tmp_path, cli, core_pix
     assert b"Quantize" in graph.read_bytes()
 
 
-def test_a_bundle_refers_to_its_encoder_by_checksum(tmp_path, cli, core_slide):
+def test_a_bundle_refers_to_its_encoder_by_checksum(tmp_path, cli, core_slide, without_workers):
     """The fixture's head takes any 16 features, so it is pointed at a tiny encoder of that width."""
     transformers_folder(tmp_path / "tiny", "dinov2", hidden_size=16, image_size=112)
     card = EncoderChoice(str(tmp_path / "tiny"), {"precision": "full"}).open().card

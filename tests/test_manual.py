@@ -11,7 +11,6 @@ from manual import PAGES, PROJECT, add_own_model, add_training_sets, lay_out_lab
 from typer.main import get_command
 
 from gleason.cli import app
-from gleason.running.job import attempt
 
 # Commands that are only parsed, and why.
 NOT_RUN = {
@@ -38,11 +37,6 @@ STAND_INS = {
     # One run of a study's grid; test_studies.py takes all of it through.
     r"^gleason study segmentation .*": r"\g<0> --smoke --backbones drn --decoders paper --losses dice --ablations none",
     r"^gleason study classification .*": r"\g<0> --backbones test_resnet --folds 1",
-}
-STAND_IN_FUNCTIONS = {
-    "socketserver.BaseServer.serve_forever": lambda server, **options: server.server_close(),
-    # To start a worker process takes longer than to grade the whole lab.
-    "gleason.running.runner.run_in_workers": lambda jobs, *limits: (each for each in enumerate(map(attempt, jobs))),
 }
 
 HUB_NAMES = ("kaiko-ai/midnight", "facebook/dinov2-small")  # folders of these names hold a tiny random encoder
@@ -75,13 +69,12 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def follow(lab, cli, tmp_path, monkeypatch):
+def follow(lab, cli, tmp_path, monkeypatch, without_workers):
     """Run a page's blocks in order, in the working folder, which is a copy of the lab."""
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
     monkeypatch.setenv("GLEASON_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
-    for name, stand_in in STAND_IN_FUNCTIONS.items():
-        monkeypatch.setattr(name, stand_in)
+    monkeypatch.setattr("socketserver.BaseServer.serve_forever", lambda server, **options: server.server_close())
 
     def run_command(command):
         command = shlex.join(words_of(command))

@@ -20,6 +20,8 @@ from gleason.synthetic import draw_tissue
 from gleason.thresholds import Certainty
 from gleason.training.from_scores.steps import with_fitted_steps
 
+pytestmark = pytest.mark.usefixtures("without_workers")  # but for `lab`, which is trained with them
+
 WIDTH, COLUMNS, ROWS = 16, 16, 3
 QUICK = {"epochs": 2, "steps_per_epoch": 60, "learning_rate": 0.01, "hidden": 32}
 # Columns of benign tissue, and then of patterns 3, 4 and 5. No slide has one pattern alone.

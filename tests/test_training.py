@@ -77,7 +77,7 @@ def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli,
     )
 
 
-def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cli, manifest, tmp_path):
+def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cli, manifest, tmp_path, without_workers):
     changes = TINY | {"epochs": 1, "steps_per_epoch": 2, "folds": 2, "margin": 0}
     finished = cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes))
     run, card = run_folder(tmp_path / "bundle"), load_bundle(tmp_path / "bundle").card
@@ -119,16 +119,30 @@ def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_afte
     assert set(card.training_data.images) > set(original.training_data.images)
 
 
-def test_a_model_keeps_the_licence_it_started_from_under_any_recipe(cli, manifest, tmp_path):
+@pytest.fixture(scope="module")
+def adapted(manifest, tmp_path_factory):
+    """The card of the built-in model after one step of another recipe, on slides that are OME-Zarr folders."""
+    folder, lines = tmp_path_factory.mktemp("adapted"), ["image,mask,patient,site"]
+    for number in range(5):
+        with gleason.open_slide(manifest.with_name(f"{number}.png"), 1) as slide:
+            planes = slide.read(slide.box(1), 1).transpose(2, 0, 1)
+        image = write_zarr(folder / f"{number}.ome.zarr", {1: planes}, "cyx")
+        lines.append(f"{image},{manifest.with_name(f'{number}-mask.png')},p{number},zarr")
+    (folder / "m.csv").write_text("\n".join(lines))
     changes = {"epochs": 1, "steps_per_epoch": 1, "batch": 2, "patch": 32, "validation_patches": 2, "margin": 0}
-    start = ["--from", "default", "--recipe", "compact"]
-    assert cli("train", manifest, *start, "-o", tmp_path / "ours", *settings(changes)).status == 0
-    card = load_bundle(tmp_path / "ours").card
-    assert (card.licence, card.training_data.credit[:6]) == ("CC BY-NC-SA 4.0", "PANDA:")
-    assert card.novelty_limit == load_bundle().card.novelty_limit  # too few images are held out to fit another
+    return gleason.train(folder / "m.csv", folder / "ours", "compact", changes=changes, start_from="default").card
 
 
-def test_another_organ_does_not_widen_what_counts_as_familiar(manifest):
+def test_ome_zarr_slides_are_trained_on(adapted):
+    assert adapted.training_data.images_by_site["zarr"] == 5
+
+
+def test_a_model_keeps_the_licence_it_started_from_under_any_recipe(adapted):
+    assert (adapted.licence, adapted.training_data.credit[:6]) == ("CC BY-NC-SA 4.0", "PANDA:")
+    assert adapted.novelty_limit == load_bundle().card.novelty_limit  # too few images are held out to fit another
+
+
+def test_another_organ_does_not_widen_what_counts_as_familiar(manifest, without_workers):
     entries, model = read_manifest(manifest)[:4], load_model()
     evidence = gather_all(entries, model, lambda done, total: None, ["lab-1"])
     assert [each.novelty is None for each in evidence] == [entry.site == "lab-1" for entry in entries]
@@ -186,19 +200,6 @@ def test_a_correction_anywhere_in_a_large_tiff_mask_is_seen(tmp_path):
     tifffile.imwrite(tmp_path / "m.tif", mask)
     with pytest.raises(UsageError, match="other data"):
         first_step(tmp_path / "m.csv", tmp_path / "bundle")
-
-
-def test_ome_zarr_slides_are_trained_on(manifest, tmp_path):
-    lines = ["image,mask,patient"]
-    for number in range(5):
-        with gleason.open_slide(manifest.with_name(f"{number}.png"), 1) as slide:
-            planes = slide.read(slide.box(1), 1).transpose(2, 0, 1)
-        image = write_zarr(tmp_path / f"{number}.ome.zarr", {1: planes}, "cyx")
-        lines.append(f"{image},{manifest.with_name(f'{number}-mask.png')},p{number}")
-    (tmp_path / "m.csv").write_text("\n".join(lines))
-    changes = TINY | {"epochs": 1, "steps_per_epoch": 1, "margin": 0}
-    bundle = gleason.train(tmp_path / "m.csv", tmp_path / "bundle", changes=changes)
-    assert bundle.card.training_data.images_by_site == {"not stated": 5}
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import onnx
 import safetensors.torch
 import torch
 from torch import nn
+from torch.jit._serialization import load as load_torchscript  # recent releases no longer have torch.jit.load
 
 from gleason.errors import UsageError
 from gleason.training.converting.description import Description
@@ -49,7 +50,7 @@ def _is_torchscript(path: Path) -> bool:
 def _script(path: Path) -> nn.Module:
     _log.warning("%s is TorchScript: converting it runs its code. Grading with the bundle never does.", path.name)
     with quietly():
-        return torch.jit.load(path, map_location="cpu")  # type: ignore[attr-defined, unused-ignore]
+        return load_torchscript(path, map_location="cpu")
 
 
 def _with_weights(path: Path, description: Description) -> nn.Module:
