@@ -44,15 +44,16 @@ def make_cohort(work: Path, count: int) -> tuple[Path, Path]:
     (work / "scans").mkdir(parents=True)
     lines = []
     for number in range(count):
-        (work / f"scans/{number}.tiff").write_bytes(b"II*\0" + str(number).encode())
-        lines.append(f"scans/{number}.tiff,p{number // SLIDES_PER_CASE},{number % SLIDES_PER_CASE}")
+        (work / f"scans/{number}").mkdir()
+        (work / f"scans/{number}/slide.tif").write_bytes(b"II*\0" + str(number).encode())
+        lines.append(f"scans/{number}/slide.tif,p{number // SLIDES_PER_CASE},{number % SLIDES_PER_CASE}")
     write_pyramid(work / "biopsy.tiff", draw_biopsy()[0], mpp=1.0)
     (folder,) = gleason.grade_cohort(work / "biopsy.tiff", work / "one")
     original = work / "one" / folder
     for number in range(count):
         copy = out / f"{number}-00000000"
         shutil.copytree(original, copy, copy_function=os.link, ignore=shutil.ignore_patterns(RECORD))
-        files = SlideFiles((work / f"scans/{number}.tiff",))
+        files = SlideFiles((work / f"scans/{number}/slide.tif",))
         patient = f"p{number // SLIDES_PER_CASE}"
         own = {"order": number, "patient": patient, "case": patient, "part": str(number % SLIDES_PER_CASE)}
         own |= {"content": files.content(), "sample": files.sample, "stamp": files.stamp, "image": str(files.path)}
@@ -106,6 +107,12 @@ def main() -> None:
     with timed(times):
         megabytes = int(subprocess.check_output(command))
     report("rerun", times, f"{megabytes} MB")
+
+    scans = (work / "scans").rename(work / "archive")
+    with timed(times):
+        gleason.grade_cohort(manifest, out)
+    scans.rename(work / "scans")
+    report("rerun in Python, with all archived", times)
 
     for rule in ("max", "isup") * 3:
         with timed(times):

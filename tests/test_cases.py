@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason import Result, Settings, interpret
-from gleason.cohort.case_summary import summarise_case
-from gleason.cohort.columns import case_rows
+from gleason.cohort.tables.case_summary import summarise_case
+from gleason.cohort.tables.columns import case_rows
 from gleason.grading.corrections import remeasure
 from gleason.grading.global_score import possible_global_scores
 from gleason.labels import CLASS_SETS

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from labs import Lab
 
 import gleason
 from gleason.cohort import Cohort, save_review
@@ -49,6 +50,36 @@ def test_a_cohort_of_format_2_opens_whole(tmp_path):
     assert [(past.review.score, past.fate) for past in reviews.history] == [("3+3", "replaced")]
     assert corrected(cohort.result(slide.folder), reviews.confirmed).score == "3+5"
     assert cohort.array(core.folder).jpeg.startswith(b"\xff\xd8")
+
+
+@pytest.mark.parametrize("stored", ["format-2/suspicious", "format-3"])
+def test_suspicious_and_pending_slides_open_as_such_with_their_reviews(tmp_path, stored):
+    lab = Lab(shutil.copytree(STORED.parent / stored, tmp_path / "lab"))
+    cohort = Cohort.open(lab.out)
+    assert lab.summary("status", "score", "grade_group", "review", "reviewed_score", "reviewed_grade_group") == [
+        ("graded", "suspicious", "", "confirmed", "suspicious", ""),
+        ("graded", "4+4", "4", "confirmed", "4+5", "5"),
+        ("pending", "", "", "", "", ""),
+    ]
+    assert lab.cases("call", "highest_score") == {"p1": ("suspicious", ""), "p2": ("cancer", "4+5"), "p3": ("", "")}
+    assert sorted(path.name for path in lab.out.glob("*.csv")) == ["cases.csv", "summary.csv"]
+
+    suspicious, cancer, _ = (row.folder for row in cohort.rows)
+    result, review = gleason.load_result(lab.out / suspicious), load_review(lab.out, suspicious)
+    for findings in (result, *result.cores, review.measured, *review.measured.cores):
+        assert (findings.score, findings.grade_group) == ("suspicious", None)
+    assert (review.is_for(result), review.note) == (True, "Levels are ordered.")
+    reviews = cohort.reviews(cancer)
+    assert corrected(cohort.result(cancer), reviews.confirmed).score == "4+5"
+    assert (reviews.confirmed.cribriform, reviews.draft.score, reviews.history[0].review.score) == (
+        "present",
+        "5+4",
+        "4+3",
+    )
+
+
+def test_a_stored_clean_up_that_its_rule_ignored_is_dropped():
+    assert gleason.load_result(STORED.with_name("format-2") / "suspicious/alone").settings == gleason.Settings()
 
 
 def test_a_stored_bundle_grades(core_slide):

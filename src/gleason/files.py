@@ -161,7 +161,7 @@ class Written:
                     f"{path} was not written by gleason, and would be replaced; move it, or choose another folder"
                 )
 
-    def require_unedited(self, name: str, content: bytes) -> None:
+    def require_unedited(self, name: str, content: bytes = b"") -> None:
         """Raise UsageError if writing `content` under that name would replace somebody's work."""
         path = self._folder / name
         if self.is_edited(name) and path.read_bytes() != content:

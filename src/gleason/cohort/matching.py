@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gleason.cohort.identity import SlideFiles, path_from
@@ -146,8 +147,9 @@ class _Matcher:
             names += self._by_id[files.known_content] if files.known_content else []
             names += [name for sample in files.samples for name in self._by_id[sample] if self._is(files, name)]
         here = self._free_at(files)
-        names += [name for name in here if not self.records[name].sample and self._is(files, name)]
-        if names := [name for name in names if self._may_be_for(entry, name)]:
+        awaited = [name for name in here if not self.records[name].sample and self._is(files, name)]
+        may_be_for = partial(self._may_be_for, entry)
+        if names := list(filter(may_be_for, names)) or list(filter(may_be_for, awaited)):
             return self._claim(min(names, key=lambda name: name in self._claimed), entry, files)
         if here and self.records[here[0]].has_result and not self._is(files, here[0]):
             log.warning(

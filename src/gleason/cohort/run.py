@@ -91,18 +91,15 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
 
 def _record(cohort: Cohort, jobs: Sequence[GradingJob], pending: Sequence[GradingJob]) -> None:
     """Put the run's slides on record. If the disk does not take them, their cases stay incomplete until it does."""
-    cases = {(job.record.patient, job.record.case) for job in pending if job.record.case}
-    cases |= {(patient, patient) for job in pending for patient in job.record.mapped_patients}
-    marks = unrecorded_marks(cohort.out, cases)
     try:
         record_the_plan(jobs, pending, cohort.listings, cohort.out)
     except OSError:
         cohort.tables.remove_cases()
-        for mark in marks:
+        for mark in unrecorded_marks(cohort.out, (job.record for job in pending)):
             mark.touch()
         raise
-    for mark in filter(Path.exists, marks):
-        mark.unlink()
+    for mark in unrecorded_marks(cohort.out, (job.record for job in jobs)):
+        mark.unlink(missing_ok=True)
 
 
 def _run(cohort: Cohort, jobs: Sequence[GradingJob], runner: Runner, on_progress: OnSlides) -> list[Result | None]:

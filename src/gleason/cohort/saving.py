@@ -40,6 +40,8 @@ def save_alone(result: Result, folder: StrPath, report: str = "", *, asap: bool 
         raise UsageError(f"{parent} holds a cohort, whose tables would count this result; choose another folder")
     written = Written(folder)
     written.require_free(*([names.RESULT] if (folder / names.RESULT).exists() else names.RESULT_FILES))
+    if names.RESULT in written.names:
+        written.require_unedited(names.RESULT)
     with replacing(folder) as staging:
         _write_result(result, staging, report, asap=asap)
         written.add(names.RESULT, (staging / names.RESULT).read_bytes())

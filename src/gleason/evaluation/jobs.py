@@ -67,8 +67,7 @@ class _Job(Job[Observation]):
             with np.load(self._path) as kept:
                 facts = json.loads(kept["facts"].tobytes())
                 arrays = {name: kept[name] for name in _ARRAY_FIELDS if name in kept}
-            is_untouched = facts["stamp"] and facts["stamp"] == file_stamp(*self.files)
-            if not (is_untouched or facts["content"] == self._content()):
+            if facts["contents"] != self._contents(dict(zip(facts["stamps"], facts["contents"], strict=True))):
                 return None
             return Observation(
                 self.entry,
@@ -82,7 +81,7 @@ class _Job(Job[Observation]):
             return None
 
     def run(self, threads: int, on_progress: OnProgress | None) -> Observation:
-        facts: dict[str, object] = {"stamp": file_stamp(*self.files), "content": self._content()}
+        facts: dict[str, object] = {"stamps": list(map(file_stamp, self.files)), "contents": self._contents({})}
         observation = observe(self.entry, self.model, self.settings, threads)
         if observation.failure:
             return observation
@@ -98,8 +97,8 @@ class _Job(Job[Observation]):
     def fail(self, cause: str) -> Observation:
         return Observation(self.entry, failure=cause)
 
-    def _content(self) -> str:
-        return checksum(" ".join(map(content_id, self.files)))  # in order, since two raters' masks may be swapped
+    def _contents(self, known: dict[str, str]) -> list[str]:
+        return [content_id(file, known=known) for file in self.files]  # in order: two raters' masks may be swapped
 
     @property
     def _path(self) -> Path:

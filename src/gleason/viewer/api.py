@@ -27,21 +27,22 @@ _EXPORT = "reviewed.csv"
 def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
     routes = Blueprint("api", __name__)
 
+    @routes.before_request
+    def require_listed() -> None:
+        if request.view_args:
+            listed_row(cohort, request.view_args["folder"])
+
     def sent_edit() -> Edit:
         return Edit.model_validate_json(request.get_data())
 
     @routes.get("/worklist")
     def worklist() -> Json:
         cohort.read()
-        return {
-            "name": cohort.out.resolve().name,
-            "form": describe_form(),
-            "rows": list(map(describe_row, cohort.rows)),
-        }
+        return {"name": cohort.out.name, "form": describe_form(), "rows": list(map(describe_row, cohort.rows))}
 
     @routes.get("/results/<path:folder>")
     def result(folder: str) -> Json:
-        row = listed_row(cohort, folder)
+        row = cohort.row(folder)
         try:
             slide = shown.open(folder, row)
             reviews = cohort.reviews(folder)
@@ -71,21 +72,18 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.put("/reviews/<path:folder>")
     def save(folder: str) -> Json:
-        listed_row(cohort, folder)
         edit = sent_edit()
         cohort.save_review(folder, edit.corrections(), based_on=edit.version)
         return saved(folder)
 
     @routes.delete("/reviews/<path:folder>")
     def withdraw(folder: str) -> Json:
-        listed_row(cohort, folder)
         edit = sent_edit()
         cohort.withdraw(folder, edit.corrections().reviewer, based_on=edit.version)
         return saved(folder)
 
     @routes.delete("/drafts/<path:folder>")
     def discard_draft(folder: str) -> Json:
-        listed_row(cohort, folder)
         cohort.discard_draft(folder, based_on=sent_edit().version)
         return saved(folder)
 
@@ -96,22 +94,19 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.get("/history/<path:folder>")
     def history(folder: str) -> Json:
-        listed_row(cohort, folder)
         return {"history": describe_history(cohort.reviews(folder), cohort.result(folder, with_maps=False))}
 
     @routes.get("/cases/<path:folder>")
     def case(folder: str) -> Json:
         """The case that a slide belongs to."""
-        listed_row(cohort, folder)
         cohort.read()
         return describe_case(cohort.case_of(folder) or abort(404, "This slide belongs to no case."))
 
     @routes.get("/arrays/<path:folder>")
     def array(folder: str) -> Json:
         """The microarray that a core belongs to."""
-        listed_row(cohort, folder)
         picture = cohort.array(folder) or abort(404, "No picture of this array is stored. Grade it again to get one.")
-        return describe_array(cohort.rows_of_slide(folder), picture, cohort.result(folder, with_maps=False))
+        return describe_array(cohort.rows_of_slide(folder), picture)
 
     @routes.post("/export")
     def export() -> Json:

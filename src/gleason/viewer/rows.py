@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from gleason.cohort.case_summary import summarise_case
+from gleason.cohort.tables.case_summary import summarise_case
 from gleason.grading.corrections import carried_over
 from gleason.report.case import case_facts, case_file_stem, case_headline, case_text
 from gleason.report.words import GROUPS, group_of, open_reasons
@@ -80,8 +80,8 @@ def describe_case(rows: Sequence[Row]) -> Json:
     }
 
 
-def describe_array(rows: Sequence[Row], picture: ArrayPicture, result: Result) -> Json:
-    """`result` is that of any of its cores."""
+def describe_array(rows: Sequence[Row], picture: ArrayPicture) -> Json:
+    result = next((row.result for row in rows if row.result.slide), rows[0].result)
     assert result.slide
     return {
         "title": result.file_name,

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gleason.cohort.case_summary import summarise_case
-from gleason.cohort.columns import CASE_COLUMNS, COLUMNS, case_rows, summary_rows
 from gleason.cohort.storage import stand_in
+from gleason.cohort.tables.case_summary import summarise_case
+from gleason.cohort.tables.columns import CASE_COLUMNS, COLUMNS, case_rows, summary_rows
 from gleason.datasets.tables.rows import table_text
 from gleason.files import Written, as_bytes, checksum, names_in
 from gleason.report.case import case_file_stem, case_page, case_text
@@ -78,8 +78,11 @@ class Tables:
         return checksum(path.read_bytes()) if path.exists() else ""
 
 
-def unrecorded_marks(out: Path, cases: Iterable[CaseKey]) -> list[Path]:
-    """The files that say that these cases have slides which are not on record. Being empty, they fit a full disk."""
+def unrecorded_marks(out: Path, records: Iterable[SlideRecord]) -> list[Path]:
+    """The files that say that these slides' cases are not all on record. Being empty, they fit on a full disk."""
+    cases = set()
+    for record in records:
+        cases |= {(record.patient, record.case), *((patient, patient) for patient in record.mapped_patients)}
     return [out / HIDDEN / f"{_UNRECORDED}{case_file_stem(key)}" for key in cases]
 
 
