@@ -21,7 +21,7 @@ def cores_among(pieces, degrees):
     return [int(numbers[y, x]) for x, y in middles]
 
 
-def crumbs(top):
+def fragments(top):
     return [(0.9 * index, top, 0.7, 0.55) for index in range(4)]
 
 
@@ -30,12 +30,12 @@ def crumbs(top):
     ("one", "other"),
     [
         ([(0, 0, 0.7, 0.6)], [(0, 1.4, 0.7, 0.6)]),
-        (crumbs(0), crumbs(1.3)),
+        (fragments(0), fragments(1.3)),
         ([(0, 0, 3, 0.5), (3.7, 0.3, 0.5, 0.5)], [(0, 1, 3, 0.5)]),
         ([(0, 0, 3, 0.5)], [(3.7, 1.1, 3, 0.5)]),
         ([(0, 0, 2, 0.5), (2.8, 0, 0.6, 0.5), (4.2, 0.2, 2, 0.5)], [(0, 1.3, 6, 0.5)]),
     ],
-    ids=["two crumbs", "rows of crumbs", "a crumb beyond both tips", "staggered", "broken twice"],
+    ids=["two fragments", "rows of fragments", "a fragment beyond both tips", "staggered", "broken twice"],
 )
 def test_cores_side_by_side_stay_apart(one, other, degrees):
     numbers = cores_among(one + other, degrees)

@@ -223,6 +223,19 @@ def test_glass_that_was_blanked_out_all_round_the_tissue_is_still_glass(benign_c
     assert (examined_mm2(survey), survey.unexamined_mm2) == (pytest.approx(CORE_MM2, rel=0.03), {})
 
 
+def test_a_black_tile_in_tissue_from_edge_to_edge_is_not_blanked_out_glass(cancer):
+    pixels = np.tile(cancer, (2, 2, 1))
+    pixels[256:384, 256:512] = 0
+    assert surveyed(pixels).unexamined_mm2 == {"unscanned": pytest.approx(0.128 * 0.256, rel=0.25)}
+
+
+def test_a_white_tile_is_found_though_the_light_burns_out_elsewhere(benign_core):
+    pixels = benign_core + np.linspace(-40, 20, len(benign_core)).clip(min=0)[:, None, None]
+    assert surveyed(pixels).unexamined_mm2 == {}
+    pixels[:640, 512:896] = 255
+    assert surveyed(pixels).unexamined_mm2 == {"unscanned": pytest.approx(0.384 * 0.384, rel=0.1)}
+
+
 def test_pale_tissue_beside_dark_is_examined_and_doubted(benign_core, cancer):
     survey = surveyed(beside(benign_core, faded(cancer, 0.25)))
     assert examined_mm2(survey) == pytest.approx(CORE_MM2 + APART_MM2, rel=0.03)
@@ -258,8 +271,8 @@ def test_a_wholly_faded_cancer_is_neither_no_tissue_nor_quietly_benign(cancer, s
     assert survey.unexamined_mm2.get("faded", 0) + survey.quality.pale.mm2 > 0.6 * APART_MM2
 
 
-@pytest.mark.parametrize(("height", "width"), [(80, 1024), (200, 200)], ids=["sliver", "crumb"])
-def test_slivers_and_crumbs_are_tissue(benign_core, cancer, height, width):
+@pytest.mark.parametrize(("height", "width"), [(80, 1024), (200, 200)], ids=["sliver", "fragment"])
+def test_slivers_and_fragments_are_tissue(benign_core, cancer, height, width):
     piece = np.hstack([cancer, cancer])[:height, :width]
     pixels = beside(benign_core, piece)
     found = examined_mm2(surveyed(pixels)) - examined_mm2(surveyed(benign_core))

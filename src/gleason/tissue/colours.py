@@ -5,7 +5,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from gleason.geometry import Array, morph
+from gleason.geometry import CELL_MM2, Array, morph, regions, values_at
 from gleason.tissue.glass import Glass
 
 BLACK = 8
@@ -27,6 +27,12 @@ _H_AND_E = np.array([_HOLDS_EOSIN, _IS_PINKER_THAN_HAEMATOXYLIN, _IS_NOT_BROWN],
 _MIN_CONTRAST = 0.015  # of a cell with its surroundings; half the cells of tissue have over 0.025
 _TEXTURE_WINDOW = 7
 _MAX_COHERENCE = 0.6
+
+_MIN_SECTION_MM2 = 0.05
+_SAMPLED_CELLS = 2000
+_LUMEN = 0.93  # of the glass's brightness
+_PALER_PERCENT = 30
+_MIN_PINKNESS = 0.01  # H&E with a fifth of its eosin has 0.02
 
 
 class Colours:
@@ -117,6 +123,22 @@ def pinkness(pixels: Array, glass: Glass) -> float:
     """
     density = np.log(np.divide(glass.colour, pixels.mean(axis=0) + 1))
     return float(density @ _IS_PINKER_THAN_HAEMATOXYLIN / max(density.sum(), _MIN_DENSITY))
+
+
+def pieces_without_eosin(overview: Array, tissue: Array, glass: Glass) -> Array:
+    """The immunostained pieces of `tissue`. A red chromogen passes for eosin, but leaves the paler stroma blue."""
+    found = np.zeros_like(tissue)
+    for box, cells in regions(tissue):
+        if np.count_nonzero(cells) * CELL_MM2 < _MIN_SECTION_MM2:
+            break
+        pixels = values_at(overview[box.within()], cells)
+        pixels = pixels[:: 1 + len(pixels) // _SAMPLED_CELLS]
+        brightness = pixels.sum(axis=1) / sum(glass.colour)
+        is_stained = brightness < _LUMEN
+        if is_stained.any():
+            is_paler = is_stained & (brightness >= np.percentile(brightness[is_stained], 100 - _PALER_PERCENT))
+            found[box.within()] |= cells & (pinkness(pixels[is_paler], glass) < _MIN_PINKNESS)
+    return found
 
 
 def _count(mask: Array, side: int) -> Array:

@@ -6,19 +6,18 @@ import cv2
 import numpy as np
 
 from gleason.errors import NotGradableError
-from gleason.geometry import CELL_MM2, Array, Box, morph, regions_with, without_specks
+from gleason.geometry import CELL_MM2, Array, Box, morph, occupied_boxes, regions_with, without_specks
 from gleason.threads import map_in_threads
 from gleason.tissue.colours import BLACK, Colours, pinkness
 from gleason.tissue.glass import DARKEST_GLASS, PADDING, Glass, measure_glass
 
 NOT_H_AND_E = "the tissue does not have the colours of H&E: it may be an immunostain, or haematoxylin alone"
+MIN_FRAGMENT_MM2 = 0.004
 
 _DARK_MARK = 150
 _MIN_DARKER = 10  # than the glass beside it
-_MIN_FRAGMENT_MM2 = 0.004
-_MIN_DISCOLOURED_MM2 = 0.01
+_MIN_ARTEFACT_MM2 = 0.01
 _MAX_LUMEN_MM2 = 0.02
-_MIN_STROKE_MM2 = 0.01
 _RIM = 5  # cells over which ink thins out
 _NARROW_STROKE, _WIDE_STROKE = 4, 11  # cells
 _SAMPLED_CELLS = 100_000
@@ -71,21 +70,14 @@ def find_tissue(overview: Array, threads: int = 1, glass: Glass | None = None) -
     return tissue
 
 
-def trim_halo(stained: Array, overview: Array, threads: int = 1) -> None:
+def trim_halo(stained: Array, overview: Array) -> None:
     """Unmark the rim of glass that JPEG tints: it stores colour more coarsely than brightness."""
-    whole, square = Box(0, 0, *stained.shape[::-1]), np.ones((5, 5), np.uint8)
-
-    def halo_in(piece: Box) -> Array:
-        context = piece.grown(2) & whole
-        grey, glass = cv2.cvtColor(overview[context.within()], cv2.COLOR_RGB2GRAY), ~stained[context.within()]
-        nearby_glass = cv2.dilate(grey * glass, square)
-        halo = (nearby_glass > DARKEST_GLASS) & (cv2.subtract(nearby_glass, grey) < _MIN_DARKER)
-        return halo[piece.within(context)]
-
-    pieces = [Box.around(stained[piece.within()]).moved(piece.x, piece.y) for piece in whole.split(_PIECE)]
-    pieces = [piece for piece in pieces if piece.area]
-    for piece, halo in zip(pieces, map_in_threads(halo_in, pieces, threads), strict=True):
-        stained[piece.within()] &= ~halo
+    whole = Box(0, 0, *stained.shape[::-1])
+    for box in occupied_boxes(stained):
+        window = (box.grown(2) & whole).within()
+        grey = cv2.cvtColor(overview[window], cv2.COLOR_RGB2GRAY)
+        nearby_glass = cv2.dilate(grey * ~stained[window], np.ones((5, 5), np.uint8))
+        stained[window] &= (nearby_glass <= DARKEST_GLASS) | (cv2.subtract(nearby_glass, grey) >= _MIN_DARKER)
 
 
 def _unlike_glass(pixels: Array, glass: Glass) -> Box:
@@ -103,24 +95,22 @@ def _find_in(colours: Colours, max_cells: float) -> Tissue:
     def pieces_of(mask: Array, min_mm2: float) -> Array:
         return without_specks(mask, min(min_mm2 / CELL_MM2, max_cells)) if mask.any() else mask
 
-    def with_lumens(mask: Array) -> Array:
-        return ~pieces_of(~mask, _MAX_LUMEN_MM2) if mask.any() else mask
-
     black = morph(colours.brightest <= BLACK, cv2.MORPH_OPEN, 1)
     # Thin lines, such as hairs, the rims of bubbles and the dye on a core's edge, hide nothing.
-    foreign = pieces_of(morph(colours.foreign, cv2.MORPH_OPEN, 2), _MIN_DISCOLOURED_MM2)
+    foreign = pieces_of(morph(colours.foreign, cv2.MORPH_OPEN, 2), _MIN_ARTEFACT_MM2)
     pink = morph(colours.magenta | colours.faded, cv2.MORPH_CLOSE, 1)
-    stained = with_lumens(pieces_of(pink & ~foreign, _MIN_FRAGMENT_MM2)) & ~foreign & ~black
+    pink = pieces_of(pink & ~foreign, MIN_FRAGMENT_MM2)
+    stained = ~pieces_of(~pink, _MAX_LUMEN_MM2) & ~foreign & ~black  # with the lumens of its glands
 
     discoloured = morph(colours.textured(~stained & ~black), cv2.MORPH_OPEN, 3)
-    discoloured = pieces_of(morph(discoloured, cv2.MORPH_CLOSE, 3), _MIN_DISCOLOURED_MM2)
-    discoloured = with_lumens(discoloured) & ~stained & ~black
+    discoloured = pieces_of(morph(discoloured, cv2.MORPH_CLOSE, 3), _MIN_ARTEFACT_MM2)
+    discoloured &= ~stained & ~black
     marks = foreign & (colours.vivid | (colours.grey < _DARK_MARK)) & ~discoloured & ~black
-    marks = pieces_of(morph(marks, cv2.MORPH_OPEN, 1), _MIN_STROKE_MM2)
+    marks = pieces_of(morph(marks, cv2.MORPH_OPEN, 1), _MIN_ARTEFACT_MM2)
     if (red_ink := marks & colours.vivid & (colours.red > colours.blue)).any():
         stained &= ~_pieces_close_to(red_ink, stained)  # red ink is pink where it thins out
     faint = morph(colours.shaded & ~(stained | discoloured | marks | black), cv2.MORPH_OPEN, 3)
-    faint = pieces_of(faint, _MIN_DISCOLOURED_MM2)
+    faint = pieces_of(faint, _MIN_ARTEFACT_MM2)
     return Tissue(stained, _plain_in(colours, stained), discoloured, marks, black, faint)
 
 
@@ -132,7 +122,7 @@ def _pieces_close_to(ink: Array, stained: Array) -> Array:
 
 def _plain_in(colours: Colours, stained: Array) -> Array:
     """The strokes of a pink or violet pen among `stained`."""
-    smallest = _MIN_FRAGMENT_MM2 / CELL_MM2
+    smallest = MIN_FRAGMENT_MM2 / CELL_MM2
     even = colours.even(_NARROW_STROKE) & colours.vivid & stained
     if np.count_nonzero(even) < smallest:
         return np.zeros_like(stained)

@@ -1,11 +1,11 @@
-"""Where tissue runs on under something that nothing shows through: opaque ink, or a tile that was never scanned."""
+"""Tissue that is hidden: under ink, or in a tile that was never scanned. Ink on bare glass hides nothing."""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from gleason.geometry import MAP_MPP, Array, Box, morph, regions
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, Raster, morph, regions
 from gleason.tissue.glass import PADDING, Glass
 
 _TOUCH = 3  # cells: the border of a cover is blurred, and belongs to neither side
@@ -13,10 +13,12 @@ _MIN_CUT = 6  # cells long
 _MAX_STUB = round(500 / MAP_MPP)
 _MAX_BRIDGE = round(6000 / MAP_MPP)
 _MIN_FACING = 0.3  # the cosine between the way in which a cut faces and the way to another
-_MIN_COVERED = 0.6  # of the way between two cuts
 _LIGHTEST_GLASS = 249  # beside which white still stands out
 _MIN_TILE = 7  # cells a side
-_MIN_STRAIGHT = 0.8  # of an outline
+_MIN_SEEN_MM2 = 0.005  # of tissue under a stroke, to show that the ink is translucent
+_PEN_CHROMA = 80  # more than any stain gives
+_TOLERANCE = 10  # levels, for noise
+_MARGIN = 12  # cells
 
 
 class _Cut(NamedTuple):
@@ -27,6 +29,42 @@ class _Cut(NamedTuple):
     inward: Array
     """A unit vector into the cover."""
     length: float
+
+
+def tissue_under_ink(overview: Array, stained: Array, discoloured: Array, marks: Array) -> Array:
+    """A mask of the tissue that shows through `marks`, is tinted by them, or runs on under them."""
+    inked = np.zeros_like(stained)
+    whole = Box(0, 0, *stained.shape[::-1])
+    for box, cells in regions(marks | discoloured):
+        around = box.grown(max(min(box.width, box.height), _MARGIN)) & whole
+        window, stroke = around.within(), Raster(cells, box, MAP_MPP).crop(around).values
+        bare, seen = stroke & marks[window], stroke & discoloured[window]
+        if bare.any():
+            inked[window] |= _under_stroke(overview[window], stained[window], seen, bare)
+        elif np.ptp(np.median(overview[window][seen], axis=0)) > _PEN_CHROMA:
+            inked[window] |= stroke
+    return inked
+
+
+def _under_stroke(pixels: Array, stained: Array, seen: Array, bare: Array) -> Array:
+    """`seen` is the tissue that shows through the stroke, and `bare` the rest of the stroke."""
+    tinted = _tinted(pixels, stained, bare)
+    seen = seen | tinted
+    opaque = bare
+    if np.count_nonzero(seen) * CELL_MM2 >= _MIN_SEEN_MM2:
+        # Ink is lighter on bare glass than on tissue, so only where it is darker can it hide any.
+        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        on_tissue, on_glass = np.median(grey[seen]), np.percentile(grey[bare], 90)
+        opaque = morph(bare & (grey <= (on_tissue + on_glass) / 2 + 1), cv2.MORPH_OPEN, 2)
+    return seen | continued_under(opaque, stained | seen)
+
+
+def _tinted(pixels: Array, stained: Array, bare: Array) -> Array:
+    """The cells under a thin ink that keep the hue of H&E: in the stroke's path, and nowhere lighter."""
+    colour = np.median(pixels[bare], axis=0)
+    darker = cv2.inRange(pixels, (0, 0, 0), tuple((colour + _TOLERANCE).tolist())) > 0
+    darker = morph(darker, cv2.MORPH_OPEN, 3) & stained
+    return continued_under(darker, bare) if darker.any() else darker
 
 
 def continued_under(cover: Array, visible: Array) -> Array:
@@ -40,7 +78,7 @@ def continued_under(cover: Array, visible: Array) -> Array:
     centres, inwards = np.array([cut.centre for cut in cuts]), np.array([cut.inward for cut in cuts])
     for cut in cuts:
         other = _facing(cut, centres, inwards)
-        if other is not None and _is_covered(cut.centre, centres[other], cover):
+        if other is not None:
             far_corners = cuts[other].corners
         else:
             far_corners = cut.corners + cut.inward * min(cut.length / 2, _MAX_STUB)
@@ -60,41 +98,31 @@ def is_masked_background(cover: Array, visible: Array) -> bool:
 
 
 def white_tiles(overview: Array, glass: Glass) -> Array:
-    """The cells that a scanner filled with white: whiter than the glass, in blocks with level and upright edges."""
+    """The cells that a scanner filled with white: whiter than the glass, in blocks with sharp edges."""
     tiles = np.zeros(overview.shape[:2], bool)
     white = cv2.inRange(overview, (PADDING,) * 3, (255,) * 3)
     if min(glass.colour) > _LIGHTEST_GLASS or not white.any():
         return tiles
     white = cv2.morphologyEx(white, cv2.MORPH_OPEN, np.ones((_MIN_TILE, _MIN_TILE), np.uint8))
+    whole = Box(0, 0, *tiles.shape[::-1])
     for box, cells in regions(white > 0):
-        if _is_made_of_squares(cells):
+        around = box.grown(2) & whole
+        block = Raster(cells, box, MAP_MPP).crop(around).values
+        # Uneven light can also burn out to white, but by degrees.
+        beside = overview[around.within()][morph(block, cv2.MORPH_DILATE, 2) & ~block].min(axis=1)
+        if np.count_nonzero(beside <= _LIGHTEST_GLASS) > 0.8 * len(beside):
             tiles[box.within()] |= cells
-    # Uneven light can also burn out to white, but by degrees.
-    beside = overview[morph(tiles, cv2.MORPH_DILATE, 2) & ~tiles].min(axis=1)
-    is_abrupt = np.count_nonzero(beside <= _LIGHTEST_GLASS) > 0.8 * len(beside)
-    return tiles if is_abrupt else np.zeros_like(tiles)
-
-
-def _is_made_of_squares(cells: Array) -> bool:
-    outlines, _ = cv2.findContours(cells.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    steps = np.abs(np.vstack([np.roll(outline, 1, axis=0) - outline for outline in outlines])[:, 0])
-    lengths = steps.max(axis=1)
-    is_straight = (steps.min(axis=1) == 0) & (lengths > _MIN_TILE)
-    return bool(lengths[is_straight].sum() > _MIN_STRAIGHT * lengths.sum())
+    return tiles
 
 
 def _find_cuts(cover: Array, visible: Array) -> list[_Cut]:
     touching = cover & morph(visible & ~cover, cv2.MORPH_DILATE, _TOUCH)
-    if not touching.any():
-        return []
-    # Widened, so that a lumen does not part a cut in two, and so that the tissue behind the cut is included.
-    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(morph(touching, cv2.MORPH_DILATE, 6).view(np.uint8))
     cuts = []
-    for number, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
-        window = Box(x, y, width, height).within()
-        nearby = numbers[window] == number
-        points = np.argwhere(nearby & touching[window])[:, ::-1] + (x, y)
-        behind = np.argwhere(nearby & visible[window] & ~cover[window])[:, ::-1] + (x, y)
+    # Widened, so that a lumen does not part a cut in two, and so that the tissue behind the cut is included.
+    for box, nearby in regions(morph(touching, cv2.MORPH_DILATE, 6)):
+        window = box.within()
+        points = np.argwhere(nearby & touching[window])[:, ::-1] + (box.x, box.y)
+        behind = np.argwhere(nearby & visible[window] & ~cover[window])[:, ::-1] + (box.x, box.y)
         corners = cv2.convexHull(points.astype(np.int32))[:, 0]
         length = 2 * cv2.minEnclosingCircle(corners)[1] - _TOUCH
         if length >= _MIN_CUT:
@@ -110,8 +138,3 @@ def _facing(cut: _Cut, centres: Array, inwards: Array) -> int | None:
     faces = np.minimum(offsets @ cut.inward, -(offsets * inwards).sum(axis=1)) > _MIN_FACING * distances
     candidates = np.flatnonzero(faces & (distances < _MAX_BRIDGE))
     return int(candidates[distances[candidates].argmin()]) if len(candidates) else None
-
-
-def _is_covered(start: Array, stop: Array, cover: Array) -> bool:
-    xs, ys = np.linspace(start, stop, 50).round().astype(int).T
-    return bool(cover[ys, xs].mean() >= _MIN_COVERED)

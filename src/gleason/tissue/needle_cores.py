@@ -17,7 +17,7 @@ _CELLS_PER_MM = 1000 / MAP_MPP
 _MIN_CORE_MM2 = 0.1
 _MAX_BREAK_MM = 1.5
 _MAX_SIDEWAYS_MM = 0.7  # pieces further out of line lie side by side
-_MAX_BETWEEN_CRUMBS_MM = 0.5
+_MAX_ROUND_BREAK_MM = 0.5  # between round fragments, which point nowhere
 _MIN_ALIGNMENT = 0.65  # cosine between a fragment's direction and the way across the break
 _REPEAT_OVERLAP = 0.8
 
@@ -172,7 +172,7 @@ def _face(one: _Chain, other: _Chain) -> bool:
     gap = other_tip - tip
     directions = [each for each in (outward, -other_outward) if each.any()]
     if not directions:
-        return bool(np.linalg.norm(gap) <= _MAX_BETWEEN_CRUMBS_MM * _CELLS_PER_MM)
+        return bool(np.linalg.norm(gap) <= _MAX_ROUND_BREAK_MM * _CELLS_PER_MM)
     along = _unit(outward - other_outward)
     if np.linalg.norm(gap - (gap @ along) * along) > _MAX_SIDEWAYS_MM * _CELLS_PER_MM:
         return False

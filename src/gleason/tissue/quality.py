@@ -9,13 +9,12 @@ from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.results.scan import Quality
 from gleason.slides import Slide
 from gleason.threads import map_in_threads
+from gleason.tissue.faults import COARSEST_FOR_NUCLEI, COARSEST_FOR_SOFT
 
 _SIDE = 128  # of a field, in pixels of 1 µm
 _FIELDS = 10
 _MIN_FIELDS = 3  # fewer are too much at the mercy of what they happen to show
 _MIN_COVER = 0.85
-_COARSEST_MPP = 3  # beyond this a nucleus is a pixel or two
-_COARSEST_SHARP_MPP = 1.2  # and beyond this a scan is soft by itself
 _FINE_MPP = 0.125
 _FINE_SCAN_MPP = 0.3  # a tenth of the coarsest scale that can be graded
 _BLOB_SIGMAS = 2 ** (np.arange(6) / 2)  # µm
@@ -29,13 +28,13 @@ def measure_quality(slide: Slide, tissue: Raster, threads: int) -> Quality:
     measures: dict[str, float] = {}
     if max(slide.scale) <= _FINE_SCAN_MPP and (fields := _read_fields(slide, tissue, _FINE_MPP, _MIN_FIELDS, threads)):
         measures["fine_sharpness"] = _sharpness(fields)
-    fields = _read_fields(slide, tissue, 1, _FIELDS, threads) if max(slide.scale) <= _COARSEST_MPP else []
+    fields = _read_fields(slide, tissue, 1, _FIELDS, threads) if max(slide.scale) <= COARSEST_FOR_NUCLEI else []
     if len(fields) >= _MIN_FIELDS:
         haematoxylin = cv2.LUT(np.vstack([field[..., 0] for field in fields]), _DENSITY)
         measures["density"] = float(np.percentile(haematoxylin[::3, ::3], 25))
         if nuclei := _measure_nuclei(haematoxylin, len(fields) * _NUCLEI_PER_FIELD):
             measures["nucleus_um"], measures["nucleus_contrast"] = nuclei
-        if max(slide.scale) <= _COARSEST_SHARP_MPP:
+        if max(slide.scale) <= COARSEST_FOR_SOFT:
             measures["sharpness"] = _sharpness(fields)
     return Quality(**{name: round(value, 3) for name, value in measures.items()})
 
