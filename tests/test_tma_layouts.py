@@ -20,6 +20,8 @@ class Design:
     degrees: float = 0
     stagger: float = 0
     bow: float = 0
+    fan: float = 0
+    """How much wider the last row is than the first, as a share."""
     aisle: float = 0
     jitter: float = 0
     missing: frozenset = frozenset()
@@ -40,6 +42,7 @@ class Design:
         points = np.array([*points, *self.markers], float)
         half_width = max(self.columns - 1 + self.aisle, 1) / 2
         points[:, 1] += self.bow * (points[:, 0] / half_width - 1).clip(-1, 1) ** 2
+        points[:, 0] += self.fan * (points[:, 0] - half_width) * points[:, 1] / self.rows
         random = np.random.default_rng(seed)
         points += random.uniform(-self.jitter, self.jitter, points.shape)
         turned = (points @ [1, 1j]) * np.exp(1j * np.radians(self.degrees)) * PITCH
@@ -131,6 +134,7 @@ def test_every_patient_is_right_or_the_slide_fails(tmp_path, is_ordinary, count,
         Design(stagger=-0.5, degrees=-9, markers=((-2.5, 0),)),
         Design(bow=0.8),
         Design(bow=-0.8, aisle=1, degrees=5),
+        Design(rows=12, columns=16, fan=0.14),
         Design(rows=1, columns=3),
     ],
 )

@@ -104,7 +104,7 @@ def white_tiles(overview: Array, glass: Glass) -> Array:
     if min(glass.colour) > _LIGHTEST_GLASS or not white.any():
         return tiles
     white = cv2.morphologyEx(white, cv2.MORPH_OPEN, np.ones((_MIN_TILE, _MIN_TILE), np.uint8))
-    whole = Box(0, 0, *tiles.shape[::-1])
+    whole = Box(0, 0, overview.shape[1], overview.shape[0])
     for box, cells in regions(white > 0):
         around = box.grown(2) & whole
         block = Raster(cells, box, MAP_MPP).crop(around).values

@@ -66,6 +66,12 @@ class Survey:
         return Raster(self.tissue, self.box, MAP_MPP)
 
     @property
+    def all_tissue(self) -> Array:
+        """Whether or not it can be examined."""
+        cells: Array = self.tissue | (self.unexamined > 0)
+        return cells
+
+    @property
     def unexamined_mm2(self) -> dict[str, float]:
         return area_by_cause(self.unexamined)
 
@@ -119,7 +125,7 @@ def survey_slide(slide: Slide, threads: int = 1) -> Survey:
         survey = survey.without(survey.cells_in(damage), "unreadable")
     if max(slide.scale) < _FINEST_USUAL_MPP and not survey.tissue.any():  # a wrong scale shrinks tissue to specks
         raise NotGradableError(f"no tissue was found at an unusual {max(slide.scale):.2g} µm/px: {CHECK_SCALE}")
-    occupied = Box.around(survey.tissue | (survey.unexamined > 0))
+    occupied = Box.around(survey.all_tissue)
     return survey.within(occupied.grown(_BORDER_CELLS) & whole) if occupied.area else survey
 
 

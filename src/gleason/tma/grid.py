@@ -17,7 +17,6 @@ _ON_LINE = 0.38
 _MIN_SPACING = 0.68
 _AISLE = 1.4
 
-_MAX_SHEAR = 0.2  # beyond this, diagonals may have been taken for columns
 _MAX_OFF_GRID = 0.2  # of the whole cores
 _MAX_MARKERS_IN_LINE = 3
 
@@ -100,13 +99,13 @@ class Grid:
 
 def find_grids(spots: Spots) -> list[Grid]:
     """The ways in which the cores can be read as a grid. Raises SlideError if there is none."""
-    whole = spots.is_whole  # the middle of a fragment is not the middle of its core
     grids = []
-    for straightening in straighten(spots.centres[whole], spots.radius):
+    # The middle of a fragment is not the middle of its core.
+    for straightening in straighten(spots.centres[spots.is_whole], spots.radius):
         points = straightening.from_slide(spots.centres)
-        readings = [_sort_into_grid(spots, straightening, points, *each) for each in _readings(points, whole)]
-        if straightening.shear <= _MAX_SHEAR and _is_regular(readings[0], spots):
-            grids += [grid for grid in readings if _is_regular(grid, spots)]
+        candidates = [_sort_into_grid(spots, straightening, points, *each) for each in _numberings(points)]
+        if _is_regular(candidates[0], spots):
+            grids += [grid for grid in candidates if _is_regular(grid, spots)]
     if not grids:
         raise SlideError(
             "too many cores lie in no row or column, so the tissue does not form a grid; "
@@ -125,12 +124,12 @@ def _is_regular(grid: Grid, spots: Spots) -> bool:
     return bool(whole - np.sum(spots.is_whole[cores] & (drift < _CLOSE)) <= max(1, _MAX_OFF_GRID * whole))
 
 
-def _readings(points: Array, whole: Array) -> list[tuple[Array, Array]]:
-    """For each way to read the array: how far each core is staggered, and the least step, both in x and y."""
+def _numberings(points: Array) -> list[tuple[Array, Array]]:
+    """For each way to number the cores: how far each core is staggered, and the least step, both in x and y."""
     unshifted = np.zeros_like(points)
     for axis in (0, 1):
         shifts = unshifted.copy()
-        shifts[:, axis] = _stagger(points[:, axis], points[:, 1 - axis], whole)
+        shifts[:, axis] = _stagger(points[:, axis], points[:, 1 - axis])
         if shifts.any():
             half_steps = np.ones(2)
             half_steps[axis] = shifts.max()
@@ -139,9 +138,9 @@ def _readings(points: Array, whole: Array) -> list[tuple[Array, Array]]:
     return [(unshifted, np.ones(2))]
 
 
-def _stagger(along: Array, across: Array, whole: Array) -> Array:
+def _stagger(along: Array, across: Array) -> Array:
     """For each core, half a step if its line is staggered against the fullest line, or else 0."""
-    line_of = _nearest(across, _line_offsets(across, whole, 1))
+    line_of = _nearest(across, _line_offsets(across, 1))
     reference = np.sort(along[line_of == np.bincount(line_of).argmax()])
     if len(reference) < 2:
         return np.zeros(len(along))
@@ -156,7 +155,7 @@ def _stagger(along: Array, across: Array, whole: Array) -> Array:
 
 def _sort_into_grid(spots: Spots, straightening: Straightening, points: Array, shifts: Array, steps: Array) -> Grid:
     aligned = points - shifts
-    xs, ys = (_line_offsets(aligned[:, axis], spots.is_whole, steps[axis]) for axis in (0, 1))
+    xs, ys = (_line_offsets(aligned[:, axis], steps[axis]) for axis in (0, 1))
     column_of, row_of = _nearest(aligned[:, 0], xs), _nearest(aligned[:, 1], ys)
     drift = np.abs(aligned - np.column_stack([xs[column_of], ys[row_of]]))
     cores = np.full((len(ys), len(xs)), NO_CORE)
@@ -168,16 +167,13 @@ def _sort_into_grid(spots: Spots, straightening: Straightening, points: Array, s
     return Grid(Lines(ys, row_shifts), Lines(xs, column_shifts), cores, straightening).without_empty_lines()
 
 
-def _line_offsets(offsets: Array, whole: Array, step: float) -> Array:
+def _line_offsets(offsets: Array, step: float) -> Array:
     """Where the lines lie. The fullest are taken first, so that a stray core adds one only where there is room."""
-    weights = np.where(whole, 1, 0.1)
     lines = []
     while len(offsets):
         together = np.abs(offsets[:, None] - offsets) < _ON_LINE * step
-        members = together[(together @ weights).argmax()]
-        lines.append(np.average(offsets[members], weights=weights[members]))
-        is_clear = np.abs(offsets - lines[-1]) > _MIN_SPACING * step
-        offsets, weights = offsets[is_clear], weights[is_clear]
+        lines.append(offsets[together[together.sum(axis=1).argmax()]].mean())
+        offsets = offsets[np.abs(offsets - lines[-1]) > _MIN_SPACING * step]
     return np.sort(lines)
 
 

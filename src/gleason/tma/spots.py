@@ -33,7 +33,7 @@ class Spots:
 
 def find_spots(survey: Survey) -> Spots:
     """Every core on the slide, without debris. Raises SlideError if the tissue is not in cores."""
-    occupied = (survey.tissue | (survey.unexamined > 0))[_COARSE // 2 :: _COARSE, _COARSE // 2 :: _COARSE]
+    occupied = survey.all_tissue[_COARSE // 2 :: _COARSE, _COARSE // 2 :: _COARSE]
     if not occupied.any():
         raise SlideError("there is too little tissue for a TMA core")
     radius = _core_radius(occupied)

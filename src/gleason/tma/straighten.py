@@ -11,7 +11,7 @@ from gleason.geometry import Array
 _IN_LINE = 0.24  # how far to the side the next core of a row or column may lie
 _ADJACENT = (0.65, 1.6)  # how far away it is
 _REACHES = (2.4, 2.4, 4.5)  # near neighbours give the rough shape, and far ones refine it
-_STAGGERS = (0, 0.5, 0.62)
+_STAGGERS = (0, 0.5)
 
 _TILTS = np.linspace(-0.2, 0.2, 9)  # the slope of a line at its middle
 _BOWS = np.linspace(-0.5, 0.5, 11)  # how much steeper it is at its end
@@ -33,11 +33,6 @@ class Straightening:
     @property
     def pitch(self) -> float:
         return float(np.linalg.norm(self.axes[0]))
-
-    @property
-    def shear(self) -> float:
-        """The slope by which rows and columns are out of square, at the middle of the array."""
-        return float(abs((self.bends[:, 0] / self.extent[::-1]).sum()))
 
     def from_slide(self, points: Array) -> Array:
         upright = (points - self.origin) @ np.linalg.inv(self.axes)

@@ -23,18 +23,17 @@ def core_survey(survey: Survey, position: Position, layout: Layout) -> Survey:
     reach, nearby = _REACH * layout.radius, max(_REACH * layout.radius, _NEARBY * layout.pitch)
     point = Box(round(position.x), round(position.y), 0, 0)
     around = survey.within(point.grown(round(nearby)) & survey.box)
-    occupied = around.tissue | (around.unexamined > 0)
 
     centres = np.array([(each.x, each.y) for each in layout.positions])
     others = [*centres[(centres != centre).any(axis=1)], *layout.markers]
     own = _nearest_to(centre, [*others, *layout.strays], reach, around.box)
-    central = occupied & own & _nearest_to(centre, [], layout.radius, around.box)
+    central = around.all_tissue & own & _nearest_to(centre, [], layout.radius, around.box)
     if np.count_nonzero(central) <= _MIN_CENTRAL_COVER * np.pi * layout.radius**2:
         own[:] = False  # the rim of a neighbour, or a speck, must not get an empty position a grade
 
     far_strays = [stray for stray in layout.strays if np.linalg.norm(centres - stray, axis=1).min() > nearby]
     near = _nearest_to(centre, [*others, *far_strays], nearby, around.box)
-    loose = without_specks(occupied & near & ~own, _SPECK_MM2 / CELL_MM2)
+    loose = without_specks(around.all_tissue & near & ~own, _SPECK_MM2 / CELL_MM2)
     if loose.any():
         return around.within(around.box, own).without(loose, "stray")
     return around.within(around.box, own).within(point.grown(round(reach)) & survey.box)
@@ -42,13 +41,13 @@ def core_survey(survey: Survey, position: Position, layout: Layout) -> Survey:
 
 def placed_tissue(part: Survey) -> Array:
     """The cells of a `core_survey` that are its position's own."""
-    placed: Array = part.tissue | ((part.unexamined > 0) & (part.unexamined != UNEXAMINED["stray"].code))
+    placed: Array = part.all_tissue & (part.unexamined != UNEXAMINED["stray"].code)
     return placed
 
 
 def unplaced_tissue(survey: Survey, layout: Layout, placed: Array) -> Array:
     """The cells of `survey` with tissue that is neither `placed` at a position, nor in a marker that the map names."""
-    unplaced = (survey.tissue | (survey.unexamined > 0)) & ~placed
+    unplaced = survey.all_tissue & ~placed
     reach = _REACH * layout.radius
     for marker in layout.markers:
         box = Box(round(marker[0]), round(marker[1]), 0, 0).grown(round(reach)) & survey.box
