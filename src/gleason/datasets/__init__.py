@@ -1,6 +1,6 @@
 """Tables, manifests, masks and the splitting of patients."""
 
-from gleason.datasets.entry import Entry, ScoredGroup, scored_groups
+from gleason.datasets.entry import Entry, scored_groups
 from gleason.datasets.manifest import read_manifest, read_manifests, write_manifest
 from gleason.datasets.outlines.mask_files import read_mask
 from gleason.datasets.outlines.masks import ContradictedMaskError, majority_vote, read_truth
@@ -10,7 +10,6 @@ from gleason.datasets.twins import mark_twins
 __all__ = [
     "ContradictedMaskError",
     "Entry",
-    "ScoredGroup",
     "Split",
     "assign_folds",
     "cross_validation_splits",

@@ -122,9 +122,6 @@ class Source(ABC):
     @cached_property
     def stored_tiles(self) -> Array | None:
         """For each (row, column) of level 0, whether the file holds that tile. None if the format does not tell."""
-        return self._find_stored_tiles()
-
-    def _find_stored_tiles(self) -> Array | None:
         return None
 
     def has_pixels_in(self, box: Box) -> bool:

@@ -4,8 +4,8 @@ OpenSlide is not used for it, since it takes a level's factor from its padded si
 """
 
 import math
-import threading
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -49,16 +49,17 @@ class DicomSource(Source):
         if full.files[0].is_jpeg:
             self._jpeg_is_rgb = is_rgb_decoded_as_ycbcr(self)
 
-    def _find_stored_tiles(self) -> Array:
+    @cached_property
+    def stored_tiles(self) -> Array:
         columns, rows = self.levels[0].grid
         stored = np.zeros((rows, columns), bool)
-        for plane, row, column in self._images[0].frames():
+        for plane, row, column in self._images[0].frames:
             if plane == self.focal_plane:
                 stored[row, column] = True
         return stored
 
     def read_tile(self, level: Level, column: int, row: int) -> Array | None:
-        found = self._images[level.index].frames().get((self.focal_plane, row, column))
+        found = self._images[level.index].frames.get((self.focal_plane, row, column))
         if found is None:
             return None
         file, number = found
@@ -81,17 +82,13 @@ class _Image:
             file.require_readable()
             self._stacks.setdefault(file.header.get("ConcatenationUID") or file.header.SOPInstanceUID, []).append(file)
         self.focal_planes = sum(stack[0].focal_planes for stack in self._stacks.values())
-        self._frames: Frames | None = None
-        self._lock = threading.Lock()
 
+    @cached_property
     def frames(self) -> Frames:
-        with self._lock:
-            if self._frames is None:
-                try:
-                    self._frames = self._place_frames()
-                except (AttributeError, IndexError, TypeError, ValueError) as error:
-                    raise SlideError("the DICOM header does not say where its frames lie") from error
-            return self._frames
+        try:
+            return self._place_frames()
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise SlideError("the DICOM header does not say where its frames lie") from error
 
     def _place_frames(self) -> Frames:
         columns, rows = self.candidate.level.grid

@@ -3,6 +3,7 @@
 import logging
 import threading
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +114,8 @@ class TiffSource(Source):
         full, reduced = tiles[0][corner.within()].mean(axis=(0, 1)), tiles[1][reduced_corner.within()].mean(axis=(0, 1))
         return bool(np.abs(full - reduced).max() <= 0.05 * full.max())
 
-    def _find_stored_tiles(self) -> Array | None:
+    @cached_property
+    def stored_tiles(self) -> Array | None:
         columns, rows = self.levels[0].grid
         stored = np.ones(rows * columns, bool)
         for page, first in self._segments(self.levels[0]):
