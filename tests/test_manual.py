@@ -115,6 +115,7 @@ def test_a_page_s_examples_run(follow, name):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if needs_torch(page)])
 def test_a_training_page_s_examples_run(follow, name):
     import timm
@@ -163,6 +164,7 @@ def test_the_readme_links_to_every_page():
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_every_python_name_in_the_manual_exists():
     quoted = "\n".join(text for page in PAGES.values() for text in page.quoted)
     names = re.findall(r"^gleason(?:\.\w+)+", quoted, re.MULTILINE)

@@ -101,6 +101,7 @@ def test_rewriting_the_first_layer_changes_no_answer(compact, monkeypatch):
 
 
 @slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("backbone", "decoder"),
     [("drn", decoder) for decoder in DECODERS] + [(name, "paper") for name in (*BACKBONES[1:], "test_vit")],
@@ -207,6 +208,7 @@ def test_missing_weights_are_an_error_and_a_local_file_serves(tmp_path):
 
 
 @slow
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("backbone", "size"), list(zip(CLASSIFIERS, (224, 240, 260, 300, 380, 456, 299, 299, 331, *[224] * 6), strict=True))
 )

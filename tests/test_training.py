@@ -291,13 +291,9 @@ def test_two_processes_write_one_bundle(manifest, tmp_path):
 
 @pytest.mark.slow
 def test_a_three_class_classifier_grades_through_the_same_pipeline_and_invents_no_score(manifest, core_slide, tmp_path):
-    changes = TINY_CLASSIFIER | {
-        "epochs": 2,
-        "steps_per_epoch": 40,
-        "batch": 16,
-        "learning_rate": 0.02,
-        "validation_patches": 16,
-    }
+    # At the paper's constant rate, so short a run ends wherever rounding takes it, which differs between processors.
+    settling = {"optimiser": "adamw", "schedule": "cosine", "learning_rate": 0.005}
+    changes = TINY_CLASSIFIER | settling | {"epochs": 2, "steps_per_epoch": 60, "batch": 16, "validation_patches": 16}
     bundle = train([manifest], tmp_path / "bundle", load_recipe("classification-paper", changes))
     result = gleason.grade(core_slide, model=bundle.folder)
     assert (result.status, result.score, result.grade_group) == ("graded", None, None)

@@ -80,18 +80,19 @@ def train(
     _warn_of_absent_sites(recipe, entries, start)
 
     folder, machine = run_folder(out), accelerator()
-    method: Method
-    with machine.main_process_first():  # the others then find its caches
+    with machine.main_process_first():  # the others then find its fingerprints
         entries = _seen_ones_training(entries, start) if start else entries
         entries = mark_twins(entries, folder / "fingerprints.json", partial(on_progress, "Looking for duplicates"))
-        # Before any long work, which also refuses too few patients.
-        for warning in parted_twins(_splits(entries, recipe)[_FINAL]):
-            _log.warning("%s", warning)
-        if recipe.task == "scores":
-            choice = EncoderChoice(str(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
+    # Before any long work, which also refuses too few patients.
+    for warning in parted_twins(_splits(entries, recipe)[_FINAL]):
+        _log.warning("%s", warning)
+    method: Method
+    if recipe.task == "scores":
+        choice = EncoderChoice(str(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
+        with machine.main_process_first():  # the others then find its features
             method = FromScores(entries, recipe, start, folder, on_progress, choice, features)
-        else:
-            method = FromMasks(entries, recipe, start, folder, on_progress)
+    else:
+        method = FromMasks(entries, recipe, start, folder, on_progress)
     identity = checksum(f"{recipe.model_dump_json()} {method.data_id} {start and start.checksum}")
     splits, trained = _splits(method.entries, recipe), {}
     for name, split in splits.items():

@@ -52,18 +52,15 @@ def _stored_features(
     store.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(store)) as database:
         database.execute("CREATE TABLE IF NOT EXISTS features (patch TEXT PRIMARY KEY, vector BLOB)")
-
-        def stored(patch: Patch) -> tuple[bytes] | None:
-            return database.execute("SELECT vector FROM features WHERE patch = ?", [keys[patch]]).fetchone()
-
-        missing, done = [patch for patch in keys if not stored(patch)], 0
-        for batch, vectors in _encode(missing, recipe, network):
+        query = "SELECT vector FROM features WHERE patch = ?"
+        stored = {patch: row[0] for patch, key in keys.items() for row in database.execute(query, [key])}
+        for batch, vectors in _encode([patch for patch in keys if patch not in stored], recipe, network):
+            stored.update(zip(batch, map(bytes, vectors), strict=True))
             with database:
-                rows = [(keys[patch], vector.tobytes()) for patch, vector in zip(batch, vectors, strict=True)]
+                rows = [(keys[patch], stored[patch]) for patch in batch]
                 database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
-            done += len(batch)
-            on_patch(done, len(missing))
-        return {patch: np.frombuffer(row[0], np.float32) for patch in keys if (row := stored(patch))}
+            on_patch(len(stored), len(keys))
+    return {patch: np.frombuffer(vector, np.float32) for patch, vector in stored.items()}
 
 
 def _keys(patches: Sequence[Patch], recipe: Recipe, network: Classifier) -> dict[Patch, str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import torch
+from scipy.linalg import lapack
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -112,13 +113,8 @@ def _by_cell(maps: Tensor) -> Tensor:
 
 def _most_telling(covariance: Tensor, count: int) -> Tensor:
     """`count` channels, each the one that those chosen before it predict worst: a pivoted Cholesky factorisation."""
-    unexplained, is_chosen = covariance.double(), torch.zeros(len(covariance), dtype=torch.bool)
-    for _ in range(count):
-        channel = unexplained.diagonal().masked_fill(is_chosen, -1).argmax()
-        is_chosen[channel] = True
-        column = unexplained[channel]
-        unexplained = unexplained - column.outer(column) / column[channel].clamp(min=_LEAST_VARIANCE)
-    return is_chosen.nonzero()[:, 0]
+    _, pivots, _, _ = lapack.dpstrf(covariance.double().numpy())
+    return torch.tensor(sorted(pivots[:count] - 1), dtype=torch.int64)  # LAPACK counts from 1
 
 
 def _fit_weights(conv: nn.Conv2d, inputs: Iterable[Tensor], wanted: Iterable[Tensor]) -> Tensor:

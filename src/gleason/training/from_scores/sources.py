@@ -13,7 +13,7 @@ from gleason.datasets.entry import GROUP_LEVELS
 from gleason.errors import SlideError, UsageError
 from gleason.features.encoders import Encoder
 from gleason.features.files import feature_files, is_feature_file, read_origin
-from gleason.files import content_id, file_stamp
+from gleason.files import content_id
 from gleason.running.embedding import embed_slides, slide_names
 from gleason.running.inputs import Input
 from gleason.running.runner import OnSlides, Runner
@@ -101,9 +101,7 @@ def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry])
 
 def _may_be_of(features: Path, slide: tuple[Path, ...]) -> bool:
     origin = read_origin(features)
-    if origin is None or (origin.stamp and origin.stamp == file_stamp(*slide)):
-        return True
-    return origin.content == content_id(*slide)
+    return origin is None or origin.content == content_id(*slide, known={origin.stamp: origin.content})
 
 
 def _with_features(entry: Entry, path: Path) -> Entry:
