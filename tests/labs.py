@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -78,6 +80,11 @@ class Lab:
         tables = copy.tables()
         shutil.rmtree(copy.top)
         return tables
+
+
+def age_files(monkeypatch):
+    """As if every file had been there for a minute, so that its timestamps are trusted."""
+    monkeypatch.setattr("gleason.files.time", SimpleNamespace(time=lambda: time.time() + 60))
 
 
 class Killed(BaseException):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import PAINTED_MPP, paint
-from labs import MODEL, Lab, draw_array, killed_at
+from labs import MODEL, Lab, age_files, draw_array, killed_at
 from PIL import Image
 
 import gleason
@@ -43,7 +43,7 @@ def on_opening(monkeypatch, name, error):
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    monkeypatch.setattr("gleason.files._CLOCK_TICK_SECONDS", 0)  # trust timestamps, as of slides that are not new
+    age_files(monkeypatch)
     return Lab(tmp_path / "project")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import xxhash
 from helpers import PAINTED_MPP
-from labs import SCORES, Lab, killed_at
+from labs import SCORES, Lab, age_files, killed_at
 
 import gleason
 from gleason.cohort import Cohort
@@ -168,8 +168,8 @@ ACTIONS = {
 
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 40))])
 def test_no_review_is_lost_or_misplaced_and_the_tables_are_those_of_the_records(tmp_path, seed, monkeypatch):
-    if seed % 2:  # as if the slides had been there for a while, so that their timestamps are trusted
-        monkeypatch.setattr("gleason.files._CLOCK_TICK_SECONDS", 0)
+    if seed % 2:
+        age_files(monkeypatch)
     world = World(tmp_path, seed)
     for action in world.random.choices(list(ACTIONS), list(ACTIONS.values()), k=30):
         world.steps += 1

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -131,12 +131,14 @@ def _is_whole(out: Path, row: Row) -> bool:
     return row.result.status != "failed" and REPORT in names
 
 
-def _sharing(listings: Iterable[Listing], key: Callable[[Listing], object]) -> list[list[Listing]]:
+def _sharing(listings: Sequence[Listing], key: Callable[[Listing], object]) -> list[list[Listing]]:
     """The groups of two or more that have the same key, unless that is empty."""
-    groups = defaultdict(list)
-    for listing in listings:
-        groups[key(listing)].append(listing)
-    return [group for shared, group in groups.items() if shared and len(group) > 1]
+    keys = list(map(key, listings))
+    uses, groups = Counter(keys), defaultdict(list)
+    for shared, listing in zip(keys, listings, strict=True):
+        if shared and uses[shared] > 1:
+            groups[shared].append(listing)
+    return list(groups.values())
 
 
 def _parts_of(listing: Listing) -> frozenset[tuple[str, ...]]:

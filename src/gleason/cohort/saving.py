@@ -17,7 +17,7 @@ from gleason.grading.corrections import corrected
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
 from gleason.report.slide import array_report, slide_report
-from gleason.results import Result, Review, Reviews, Row
+from gleason.results import ArrayPicture, Result, Review, Reviews, Row
 from gleason.results import folder as names
 from gleason.results.slide_record import Position, SlideRecord, with_patients_from
 
@@ -57,15 +57,26 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
     earlier, found = record.positions, (Position.of(each) for each in graded.results if each.core)
     positions = with_patients_from([] if has_map else earlier, found)
     record = record.model_copy(update={"has_result": True, "is_pending": False, "positions": positions})
+    files, rows = review_files(out, name), []
     with replacing(out / name) as staging:
-        _write_graded(out, name, record, graded, staging, asap=asap)
+        for result in map(record.identify, graded.results):
+            reviews = reviews_or_none(out, review_path(out, name, record.position(result.core), files), record)[0]
+            _write_result(result, staging / result.core, _reviewed_report(result, reviews.current), asap=asap)
+            rows.append(Row.of(result, f"{name}/{result.core}", reviews))
+        if graded.array:
+            _write_array(rows, graded.array, staging)
         save_record(staging, record)
         _stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
 
 
 def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> None:
+    result, reviews = record.identify(graded.results[0]), Reviews()
+    if not record.has_result:  # or else its reviews are of the result that stands
+        reviews = reviews_or_none(out, review_path(out, name, None, []), record)[0]
     with replacing(out / name) as staging:
-        _write_graded(out, name, record, graded, staging / names.FAILED)
+        _write_result(result, staging / names.FAILED, _reviewed_report(result, reviews.current), asap=False)
+        if graded.array:
+            _write_array([Row.of(result, f"{name}/{names.FAILED}", reviews)], graded.array, staging / names.FAILED)
         save_record(staging, record.model_copy(update={"is_pending": False}))
         _stage_removal_of_the_rest(out / name, staging, [names.FAILED])
 
@@ -98,22 +109,14 @@ def _is_behind(report: Path, review: Path) -> bool:
 
 def _reviewed_report(result: Result, review: Review | None) -> str:
     """After a regrade the outlines would lie on foci that the reviewer never saw, so only the figures are shown."""
-    has_map = review and review.confirmed and review.is_for(result)
-    return slide_report(result, review, corrected(result, review) if review and has_map else None)
+    reviewed = corrected(result, review) if review and review.confirmed and review.is_for(result) else None
+    return slide_report(result, review, reviewed)
 
 
-def _write_graded(out: Path, name: str, record: SlideRecord, graded: Graded, top: Path, *, asap: bool = False) -> None:
-    files, rows = review_files(out, name), []
-    for result in map(record.identify, graded.results):
-        reviews = reviews_or_none(out, review_path(out, name, record.position(result.core), files), record)[0]
-        if record.has_result and top.name == names.FAILED:  # they are of the result that stands
-            reviews = Reviews()
-        _write_result(result, top / result.core, _reviewed_report(result, reviews.current), asap=asap)
-        rows.append(Row.of(result, f"{name}/{result.core}", reviews))
-    if picture := graded.array:
-        jpeg = np.frombuffer(picture.jpeg, np.uint8)
-        np.savez(top / names.ARRAY, box=astuple(picture.box), jpeg=jpeg, warning=picture.warning)
-        (top / names.REPORT).write_bytes(as_bytes(array_report(rows, picture)))
+def _write_array(rows: list[Row], picture: ArrayPicture, folder: Path) -> None:
+    jpeg = np.frombuffer(picture.jpeg, np.uint8)
+    np.savez(folder / names.ARRAY, box=astuple(picture.box), jpeg=jpeg, warning=picture.warning)
+    (folder / names.REPORT).write_bytes(as_bytes(array_report(rows, picture)))
 
 
 def _write_result(result: Result, folder: Path, report: str, *, asap: bool) -> None:

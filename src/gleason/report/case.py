@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from gleason.files import checksum
 from gleason.report.pages import render, written_on
@@ -31,6 +32,7 @@ _METHOD = (
 )
 
 
+@cache  # each review asks for those of all the cases
 def case_file_stem(case_key: tuple[str, str]) -> str:
     """A case's name in `cases/`. The checksum tells apart cases whose names a file system would not."""
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", " ".join(dict.fromkeys(case_key)))[:60].strip("-") or "case"
