@@ -1,20 +1,27 @@
-"""From a slide's folder and its reviews to its rows, with a flag on whatever is odd."""
+"""From a slide's folder and its reviews to its rows, with a flag on whatever is odd; and a cache of these."""
 
+import gzip
 import os
 import zipfile
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import from_json, to_json
+
 from gleason.cohort.reviews import review_files, review_path, reviews_or_none
 from gleason.cohort.storage import is_stored, load_record, read_result, result_or_stand_in
 from gleason.errors import GleasonError
-from gleason.files import READY, checksum, names_in
+from gleason.files import READY, atomic, checksum, names_in
 from gleason.records import Record
 from gleason.results import Row
-from gleason.results.folder import FAILED, MAP_FILES, MAPS, RECORD, REPORT, RESULT
+from gleason.results.folder import FAILED, HIDDEN, MAP_FILES, MAPS, RECORD, REPORT, RESULT
 from gleason.results.slide_record import SlideRecord
+from gleason.version import __version__
+
+_CACHE = f"cache-{__version__}"
 
 
 class Listing(Record):
@@ -60,6 +67,23 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
     return Listing(
         name=name, record=record, rows=rows, is_whole=is_whole, stamp="" if is_faulty or is_changing else stamp
     )
+
+
+def read_cache(out: Path) -> tuple[dict[str, Listing], dict[str, list[str]]]:
+    """The listings by name, to be checked by their stamps, and `Tables.made`. Empty if it is missing or damaged."""
+    try:
+        with gzip.open(out / HIDDEN / _CACHE) as lines:
+            made = from_json(lines.readline())
+            return {listing.name: listing for listing in map(Listing.model_validate_json, lines)}, made
+    except (OSError, EOFError, ValueError, zlib.error):
+        return {}, {}
+
+
+def write_cache(out: Path, listings: Iterable[Listing], made: dict[str, list[str]]) -> None:
+    with suppress(OSError), atomic(out / HIDDEN / _CACHE) as scratch, gzip.open(scratch, "wb", compresslevel=1) as file:
+        file.write(to_json(made))
+        for listing in listings:
+            file.write(b"\n" + listing.model_dump_json(exclude_defaults=True).encode())
 
 
 def flagged_rows(listings: Iterable[Listing]) -> list[Row]:

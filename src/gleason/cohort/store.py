@@ -4,14 +4,13 @@ import logging
 import os
 import threading
 import uuid
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path, PurePath
 
 from gleason.cohort.identity import SlideFinder
-from gleason.cohort.listing import Listing, flagged_rows, read_listing
+from gleason.cohort.listing import Listing, flagged_rows, read_cache, read_listing, write_cache
 from gleason.cohort.locks import ReadOnlyError, write_lock
 from gleason.cohort.migrations.folders import holds_results, upgrade_folder
 from gleason.cohort.reviews import ReviewFile, pass_on_reviews, reviewed_slides
@@ -20,25 +19,16 @@ from gleason.cohort.storage import LaterFormatError, load_array, load_result
 from gleason.cohort.tables import Tables, rows_by_case
 from gleason.errors import GleasonError, UsageError
 from gleason.files import StrPath, finish_replacing, write_atomically
-from gleason.records import Record
 from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row
 from gleason.results.folder import CASE_PAGES, HIDDEN, REVIEWS, slide_folder
 from gleason.results.slide_record import SlideRecord
 from gleason.slides import Slide, open_slide
-from gleason.version import __version__
 
 log = logging.getLogger(__name__)
 
 
 class WriteError(GleasonError):
     """The disk did not take what was to be stored. The same call may succeed later."""
-
-
-class _Cache(Record):
-    """It only saves time. Listings are checked by their stamps."""
-
-    listings: dict[str, Listing] = {}
-    tables: dict[str, list[str]] = {}
 
 
 class Cohort:
@@ -49,12 +39,8 @@ class Cohort:
 
     def __init__(self, out: StrPath, slides: StrPath | None = None) -> None:
         self.out = Path(out).resolve()
-        self._cache_path = self.out / HIDDEN / f"cache-{__version__}"
-        try:
-            cache = _Cache.model_validate_json(zlib.decompress(self._cache_path.read_bytes()))
-        except (OSError, ValueError, zlib.error):
-            cache = _Cache()
-        self.listings, self.tables = cache.listings, Tables(self.out, cache.tables)
+        self.listings, made = read_cache(self.out)
+        self.tables = Tables(self.out, made)
         self._finder = SlideFinder(self.out, None if slides is None else Path(slides))
         self._lock = threading.RLock()
         self._rows: dict[str, Row] | None = None
@@ -227,9 +213,7 @@ class Cohort:
                 self._announce_change()
             self._write_derived(check_pages=True)
             if not self._is_cached:
-                cache = _Cache.model_construct(listings=self.listings, tables=self.tables.made)
-                with suppress(OSError):
-                    write_atomically(self._cache_path, zlib.compress(cache.model_dump_json().encode(), 1))
+                write_cache(self.out, self.listings.values(), self.tables.made)
                 self._is_cached = True
 
     def _catch_up(self) -> None:
