@@ -47,7 +47,7 @@ def manifest(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("dataset"), patients=15)
 
 
-def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path):
+def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path, without_workers):
     changes = TINY | {
         "augmentation": "none",
         "consistency": 0,
@@ -99,7 +99,9 @@ def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tis
 
 
 @pytest.mark.slow
-def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_after(cli, manifest, tmp_path):
+def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_after(
+    cli, manifest, tmp_path, without_workers
+):
     changes = {
         "epochs": 1,
         "steps_per_epoch": 30,
