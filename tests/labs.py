@@ -44,7 +44,7 @@ class Lab:
 
     def manifest(self, patients):
         """From the names of scans to their patients."""
-        lines = [f"scans/{name},{patient},{PAINTED_MPP}" for name, patient in patients.items()]
+        lines = [f"scans/{name},{patient or 'NA'},{PAINTED_MPP}" for name, patient in patients.items()]
         (self.top / "list.csv").write_text("\n".join(["image,patient,mpp", *lines]))
         return self.top / "list.csv"
 

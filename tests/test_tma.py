@@ -2,6 +2,8 @@ import cv2
 import numpy as np
 import pytest
 from helpers import ORACLE, PAINTED_MPP, grade_painted, paint, rows_of, save
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import gleason
@@ -192,11 +194,36 @@ def test_a_map_as_people_save_it(tmp_path, text):
         ("1,2,3\n701,702,703", [["701", "702", "703"]]),
         (",1,2\nA,3,4\nB,,\nC,marker,5", [["3", "4"], ["", ""], ["", "5"]]),
         ("p,,\nb,c,d", [["p", "", ""], ["b", "c", "d"]]),
+        ("1,3,5\n2,4,6", [["1", "3", "5"], ["2", "4", "6"]]),
+        ("1,1,3\n2,2,3", [["1", "1", "3"], ["2", "2", "3"]]),
+        ("b,c,d\nP 1,,", [["b", "c", "d"], ["P 1", "", ""]]),
+        ("b,[Not Available],?\nc,n.a.,d", [["b", "", ""], ["c", "", "d"]]),
     ],
 )
 def test_headings_are_told_from_patients(tmp_path, text, patients):
     (tmp_path / "map.csv").write_text(text)
     assert read_tma_map(tmp_path / "map.csv", 2, 3).patients == patients
+
+
+LABELS = st.sampled_from([None, "ABC", "abc", "123", ("01", "02", "03"), ("Row 1", "Row 2", "Row 3")])
+
+
+@given(
+    LABELS,
+    LABELS,
+    st.sampled_from(["", "Sector 1", "row/column"]),
+    st.sampled_from(["", "Block 7\n"]),
+    st.sampled_from(["", "\nCut on 3 May", "\n\n,Cores: 1 mm"]),
+    st.sampled_from(["10{}", "p{}"]),
+)
+def test_no_heading_title_or_footer_is_a_patient(tmp_path_factory, top, left, corner, title, footer, form):
+    patients = [[form.format(3 * row + column) for column in range(3)] for row in range(3)]
+    rows = [top, *patients] if top else patients
+    if left:
+        rows = [[label, *row] for label, row in zip([corner, *left] if top else left, rows, strict=True)]
+    path = tmp_path_factory.getbasetemp() / "headed.csv"
+    path.write_text(title + "\n".join(map(",".join, rows)) + footer)
+    assert read_tma_map(path, 3, 3).patients == patients
 
 
 @pytest.mark.parametrize(
@@ -206,6 +233,8 @@ def test_headings_are_told_from_patients(tmp_path, text, patients):
         ("", "names no patient"),
         ("position,patient\nC0,a", "numbered from 1"),
         ("position,patient\nA1,a\nA1,b", "twice"),
+        ("p01,P1", r"'p01' \(A1\) and 'P1' \(A2\) may be one patient"),
+        (",1,2\nA,p,q\nC,r,s", "row headings stop counting at 'C'"),
     ],
 )
 def test_a_map_that_makes_no_sense_is_an_error(tmp_path, text, cause):

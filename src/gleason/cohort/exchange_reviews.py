@@ -12,7 +12,8 @@ from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
 from gleason.cohort.store import Cohort
-from gleason.datasets import Entry, majority_vote, read_manifest, read_mask
+from gleason.datasets import Entry, majority_vote, read_mask
+from gleason.datasets.manifest import read_rows
 from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES, read_annotations
 from gleason.errors import GleasonError, SlideError, UsageError, explain
 from gleason.files import StrPath
@@ -45,7 +46,7 @@ def import_reviews(manifest: StrPath, out: StrPath, *, confirm: bool = False, re
 
     Raises UsageError, and saves nothing, if any row cannot be taken.
     """
-    entries, cohort = read_manifest(manifest, must_exist=False), Cohort.open(out)
+    entries, cohort = [row.entry for row in read_rows(Path(manifest))], Cohort.open(out)
     reviewed = [entry for entry in entries if entry.has_mask or entry.score]
     if not reviewed:
         raise UsageError(f"no row of {manifest} has a mask or a score")

@@ -8,17 +8,20 @@ from pathlib import Path
 from statistics import median_high, median_low
 
 from gleason.datasets.entry import GROUP_LEVELS, Entry, GroupLevel
+from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
-from gleason.datasets.tables.rows import Record, parse_number, parse_rows, table_text, visible_text
+from gleason.datasets.scores import SCORE_COLUMNS, read_score
+from gleason.datasets.tables.rows import Record, parse_number, parse_records, read_table, table_text, visible_text
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath, write_unless_edited
 from gleason.labels import BENIGN
-from gleason.scoring import BENIGN_SCORE, Score, parse_score
+from gleason.scoring import BENIGN_SCORE, Score
 from gleason.slides import check_mpp
 
 SPLITS = ("train", "validation", "test")
 
-_OPTIONAL_COLUMNS = ("mask", "score", "part_score", "case_score", "patient", "case", "part", "site", "mpp")
+_SLIDE_COLUMNS = ("patient", "case", "part", "site", "mpp", "tma_map")
+_TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
 """Those that are also found under headings such as `Patient ID`."""
 
 
@@ -29,13 +32,16 @@ def read_manifest(path: StrPath, *, must_exist: bool = True) -> list[Entry]:
 
 def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True) -> list[Entry]:
     """The entries of all the manifests, which may share patients, cases and parts."""
-    entries = [entry for path in paths for entry in _read_rows(Path(path), must_exist)]
+    rows = [row for path in paths for row in read_rows(Path(path), must_exist=must_exist)]
+    entries = with_settled_ids(rows, uses_cases=any(row.entry.part_score or row.entry.case_score for row in rows))
     for level in GROUP_LEVELS:
         entries = _share_group_scores(entries, level)
     return entries
 
 
-def _read_rows(table: Path, must_exist: bool) -> list[Entry]:
+def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True) -> list[ManifestRow]:
+    """Each row by itself. Without the truth, only the columns that grading needs are read, so no other can stop it."""
+
     def parse(record: Record) -> Entry:
         entry = _entry(record, table.parent)
         for file in (entry.image, *entry.masks):
@@ -43,7 +49,12 @@ def _read_rows(table: Path, must_exist: bool) -> list[Entry]:
                 raise ValueError(f"there is no file {file}")
         return entry
 
-    return parse_rows(table, ["image"], parse, _OPTIONAL_COLUMNS)
+    columns = _SLIDE_COLUMNS + _TRUTH_COLUMNS if with_truth else _SLIDE_COLUMNS
+    records = read_table(table, ["image"], columns, others=with_truth)
+    return [
+        ManifestRow(entry, table, number, is_blank=not records[number].keys() & {"patient", "case"})
+        for number, entry in parse_records(table, records, parse, ["image", *columns]).items()
+    ]
 
 
 def _share_group_scores(entries: Sequence[Entry], level: GroupLevel) -> list[Entry]:
@@ -82,10 +93,10 @@ def locate(cell: str, folder: Path) -> Path:
 def _entry(record: Record, folder: Path) -> Entry:
     if "image" not in record:
         raise ValueError("the image is empty")
-    case, part = record.get("case", record.get("patient", "")), record.get("part", "")
-    if "case_score" in record and not case:
+    patient, case, part = (record.get(column, "") for column in ("patient", "case", "part"))
+    if "case_score" in record and not (case or patient):
         raise ValueError("a case_score needs a case or a patient")
-    if "part_score" in record and not (case and part):
+    if "part_score" in record and not ((case or patient) and part):
         raise ValueError("a part_score needs a part, and a case or a patient")
     mpp = parse_number(record["mpp"]) if "mpp" in record else None
     check_mpp(mpp)
@@ -97,8 +108,8 @@ def _entry(record: Record, folder: Path) -> Entry:
         mask_scheme=_one_of(record, "mask_scheme", list(MASK_SCHEMES)) or "gleason",
         class_map=parse_class_map(record.get("class_map", "")),
         label=parse_label(record["label"]) if "label" in record else None,
-        score=_score(record.get("score")) or _consensus(rater_scores),
-        patient=record.get("patient", ""),
+        score=read_score(record) or _consensus(rater_scores),
+        patient=patient,
         case=case,
         part=part,
         site=record.get("site", ""),
@@ -120,7 +131,7 @@ def _by_rater(record: Record, column: str) -> list[str | None]:
 
 
 def _score(cell: str | None) -> Score | None:
-    return parse_score(cell) if cell else None
+    return read_score({"score": cell}) if cell else None
 
 
 def _consensus(scores: Sequence[Score | None]) -> Score | None:
@@ -148,6 +159,9 @@ def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
     mask_raters = max((len(entry.masks) for entry in entries), default=0)
     rows = [_row(entry, folder, number_masks=mask_raters > 1) for entry in entries]
     filled = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell))
+    for row in rows:
+        if not (row["patient"] or row["case"]):  # a blank would be taken to mean "as above"
+            row["patient"] = row["case"] = "NA"
     write_unless_edited(path, table_text(({name: row.get(name) for name in filled} for row in rows), filled))
 
 

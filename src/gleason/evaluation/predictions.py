@@ -11,6 +11,7 @@ import numpy as np
 from gleason.datasets import Entry
 from gleason.datasets.manifest import as_listed, locate
 from gleason.datasets.outlines.schemes import class_name, parse_label
+from gleason.datasets.scores import SCORE_COLUMNS, read_score
 from gleason.datasets.tables.rows import Record, column_name, parse_number, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
@@ -18,9 +19,6 @@ from gleason.evaluation.sections import Section, measure_classes
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
 from gleason.results.findings import Call
-from gleason.scoring import parse_score
-
-"""How a table that we wrote starts."""
 
 _MAX_CLASSES = 20
 _ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review")
@@ -67,7 +65,7 @@ def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observa
         elif ending and ending == named.parts:
             raise ValueError(f"{named} could be several of the manifest's images; give its path")
 
-    parse_rows(path, ["image"], parse, ("label", *_ANSWER_COLUMNS))
+    parse_rows(path, ["image"], parse, ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS))
     if not rows:
         raise TableError(f"no image in {path} is in the manifest")
     found = {image: _closest(path, matches) for image, matches in rows.items()}
@@ -111,12 +109,10 @@ def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation
         if not 0 <= probability <= 1:
             raise ValueError(f"the cancer_probability {probability:g} does not lie between 0 and 1")
     is_suspicious = "suspicious" in (record.get("score", "").lower(), record.get("call", "").lower())
-    score = parse_score(record["score"]) if "score" in record and not is_suspicious else None
+    score = None if is_suspicious else read_score(record)
     group = score.grade_group if score else None
-    if "grade_group" in record and not is_suspicious:
-        group = _whole_number(record["grade_group"], len(CLASS_SETS["grade-groups"]))
-        if score and score.grade_group != group:
-            raise ValueError(f"the score {score} is not Grade Group {group}")
+    if not record.keys() & {"score", "primary"}:  # a predictor of Grade Groups says nothing of patterns
+        score = None
     if group is None and not is_suspicious and stated is not None and classes.name == "grade-groups":
         group = 0 if stated[0] >= 0.5 else 1 + int(stated[1:].argmax())
     probabilities = stated
@@ -171,7 +167,8 @@ def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> S
 def _ordered_class(cell: str) -> int:
     if cell[:1].isdigit() and "+" not in cell:
         return _whole_number(cell, _MAX_CLASSES)
-    return 0 if cell.lower() == "suspicious" else parse_score(cell).grade_group
+    score = None if cell.lower() == "suspicious" else read_score({"score": cell})
+    return score.grade_group if score else 0
 
 
 def _whole_number(text: str, limit: int) -> int:

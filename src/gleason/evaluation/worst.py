@@ -8,7 +8,7 @@ from gleason.evaluation.metrics import accuracy
 from gleason.evaluation.observations import Observation, label_value
 from gleason.geometry import Array
 from gleason.labels import BENIGN, ClassSet
-from gleason.scoring import Score, grade_areas
+from gleason.scoring import GradeGroupAlone, Score, grade_areas
 
 _UNKNOWN_GROUP = 3  # cancer whose grade is not given is ranked as if it lay in the middle
 _MISSED_CANCER, _FALSE_CANCER = 1.5, 1.0  # added to the difference in Grade Groups
@@ -81,7 +81,8 @@ def _outcome(observation: Observation, classes: ClassSet) -> Outcome | None:
 def _diagnosis(score: Score | None, group: int | None) -> Diagnosis:
     if not group:
         return Diagnosis("cancer" if group is None else "benign", group)
-    return Diagnosis(f"{score} (Grade Group {group})" if score else f"Grade Group {group}", group)
+    has_patterns = score and not isinstance(score, GradeGroupAlone)
+    return Diagnosis(f"{score} (Grade Group {group})" if has_patterns else f"Grade Group {group}", group)
 
 
 def _of_class(value: int, classes: ClassSet) -> Diagnosis:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gleason.datasets import Entry, read_manifest
+from gleason.datasets import Entry
+from gleason.datasets.ids import ManifestRow, with_settled_ids
+from gleason.datasets.manifest import read_rows
 from gleason.datasets.tables.sheets import TABLE_SUFFIXES
 from gleason.errors import UsageError
 from gleason.features.files import feature_files
@@ -27,7 +29,7 @@ class Input:
 
 def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
     """One input for each slide: files as they are, folders searched through, and manifests read."""
-    entries = [entry for path in paths for entry in _entries(Path(path), out)]
+    entries = with_settled_ids([row for path in paths for row in _rows(Path(path), out)])
     files_of = files_by_slide(entry.image for entry in entries)
     inputs: dict[Path, Input] = {}
     for entry in entries:
@@ -44,16 +46,16 @@ def with_scale(entry: Entry, mpp: float | None) -> Entry:
     return replace(entry, mpp=entry.mpp or mpp)
 
 
-def _entries(path: Path, out: Path) -> list[Entry]:
+def _rows(path: Path, out: Path) -> list[ManifestRow]:
     if path.is_dir():
         slides = [slide for slide in find_slides(path, skip=out) if not _is_our_output(slide)]
         slides = slides or feature_files(path)
         if not slides:
             raise UsageError(f"there is no slide or image in {path}")
-        return [Entry(slide) for slide in slides]
+        return [ManifestRow(Entry(slide)) for slide in slides]
     if not path.exists():
         raise UsageError(f"there is no file or folder {path}")
-    return read_manifest(path, must_exist=False) if path.suffix.lower() in TABLE_SUFFIXES else [Entry(path)]
+    return read_rows(path, with_truth=False) if path.suffix.lower() in TABLE_SUFFIXES else [ManifestRow(Entry(path))]
 
 
 def _is_our_output(path: Path) -> bool:

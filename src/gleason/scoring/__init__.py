@@ -3,6 +3,7 @@
 from gleason.scoring.rules import (
     BENIGN_SCORE,
     Grade,
+    GradeGroupAlone,
     Rule,
     Score,
     Specimen,
@@ -15,6 +16,7 @@ from gleason.scoring.rules import (
 __all__ = [
     "BENIGN_SCORE",
     "Grade",
+    "GradeGroupAlone",
     "Rule",
     "Score",
     "Specimen",

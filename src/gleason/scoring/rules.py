@@ -33,7 +33,23 @@ class Score:
         return {0: 0, 6: 1, 8: 4, 9: 5, 10: 5}[total]
 
 
+class GradeGroupAlone(Score):
+    """Grade Group 4 or 5, from a table that gives no patterns. Those that it holds are only the group's usual ones."""
+
+    def __str__(self) -> str:
+        return f"GG{self.grade_group}"
+
+
 BENIGN_SCORE = Score(0, 0)
+SCORES = frozenset({BENIGN_SCORE, *(Score(first, second) for first in PATTERNS for second in PATTERNS)})
+
+_STATEMENT = re.compile(
+    r"(?P<patterns>[345]\s*\+\s*[345]|0\s*\+\s*0|benign|negative|7\s?[ab])(?!\d)"
+    r"|(?:who|isup|gg|grade[\s-]*group)(?:[\s/:-]|isup|gg|grade?|group)*(?P<group>[0-5])(?!\d)"
+    r"|(?<!\d)(?P<total>10|[06-9])(?:\.0+)?(?!\d)"
+)
+_FILLER = re.compile(r"(gleason|score|sum|gs|[\s=(),;:/\[\]-])*")
+_OTHER_NAMES = {"negative": "benign", "0+0": "benign", "7a": "3+4", "7b": "4+3"}
 
 
 @dataclass(frozen=True)
@@ -49,19 +65,34 @@ class Grade:
         return self.grade_group != 0
 
 
+def possible_scores(text: str) -> set[Score]:
+    """The scores that fit all that a text says, such as `3+4`, `8 (4+4)`, `7a`, `GG5` or `negative`.
+
+    Raises ValueError if it says anything else, or contradicts itself.
+    """
+    statements = list(_STATEMENT.finditer(text.lower()))
+    if not statements or not _FILLER.fullmatch(_STATEMENT.sub("", text.lower())):
+        raise ValueError(f"{text!r} is not a score such as 3+4, GG2 or benign")
+    scores = set(SCORES)
+    for statement in statements:
+        if statement["group"]:
+            scores = {each for each in scores if each.grade_group == int(statement["group"])}
+        elif statement["total"]:
+            scores = {each for each in scores if each.primary + each.secondary == int(statement["total"])}
+        else:
+            name = re.sub(r"\s", "", statement["patterns"])
+            scores = {each for each in scores if str(each) == _OTHER_NAMES.get(name, name)}
+    if not scores:
+        raise ValueError(f"the score {text!r} does not add up")
+    return scores
+
+
 def parse_score(text: str) -> Score:
-    """Understand `3+4`, `3 + 4 = 7`, `benign`, `negative` and `0+0`. Raises ValueError otherwise."""
-    compact = re.sub(r"\s", "", text.lower()).removeprefix("gleason")
-    if compact in ("benign", "negative", "0+0"):
-        return BENIGN_SCORE
-    if match := re.fullmatch(r"([345])\+([345])(?:=(\d+))?", compact):
-        score = Score(int(match[1]), int(match[2]))
-        if match[3] and int(match[3]) != score.primary + score.secondary:
-            raise ValueError(f"the score {text!r} does not add up")
-        return score
-    if compact.isdigit():
+    """The one score that a text can mean. Raises ValueError otherwise."""
+    score, *others = possible_scores(text)
+    if others:
         raise ValueError(f"the score {text!r} is ambiguous: give both patterns, as in 3+4 or 4+3")
-    raise ValueError(f"{text!r} is not a score such as 3+4 or benign")
+    return score
 
 
 def score_areas(areas: Mapping[int, float], specimen: Specimen = "biopsy") -> Score:

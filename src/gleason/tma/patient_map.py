@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
 
-from gleason.datasets.tables.rows import NO_VALUE, Record, check_cell, column_name, parse_rows, read_grids
+from gleason.datasets.ids import alike_ids
+from gleason.datasets.tables.rows import Record, check_cell, column_name, is_placeholder, parse_rows, read_grids, refuse
+from gleason.datasets.tables.sheets import Grid
 from gleason.errors import TableError
 
-_EMPTY = ("", "-", "–", "empty", "blank", "none", *map(str.lower, NO_VALUE))
 _MARKER = "marker"
+_NO_PATIENT = ("empty", "blank", _MARKER)
 _PARTIAL_LIST = 1 / 3  # of the slide's positions
 _BORDER_LINES = 2  # markers may run along opposite edges
 
@@ -63,9 +65,11 @@ def read_tma_map(path: Path, rows: int, columns: int) -> TmaMap:
     if any(column_name(cell) == "position" for grid in grids for row in grid for cell in row):
         cells = _from_table(path, rows, columns)
     else:
-        cells = _from_grid(max(grids, key=lambda grid: sum(bool(cell) for row in grid for cell in row)), rows)
+        cells = _from_grid(path, max(grids, key=lambda grid: sum(bool(cell) for row in grid for cell in row)), rows)
         _check_grid(path, cells)
-    patients = [["" if cell.lower() in (*_EMPTY, _MARKER) else cell for cell in row] for row in cells]
+    patients = [[cell if _is_id(cell) else "" for cell in row] for row in cells]
+    ids = ((cell, position_name(row, column)) for row, line in enumerate(patients) for column, cell in enumerate(line))
+    refuse(f"it is not certain whose cores the map {path} holds:", list(alike_ids("patient", ids)))
     if not any(map(any, patients)):
         raise TableError(f"the map {path} names no patient")
     markers = frozenset(
@@ -94,20 +98,48 @@ def _from_table(path: Path, rows: int, columns: int) -> list[list[str]]:
     return [[listed.get((row, column), "") for column in range(width)] for row in range(height)]
 
 
-def _from_grid(grid: list[list[str]], rows: int) -> list[list[str]]:
-    """The grid without its title, its headings, or its blank rows and columns, which are aisles."""
+def _from_grid(path: Path, grid: Grid, rows: int) -> Grid:
+    """The grid without its title, headings and footer, or its blank rows and columns, which are aisles."""
     grid = [row for row in grid if any(row)]
     width = max(map(len, grid), default=0)
     grid = [row + [""] * (width - len(row)) for row in grid]
+    while len(grid) > 1 and _is_note(grid[-1]):
+        grid.pop()
     titles = 0
     while titles < len(grid) - 1 and _could_be_title(grid[titles]):
         titles += 1
+    if inside := _inside_headings(path, _transposed(_transposed(grid[titles:]))):
+        return inside
     has_heading = len(grid) > titles + 1 and _is_heading(grid[titles], grid[titles + 1 :])
     grid = grid[titles if has_heading else min(titles, max(0, len(grid) - rows)) :]
-    columns = [column[1:] if has_heading else column for column in zip(*grid, strict=True) if any(column)]
-    if columns and _are_row_letters(list(columns[0])):
+    columns = [column[1:] if has_heading else column for column in _transposed(grid)]
+    if columns and _are_row_labels(columns[0], columns[1:]):
         columns = columns[1:]
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _inside_headings(path: Path, grid: Grid) -> Grid:
+    """The cells of a grid that has a corner, and headings along both its top and its left. Empty for any other."""
+    if len(grid) < 2:
+        return []
+    (corner, *headings), *body = grid
+    labelled = _count([row[0] for row in body])
+    if corner.isdecimal() or corner.lower() == _MARKER or not labelled or not _are_counted(headings):
+        return []
+    for row in body[labelled:]:
+        if sum(map(bool, row)) > 2 and row[1:] != headings:  # which is no footer
+            raise TableError(
+                f"{path}: the row headings stop counting at {row[0]!r}; "
+                "give one grid, with its rows headed A, B, C or 1, 2, 3 from the top"
+            )
+    labels, *columns = _transposed(grid[: labelled + 1])
+    columns = [column[1:] for column in columns if column != ["", *labels[1:]]]  # they may be repeated at the right
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _transposed(grid: Grid) -> Grid:
+    """The columns that are not blank."""
+    return [list(column) for column in zip(*grid, strict=True) if any(column)]
 
 
 def _check_grid(path: Path, cells: list[list[str]]) -> None:
@@ -119,23 +151,46 @@ def _check_grid(path: Path, cells: list[list[str]]) -> None:
         raise TableError(f"{path}: {error}") from error
 
 
+def _is_id(cell: str) -> bool:
+    return not is_placeholder(cell) and cell.lower() not in _NO_PATIENT
+
+
 def _could_be_title(row: list[str]) -> bool:
-    return len(row) > 2 and not any(row[1:]) and row[0].lower() not in (*_EMPTY, _MARKER)
+    return len(row) > 2 and not any(row[1:]) and _is_id(row[0])
 
 
-def _is_heading(row: list[str], below: list[list[str]]) -> bool:
-    """Whether `row` numbers the columns, as against holding patients 1, 2, 3 and so on."""
-    labels = next(column for column in zip(row, *below, strict=True) if any(column))
-    has_row_letters = _are_row_letters(list(labels[1:]))
-    numbers = [cell for cell in row if cell]
-    if has_row_letters and labels[0]:
-        numbers = numbers[1:]
-    if numbers != [str(number + 1) for number in range(len(numbers))]:
-        return False
-    ids = [int(cell) for line in below for cell in line if re.fullmatch(r"[0-9]{1,9}", cell)]
-    ids_count_on = len(numbers) < min(ids, default=0) <= 3 * len(numbers)
-    return has_row_letters or not ids_count_on
+def _is_note(row: list[str]) -> bool:
+    """Whether all that `row` holds is one cell of prose."""
+    first, *others = filter(None, row)
+    return not others and (len(first.split()) > 2 or ": " in first)
 
 
-def _are_row_letters(cells: list[str]) -> bool:
-    return [cell.upper() for cell in cells] == [_row_letters(row) for row in range(len(cells))]
+def _is_heading(row: list[str], below: Grid) -> bool:
+    """Whether `row` counts the columns, as against holding patients 1, 2, 3 and so on."""
+    count, ids = sum(map(bool, row)), [cell for line in below for cell in line]
+    if not any(map(str.isdecimal, row)):
+        return _are_counted(row) and not any(len(cell) == 1 and cell.isalpha() for cell in ids)
+    return _are_counted(row) and not count < _least_number(ids) <= 3 * count
+
+
+def _are_row_labels(column: list[str], others: Grid) -> bool:
+    """Numbers count the rows only if the patients beside them are not numbered likewise."""
+    least = _least_number([cell for line in others for cell in line])
+    return _count(column) == len(column) and not (column[0].isdecimal() and 0 < least <= 3 * len(column))
+
+
+def _least_number(cells: list[str]) -> int:
+    return min((int(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}", cell)), default=0)
+
+
+def _are_counted(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return 0 < _count(filled) == len(filled)
+
+
+def _count(cells: list[str]) -> int:
+    """How many of the first cells count A, B, C or 1, 2, 3, as `Row A` and `Column 01` do too."""
+    for index, cell in enumerate(cells):
+        if re.sub(r"^(ROW|COLUMN|COL)?[\s._]*0*", "", cell.upper()) not in (_row_letters(index), str(index + 1)):
+            return index
+    return len(cells)

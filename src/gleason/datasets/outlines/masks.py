@@ -9,7 +9,7 @@ from gleason.datasets.outlines.mask_files import read_mask
 from gleason.errors import SlideError
 from gleason.geometry import MAP_MPP, Array, Raster
 from gleason.labels import BENIGN, CLASS_SETS, GLASS, GROUP_VALUES, PATTERNS, UNLABELLED, ClassSet, count_values
-from gleason.scoring import BENIGN_SCORE, Score, score_areas
+from gleason.scoring import BENIGN_SCORE, GradeGroupAlone, Score, score_areas
 from gleason.slides import Slide
 from gleason.tissue import find_tissue
 
@@ -79,7 +79,7 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
             f"{stated}, but the mask shows no cancer "
             "(if its values mean something else, say so in the class_map column, as in '0=benign | 1=cancer')"
         )
-    if entry.score:
+    if entry.score and not isinstance(entry.score, GradeGroupAlone):
         # Under the scoring rules, a score's two patterns always cover at least half of the tumour.
         named = _PATTERN_CLASSES.index[[entry.score.primary, entry.score.secondary]]
         if counts[_PATTERN_CLASSES.allowed[:, named].any(axis=1)].sum() < cancer / 2:

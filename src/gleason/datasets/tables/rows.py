@@ -14,8 +14,10 @@ from gleason.files import write_atomically
 
 T = TypeVar("T")
 
-NO_VALUE = ("NA", "N/A", "n/a", "NaN", "nan", "NULL")
-"""What R, pandas, databases and people write for an empty cell."""
+_NO_VALUE = re.compile(r"NA|<NA>|N/A|n/a|NaN|nan|NULL|'--|\[(Not [A-Za-z]+|Unknown)]|")
+"""What R, pandas, databases, TCGA and people write for an empty cell."""
+_NO_ID = re.compile(r"not(available|applicable|evaluated|known|reported)|unknown|missing|none|null|nan?|tbd|")
+_ID_COLUMNS = ("patient", "case", "part")
 
 _HEADER_WITHIN_ROWS = 20
 _FAULTS_SHOWN = 50
@@ -26,13 +28,21 @@ _SYNONYMS = {
     "image": ("slide",),
     "patient": ("pat", "subject"),
     "case": ("accession",),
-    "score": ("gleasonscore",),
-    "grade_group": ("isup", "isupgrade", "isupgradegroup"),
+    "score": ("gleasonscore", "gleason"),
+    "grade_group": ("gg", "gleasongradegroup", "isup", "isupgrade", "isupgroup", "isupgradegroup"),
+    "primary": ("gleasonprimary", "gleasonpatternprimary", "primarygleason", "primarygleasongrade", "primarypattern"),
+    "secondary": (
+        "gleasonsecondary",
+        "gleasonpatternsecondary",
+        "secondarygleason",
+        "secondarygleasongrade",
+        "secondarypattern",
+    ),
     "mpp": ("micronsperpixel", "mppµm", "mppum", "mppµmpx", "mppumpx", "µmpx", "umpx"),
 }
 
 Record = dict[str, str]
-"""A row's filled cells, by column."""
+"""A row's filled cells, by column. An id that is said to be unknown is there, as the empty text."""
 
 
 def visible_text(cell: str) -> str:
@@ -40,6 +50,11 @@ def visible_text(cell: str) -> str:
     if cell.isascii():
         return cell
     return unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+
+
+def is_placeholder(cell: str) -> bool:
+    """Whether a cell that should hold an id says that there is none, as `-`, `n.a.` and `[Not Available]` do."""
+    return bool(_NO_ID.fullmatch(re.sub(r"[][\s()<>'./?*_–—-]", "", cell.lower())))
 
 
 def column_name(heading: str) -> str:
@@ -54,10 +69,13 @@ def read_grids(path: Path) -> list[Grid]:
     return [[[visible_text(cell) for cell in row] for row in sheet.rows] for sheet in sheets]
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[int, Record]:
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), *, others: bool = True
+) -> dict[int, Record]:
     """The filled rows by their number in a spreadsheet. The header is the first row with every required column.
 
-    A required or optional column is also found under a heading such as `Patient ID`. Others keep their headings.
+    A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
+    headings, or are not read.
     """
     sheets = read_sheets(path)
     candidates = []
@@ -70,7 +88,9 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         # A lone word, such as "Slide", is more likely a title than a header.
         sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
         _require_whole(path, sheet)
-        return _records(path, _renamed(path, header, [*required, *optional]), sheet.rows, start)
+        columns = [*required, *optional]
+        header = [name if others or name in columns else "" for name in _renamed(path, header, columns)]
+        return _records(path, header, sheet.rows, start)
     for sheet in sheets:
         _require_whole(path, sheet)
     raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
@@ -112,13 +132,16 @@ def _records(path: Path, header: list[str], grid: Grid, start: int) -> dict[int,
             f"{path}: more cells than the header has in row {', '.join(too_long[:_FAULTS_SHOWN])}; "
             "quote values that hold a separator"
         )
-    return {number: record for number, record in records.items() if record}
+    return {number: record for number, record in records.items() if any(record.values())}
 
 
 def _record(path: Path, header: list[str], cells: list[str]) -> Record:
     record: Record = {}
     for name, cell in zip(header, cells, strict=False):
-        if name and (shown := visible_text(cell)) not in ("", *NO_VALUE):
+        shown = visible_text(cell)
+        if shown and name in _ID_COLUMNS and is_placeholder(shown):
+            record.setdefault(name, "")
+        elif name and not _NO_VALUE.fullmatch(shown):
             text = cell if name.startswith(_PATH_COLUMNS) else shown  # a file's name may really hold such characters
             if record.setdefault(name, text) != text:
                 raise TableError(f"{path} has more than one column named {name}")
@@ -129,20 +152,32 @@ def parse_rows(
     path: Path, required: Sequence[str], parse: Callable[[Record], T], optional: Sequence[str] = ()
 ) -> list[T]:
     """What `parse` makes of each row of a table. All the bad rows are reported at once."""
-    parsed, faults = [], []
-    for number, record in read_table(path, required, optional).items():
+    return list(parse_records(path, read_table(path, required, optional), parse, [*required, *optional]).values())
+
+
+def parse_records(
+    path: Path, records: Mapping[int, Record], parse: Callable[[Record], T], checked: Sequence[str]
+) -> dict[int, T]:
+    """As `parse_rows`, by the rows' numbers, for a table that has been read."""
+    parsed, faults = {}, []
+    for number, record in records.items():
         try:
-            for column in (*required, *optional):
+            for column in checked:
                 check_cell(column, record.get(column, ""))
-            parsed.append(parse(record))
+            parsed[number] = parse(record)
         except (ValueError, UsageError) as error:
-            faults.append(f"  row {number}: {error}")
-    if faults:
-        more = [f"  and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
-        raise TableError("\n".join([f"{path} has rows that cannot be used:", *faults[:_FAULTS_SHOWN], *more]))
+            faults.append(f"row {number}: {error}")
+    refuse(f"{path} has rows that cannot be used:", faults)
     if not parsed:
         raise TableError(f"{path} has no rows under its header")
     return parsed
+
+
+def refuse(heading: str, faults: Sequence[str]) -> None:
+    """Raise a TableError that lists the faults, if there are any."""
+    if faults:
+        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
+        raise TableError("\n  ".join([heading, *faults[:_FAULTS_SHOWN], *more]))
 
 
 def check_cell(column: str, cell: str) -> None:
