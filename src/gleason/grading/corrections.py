@@ -85,7 +85,8 @@ def reviewed_mask(result: Result, corrections: Corrections) -> Array:
     if result.maps is None or revised.maps is None:
         raise UsageError("this result has no map to correct")
     classes, drawn = revised.maps.classes, drawn_values(corrections.outlines, result.maps)
-    mask = np.where(classes > BENIGN, classes if _follows_its_map(revised) else np.uint8(CANCER), np.uint8(UNLABELLED))
+    has_its_pattern = (classes == revised.maps.scored) & _follows_its_map(revised)
+    mask = np.where(classes > BENIGN, np.where(has_its_pattern, classes, np.uint8(CANCER)), np.uint8(UNLABELLED))
     if not corrections.score:  # an outline may say more than the model's classes can
         np.copyto(mask, drawn, where=drawn > BENIGN)
     # Cancer that was scored or suspected, but not drawn, may lie anywhere in the rest.
@@ -103,17 +104,18 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     is_drawn = drawn > 0
     classes = maps.classes.copy()
     classes[is_drawn] = _own_values(result.classes)[drawn[is_drawn]]
+    scored = np.where(is_drawn, classes, maps.scored)
     core_outlines = corrections.core_outlines if result.settings.specimen == "biopsy" else []
     core_numbers, cores = redrawn_cores(core_outlines, maps, result.needle_cores)
     examination = replace(maps.examination, examined=classes > 0, unexamined=maps.unexamined * ~is_drawn)
-    redrawn_maps = Maps(examination, classes, core_numbers * (drawn != UNLABELLED), maps.foci)
-    revised = _measured(result.model_copy(update={"cores": cores, "maps": redrawn_maps}), classes)
+    redrawn_maps = Maps(examination, classes, core_numbers * (drawn != UNLABELLED), maps.foci, scored)
+    revised = _measured(result.model_copy(update={"cores": cores, "maps": redrawn_maps}), classes, scored)
 
     if not revised.tumour_mm2 and revised.total_unexamined_mm2 > (revised.tissue_mm2 or 0):
         return _with_grade(revised, None).model_copy(update={"status": "not_gradable"})
     # The model's score for the whole slide need not be that of its map. It stands until the tumour is changed.
     is_tumour = (classes > BENIGN) | (maps.classes > BENIGN)
-    if revised.tumour_mm2 and np.array_equal(classes[is_tumour], maps.classes[is_tumour]):
+    if revised.tumour_mm2 and np.array_equal(scored[is_tumour], maps.scored[is_tumour]):
         revised = revised.model_copy(update={"score": result.score, "grade_group": result.grade_group})
     places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
     return revised.with_suspected_cores(_cores_still_suspected(places, redrawn_maps, is_drawn))
@@ -129,18 +131,19 @@ def _own_values(classes: ClassSet) -> Array:
     return values
 
 
-def _measured(result: Result, classes: Array) -> Result:
+def _measured(result: Result, classes: Array, scored: Array) -> Result:
     """`result` with another map. If any of its tumour has no pattern, then none of it is graded."""
     assert result.maps
     examination, core_numbers, cores = result.maps.examination, result.maps.cores, result.needle_cores
     if not (classes == CANCER).any():
-        return measured_result(examination, result.settings, classes, core_numbers, cores)
+        return measured_result(examination, result.settings, classes, scored, core_numbers, cores)
     is_tumour = classes > BENIGN
     as_one_class = np.where(is_tumour, result.classes.values[1], classes)
-    measured = measured_result(examination, result.settings, as_one_class, core_numbers, cores)
+    measured = measured_result(examination, result.settings, as_one_class, as_one_class, core_numbers, cores)
     assert measured.maps
     foci = [focus.model_copy(update={"name": UNGRADED_CANCER.name}) for focus in measured.foci]
-    maps = replace(measured.maps, classes=np.where(is_tumour, np.uint8(CANCER), classes))
+    ungraded = np.where(is_tumour, np.uint8(CANCER), classes)
+    maps = replace(measured.maps, classes=ungraded, scored=ungraded)
     note = "No score: some of the tumour has no pattern."
     return _with_grade(measured, None).model_copy(update={"foci": foci, "maps": maps, "grade_note": note})
 
@@ -149,12 +152,14 @@ def _follows_its_map(result: Result) -> bool:
     """False if the model found another score likelier for the slide than the one that its patterns give."""
     if not (result.maps and result.score and result.tumour_mm2 and result.percent):
         return True
-    return str(grade_map(result.maps.classes, result.classes, result.settings.specimen).score) == result.score
+    return str(grade_map(result.maps.scored, result.classes, result.settings.specimen).score) == result.score
 
 
 def _with_score(result: Result, score: Score) -> Result:
     if result.score == str(score) and _follows_its_map(result):
-        return result
+        if not result.maps or np.array_equal(result.maps.classes, result.maps.scored):
+            return result
+        return _measured(result, result.maps.scored, result.maps.scored)  # the reviewer rules the other patterns out
     note = ""
     if result.maps and result.tumour_mm2:
         value = CANCER
@@ -162,8 +167,8 @@ def _with_score(result: Result, score: Score) -> Result:
             value = BENIGN
         elif score.primary == score.secondary:
             value = _own_values(result.classes)[score.primary]
-        classes = result.maps.classes
-        result = _measured(result, np.where(classes > BENIGN, np.uint8(value), classes))
+        repainted = np.where(result.maps.classes > BENIGN, np.uint8(value), result.maps.classes)
+        result = _measured(result, repainted, repainted)
         if value == CANCER:
             note = "The score is the reviewer's. The shares of its patterns were not measured."
     elif score != BENIGN_SCORE:

@@ -42,7 +42,7 @@ def _findings(examination: Examination, settings: Settings) -> Result:
     else:
         calls = call_pieces(examination, pieces_of(examination, settings.specimen, core_numbers), settings.specimen)
         classes = _map_of(examination, calls)
-    result = measured_result(examination, settings, classes, core_numbers, cores)
+    result = measured_result(examination, settings, classes, classes, core_numbers, cores)
 
     reasons = [*doubts.about_unexamined_tissue(examination), *doubts.about_suspicious_foci(examination, calls)]
     if not result.tumour_mm2 and result.total_unexamined_mm2 > (result.tissue_mm2 or 0):

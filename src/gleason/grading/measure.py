@@ -9,7 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from gleason.geometry import MAP_MPP, Array, boxes_by_value, cells_to_mm2, regions
+from gleason.geometry import MAP_MPP, Array, Box, boxes_by_value, cells_to_mm2, regions
 from gleason.labels import BENIGN, ClassSet, count_values
 from gleason.results import Core, Examination, Focus, Maps, Measurements, Nodule, Result, Settings
 from gleason.results.scan import area_by_cause
@@ -22,13 +22,18 @@ _BIN_CELLS = 2  # wide enough that cells on a slant leave no bin empty
 
 
 def measured_result(
-    examination: Examination, settings: Settings, classes: Array, core_numbers: Array, cores: Sequence[Core]
+    examination: Examination,
+    settings: Settings,
+    classes: Array,
+    scored: Array,
+    core_numbers: Array,
+    cores: Sequence[Core],
 ) -> Result:
     """The result that the map `classes` gives, with its foci and maps, but with no probabilities or doubts.
 
-    `cores` need only their numbers, axes and repeats, and `core_numbers` marks their cells.
+    Its scores come from `scored`. `cores` need only their numbers, axes and repeats. `core_numbers` marks them.
     """
-    measurements = _measure(examination, settings, classes, core_numbers, cores)
+    measurements = _measure(examination, settings, classes, scored, core_numbers, cores)
     focus_numbers, foci = _find_foci(examination, classes, core_numbers)
     return Result.blank(
         examination.image,
@@ -37,18 +42,27 @@ def measured_result(
         model=examination.model,
         settings=settings,
         foci=foci,
-        maps=Maps(examination, classes, core_numbers, focus_numbers),
+        maps=Maps(examination, classes, core_numbers, focus_numbers, scored),
         **dict(measurements),
     )
 
 
 def _measure(
-    examination: Examination, settings: Settings, classes: Array, core_numbers: Array, cores: Sequence[Core]
+    examination: Examination,
+    settings: Settings,
+    classes: Array,
+    scored: Array,
+    core_numbers: Array,
+    cores: Sequence[Core],
 ) -> Measurements:
-    def areas(values: Array, causes: Array) -> dict[str, Any]:
-        return _areas(values, causes, examination.model.classes, settings)
+    box, class_set = examination.box, examination.model.classes
 
-    box, unexamined = examination.box, examination.unexamined
+    def areas(window: Box, cells: Array | np.bool) -> dict[str, Any]:
+        """The findings in those `cells` of a window."""
+        own, own_scored, causes = (each[window.within()] * cells for each in (classes, scored, examination.unexamined))
+        return _areas(own, _grade(count_values(own_scored), class_set, settings), causes, class_set)
+
+    everywhere = box.moved(-box.x, -box.y)
     windows, measured = boxes_by_value(core_numbers), []
     for core in cores:
         if window := windows.get(core.number):
@@ -56,25 +70,24 @@ def _measure(
             own = classes[window.within()] * cells
             origin = (box.x + window.x, box.y + window.y)
             axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - origin
-            fields = areas(own, unexamined[window.within()] * cells) | _lengths(axis, cells, own > BENIGN)
+            fields = areas(window, cells) | _lengths(axis, cells, own > BENIGN)
             measured.append(Core(number=core.number, axis=core.axis, repeats=core.repeats, **fields))
 
-    whole = areas(classes, unexamined)
+    whole = areas(everywhere, np.True_)
     if measured:
         for name in ("length_mm", "tumour_length_mm", "tumour_span_mm"):
             whole[name] = round(sum(getattr(core, name) for core in measured), 2)
     if settings.specimen == "biopsy":
-        is_loose = core_numbers == 0
-        fragments = Core(number=0, **areas(classes * is_loose, unexamined * is_loose))
+        fragments = Core(number=0, **areas(everywhere, core_numbers == 0))
         if fragments.tissue_mm2 or fragments.unexamined_mm2:
             measured.append(fragments)
 
     nodules = []
     if settings.specimen == "resection":
         for window, cells in find_nodules(classes > BENIGN):
-            fields = areas(classes[window.within()] * cells, unexamined[window.within()] * cells)
+            fields = areas(window, cells)
             nodules.append(Nodule(bounds=examination.slide.to_bounds(window.moved(box.x, box.y)), **fields))
-    note = _grade(count_values(classes), examination.model.classes, settings).note
+    note = _grade(count_values(scored), class_set, settings).note
     return Measurements(cores=measured, nodules=nodules, grade_note=note, **whole)
 
 
@@ -84,10 +97,9 @@ def _grade(counts: Array, classes: ClassSet, settings: Settings) -> Grade:
     return grade_areas(dict(enumerate(counts.tolist())), classes, settings.specimen, settings.rule)
 
 
-def _areas(values: Array, unexamined: Array, classes: ClassSet, settings: Settings) -> dict[str, Any]:
+def _areas(values: Array, grade: Grade, unexamined: Array, classes: ClassSet) -> dict[str, Any]:
     counts = count_values(values)
     tumour = int(counts[classes.values[1:]].sum())
-    grade = _grade(counts, classes, settings)
     return {
         "score": str(grade.score) if grade.score else None,
         "grade_group": grade.grade_group,

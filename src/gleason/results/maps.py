@@ -40,6 +40,8 @@ class Maps:
     cores: Array
     """The number of each cell's needle core, examined or not. 0 for glass and loose fragments."""
     foci: Array
+    scored: Array
+    """`classes`, but a pattern that has too little evidence to count is one that does. The score follows this."""
 
     @property
     def box(self) -> Box:
@@ -83,6 +85,7 @@ class Maps:
             "box": astuple(self.box),
             "examined": np.packbits(examined),
             "classes": self.classes[examined],
+            "scored": self.scored[examined],
             "probabilities": values_at(self.probabilities, examined),
             "cores": self.cores[examined],
             "foci": self.foci[examined],
@@ -132,7 +135,7 @@ class Maps:
         )
         cores = spread("cores")
         cores[passed_over] = stored["left_out_cores"]
-        return cls(examination, spread("classes"), cores, spread("foci"))
+        return cls(examination, spread("classes"), cores, spread("foci"), spread("scored"))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:

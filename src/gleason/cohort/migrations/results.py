@@ -60,10 +60,12 @@ def _from_format_1(fields: Fields) -> Fields:
 
 def upgraded_maps(stored: Mapping[str, Array], result: Result) -> Mapping[str, Array]:
     """The arrays of a `maps.npz`. Format 1 kept a close-up at the centre of some foci."""
-    if "readings" in stored:
+    if "scored" in stored:
         return stored
+    upgraded = {**stored, "scored": stored["classes"]}  # formats 1 and 2 mapped only the patterns that count
+    if "readings" in stored:
+        return upgraded
     assert result.slide
-    upgraded = dict(stored)
     boxes: list[tuple[int, ...]] = []
     for focus in result.foci:
         if (jpeg := stored.get(f"focus_{focus.number}")) is not None:
