@@ -324,6 +324,60 @@ def test_marks_on_bare_glass_ask_for_nothing(benign_core):
     assert graded(bare).status == "no_tissue"
 
 
+@pytest.mark.parametrize("tint", [(0, 1, 0.3), (1, 0, 1), (0.5, 1, 0.2)], ids=["pink", "green", "purple"])
+@pytest.mark.parametrize("shape", ["steps", "ramps down"])
+def test_a_scanners_tinted_stripes_neither_pass_for_tissue_nor_hide_any(benign_core, cancer, tint, shape):
+    rows, columns = np.ogrid[:1152, :1536]
+    depth = columns // 400 % 2 if shape == "steps" else rows % 500 / 500
+    light = (1 - 0.07 * depth[..., None] * tint).astype(np.float32)
+    survey = surveyed(beside(benign_core, faded(cancer, 0.08)) * light)
+    pale = survey.quality.pale.mm2  # on a pink stripe, faded tissue is dark enough to be examined and doubted
+    assert examined_mm2(survey) - pale == pytest.approx(CORE_MM2, rel=0.05)
+    assert pale + sum(survey.unexamined_mm2.values()) == pytest.approx(APART_MM2, rel=0.25)
+
+
+@pytest.mark.parametrize("share", [0.04, 0.05, 0.07, 0.1])
+def test_a_faded_core_right_across_the_scan_is_not_a_stripe(benign_core, cancer, share):
+    pixels = benign_core.copy()
+    pixels[704:1024] = np.tile(faded(cancer, share), (1, 3, 1))
+    assert surveyed(pixels).unexamined_mm2 == {"faded": pytest.approx(3 * APART_MM2, rel=0.25)}
+
+
+@pytest.mark.parametrize(("width", "softness"), [(30, 3), (60, 8), (120, 15)])
+def test_the_purple_edge_of_a_coverslip_is_no_core(benign_core, width, softness):
+    line = cv2.line(np.zeros(benign_core.shape[:2], np.float32), (0, 850), (1536, 900), 1, width)
+    density = cv2.GaussianBlur(line, (0, 0), softness)[..., None] * density_of(np.uint8([150, 110, 170]))
+    survey = surveyed(benign_core * np.exp(-density))
+    assert (examined_mm2(survey), survey.unexamined_mm2) == (pytest.approx(CORE_MM2, rel=0.03), {})
+
+
+@pytest.mark.parametrize("hide", [np.copy, *HIDINGS.values(), lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 15)])
+def test_a_straight_sliver_right_across_the_scan_is_not_a_coverslip(benign_core, cancer, hide):
+    pixels = benign_core.copy()
+    pixels[800:960] = np.tile(hide(cancer), (1, 3, 1))[:160]
+    assert surveyed(pixels).all_tissue.sum() * CELL_MM2 == pytest.approx(CORE_MM2 + 0.16 * 1.536, rel=0.1)
+
+
+def test_white_padding_beside_tinted_glass_is_not_a_stripe(benign_core):
+    pixels = on_glass(benign_core, (250, 238, 248))
+    pixels[640:, 768:] = pixels[:640, 512:896] = 255
+    survey = surveyed(pixels)
+    assert examined_mm2(survey) == pytest.approx(0.7 * CORE_MM2, rel=0.05)
+    assert survey.unexamined_mm2 == {"unscanned": pytest.approx(0.384 * 0.384, rel=0.1)}
+
+
+def test_grey_glass_does_not_thicken_a_section(benign_core):
+    clear, grey = (surveyed(on_glass(benign_core, glass)).quality for glass in (GLASS, (180, 180, 180)))
+    assert (grey.density, grey.doubts) == (pytest.approx(clear.density, abs=0.03), {})
+
+
+@pytest.mark.parametrize("share", [0.04, 0.06, 0.08])
+def test_faded_tissue_is_found_whole_under_a_cameras_noise(benign_core, cancer, share):
+    pixels = beside(benign_core, faded(cancer, share))
+    survey = surveyed(pixels + np.random.default_rng(0).normal(0, 3, (*pixels.shape[:2], 1)).round())
+    assert survey.unexamined_mm2 == {"faded": pytest.approx(APART_MM2, rel=0.25)}
+
+
 def test_a_smudge_and_the_pink_edge_of_a_red_pen_ask_for_nothing(benign_core):
     mottle = cv2.resize(np.random.default_rng(0).normal(232, 3, (12, 20)), (512, 320), interpolation=cv2.INTER_CUBIC)
     pixels = beside(benign_core, np.dstack([mottle] * 3))

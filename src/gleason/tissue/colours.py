@@ -58,6 +58,11 @@ class Colours:
         return tinted & _is_common(tinted & (self._detail > self._noise))
 
     @cached_property
+    def traced(self) -> Array:
+        """Cells round which that hue shows on the whole, though noise hides it in each."""
+        return _is_common((self._magenta > 0) & (self.green < round(self.glass.colour[1]) - 1))
+
+    @cached_property
     def shaded(self) -> Array:
         """Cells of any hue that are a little darker than the glass, and more mottled than its noise."""
         is_darker = _is_common(self.grey < int(self.glass.grey) - self._noise, 0.8)

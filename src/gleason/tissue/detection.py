@@ -16,8 +16,10 @@ MIN_FRAGMENT_MM2 = 0.004
 
 _DARK_MARK = 150
 _MIN_DARKER = 10  # than the glass beside it
+_WELL_STAINED = 40  # levels of green below the glass
 _MIN_ARTEFACT_MM2 = 0.01
 _MAX_LUMEN_MM2 = 0.02
+_SPECK_CELLS = MIN_FRAGMENT_MM2 / CELL_MM2
 _RIM = 5  # cells over which ink thins out
 _NARROW_STROKE, _WIDE_STROKE = 4, 11  # cells
 _SAMPLED_CELLS = 100_000
@@ -110,8 +112,18 @@ def _find_in(colours: Colours, max_cells: float) -> Tissue:
     if (red_ink := marks & colours.vivid & (colours.red > colours.blue)).any():
         stained &= ~_pieces_close_to(red_ink, stained)  # red ink is pink where it thins out
     faint = morph(colours.shaded & ~(stained | discoloured | marks | black), cv2.MORPH_OPEN, 3)
-    faint = pieces_of(faint, _MIN_ARTEFACT_MM2)
+    faint = pieces_of(faint | _faded_in_noise(colours, discoloured | marks | black), _MIN_ARTEFACT_MM2)
     return Tissue(stained, _plain_in(colours, stained), discoloured, marks, black, faint)
+
+
+def _faded_in_noise(colours: Colours, others: Array) -> Array:
+    """The whole of each mottled, pinkish piece that is nowhere well stained. Noise leaves only shreds of it clear."""
+    if not colours.glass.noise:
+        return np.zeros_like(others)
+    traced = morph(colours.traced, cv2.MORPH_OPEN, 2)
+    is_dark = colours.green < int(colours.glass.colour[1]) - _WELL_STAINED
+    faded = traced & ~regions_with(traced, is_dark | others, min_seeds=_SPECK_CELLS)
+    return regions_with(faded, colours.shaded, min_seeds=_SPECK_CELLS) if faded.any() else faded
 
 
 def _pieces_close_to(ink: Array, stained: Array) -> Array:
@@ -122,13 +134,12 @@ def _pieces_close_to(ink: Array, stained: Array) -> Array:
 
 def _plain_in(colours: Colours, stained: Array) -> Array:
     """The strokes of a pink or violet pen among `stained`."""
-    smallest = MIN_FRAGMENT_MM2 / CELL_MM2
     even = colours.even(_NARROW_STROKE) & colours.vivid & stained
-    if np.count_nonzero(even) < smallest:
+    if np.count_nonzero(even) < _SPECK_CELLS:
         return np.zeros_like(stained)
     narrow = stained & ~regions_with(stained, morph(stained, cv2.MORPH_ERODE, _WIDE_STROKE - 2), min_seeds=1)
-    narrow_strokes = _pieces_close_to(morph(without_specks(even, smallest), cv2.MORPH_DILATE, 2), narrow)
-    even = without_specks(even & colours.even(_WIDE_STROKE), smallest)
+    narrow_strokes = _pieces_close_to(morph(without_specks(even, _SPECK_CELLS), cv2.MORPH_DILATE, 2), narrow)
+    even = without_specks(even & colours.even(_WIDE_STROKE), _SPECK_CELLS)
     rims = morph(even, cv2.MORPH_DILATE, 12) & morph(~stained, cv2.MORPH_DILATE, _RIM)
     strokes = (morph(even, cv2.MORPH_DILATE, 7) | rims) & stained
     # The secretion in a gland is as even, but does not border on the glass.

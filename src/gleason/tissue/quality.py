@@ -10,6 +10,7 @@ from gleason.results.scan import Quality
 from gleason.slides import Slide
 from gleason.threads import map_in_threads
 from gleason.tissue.faults import COARSEST_FOR_NUCLEI, COARSEST_FOR_SOFT
+from gleason.tissue.glass import Glass
 
 _SIDE = 128  # of a field, in pixels of 1 µm
 _FIELDS = 10
@@ -23,7 +24,7 @@ _MIN_NUCLEUS_CONTRAST = 0.02
 _DENSITY = np.log(256 / np.arange(1, 257, dtype=np.float32))
 
 
-def measure_quality(slide: Slide, tissue: Raster, threads: int) -> Quality:
+def measure_quality(slide: Slide, tissue: Raster, glass: Glass, threads: int) -> Quality:
     """The measures of `tissue`, a mask of `MAP_MPP` µm cells, that its amount and the scan's scale allow."""
     measures: dict[str, float] = {}
     if max(slide.scale) <= _FINE_SCAN_MPP and (fields := _read_fields(slide, tissue, _FINE_MPP, _MIN_FIELDS, threads)):
@@ -31,7 +32,7 @@ def measure_quality(slide: Slide, tissue: Raster, threads: int) -> Quality:
     fields = _read_fields(slide, tissue, 1, _FIELDS, threads) if max(slide.scale) <= COARSEST_FOR_NUCLEI else []
     if len(fields) >= _MIN_FIELDS:
         haematoxylin = cv2.LUT(np.vstack([field[..., 0] for field in fields]), _DENSITY)
-        measures["density"] = float(np.percentile(haematoxylin[::3, ::3], 25))
+        measures["density"] = float(np.percentile(haematoxylin[::3, ::3], 25) - _DENSITY[round(glass.colour[0])])
         if nuclei := _measure_nuclei(haematoxylin, len(fields) * _NUCLEI_PER_FIELD):
             measures["nucleus_um"], measures["nucleus_contrast"] = nuclei
         if max(slide.scale) <= COARSEST_FOR_SOFT:

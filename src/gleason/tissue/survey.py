@@ -31,6 +31,7 @@ from gleason.tissue.faults import faded_tissue, find_faults, find_folds
 from gleason.tissue.glass import Glass, measure_glass
 from gleason.tissue.hidden import continued_under, is_masked_background, tissue_under_ink, white_tiles
 from gleason.tissue.quality import measure_quality
+from gleason.tissue.scanner import coverslip_edges, remove_stripes
 
 _BORDER_CELLS = 24
 _FINEST_USUAL_MPP = 0.15
@@ -101,8 +102,11 @@ def survey_slide(slide: Slide, threads: int = 1) -> Survey:
     """The tissue on a slide's overview, cropped to it. Raises NotGradableError if the slide is not H&E."""
     whole = slide.box(MAP_MPP)
     overview = slide.read(whole, MAP_MPP, threads)
+    remove_stripes(overview)
     glass = measure_glass(overview)
     found = find_tissue(overview, threads, glass)
+    if (edges := coverslip_edges(overview, found.stained | found.discoloured | found.faint | found.marks, glass)).any():
+        found = Tissue(*(cells & ~edges for cells in found))
     survey = Survey(whole, overview, found.stained, np.zeros(found.stained.shape, np.uint8), glass=glass)
     if found.plain.any() and not survey.is_flat:  # a mask is not to pass for a pen on bare glass
         found.marks[found.plain] = True
@@ -110,7 +114,7 @@ def survey_slide(slide: Slide, threads: int = 1) -> Survey:
     trim_halo(found.stained, overview)
     for box, cells in regions(found.faint):
         faded = faded_tissue(slide, overview[box.within()], Raster(cells, box, MAP_MPP), glass, threads)
-        survey.unexamined[box.within()][faded] = UNEXAMINED["faded"].code
+        survey.unexamined[box.within()][faded & ~survey.tissue[box.within()]] = UNEXAMINED["faded"].code
     unscanned = slide.unscanned(MAP_MPP)
     # Marks far from any tissue hide none, so the rest of the glass is passed over.
     for box in occupied_boxes(found.stained | found.discoloured, 2 * _REACH_CELLS):
@@ -151,7 +155,7 @@ def inspect_tissue(slide: Slide, survey: Survey, threads: int) -> Survey:
         raise NotGradableError("the image is made of flat colours: it looks like a mask, not tissue")
     faults = find_faults(slide, survey.tissue_raster, survey.glass, threads)
     survey = survey.without(faults.blurred, "blur").without(faults.faded, "faded")
-    quality = measure_quality(slide, survey.tissue_raster, threads)
+    quality = measure_quality(slide, survey.tissue_raster, survey.glass, threads)
     folded = find_folds(survey.overview, survey.tissue, survey.glass)
     doubtful = {"soft": faults.soft, "pale": faults.pale, "folded": folded}
     areas = {name: _area_of(cells & survey.tissue, survey.box) for name, cells in doubtful.items()}
