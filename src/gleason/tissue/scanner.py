@@ -8,8 +8,8 @@ from gleason.tissue.glass import DARKEST_GLASS, PADDING, Glass
 
 _MIN_LENGTH = round(1000 / MAP_MPP)
 _SAMPLED_ROWS = 64
-_NOISE, _MAX_MOTTLE = 3, 0.3  # levels; the second is over that of the usual column
-_MIN_GLASS_SHARE = 0.1  # of a column
+_NOISE, _MAX_MOTTLE, _MORE_MOTTLE = 3, 0.8, 0.3  # levels; the last is over that of the usual column
+_MIN_GLASS_SHARE = 0.1  # of a column, and of all columns
 _MAX_TINT, _MIN_STRIPE = 1.15, 0.015  # the brightest channel over another, and its range from column to column
 _MAX_EDGE_WIDTH = 250 / MAP_MPP
 _STEP = 8  # cells along an edge
@@ -33,10 +33,11 @@ def _white_balance(rows: Array) -> Array | None:
     counts = is_glass.sum(axis=0).clip(min=1)
     colours = (rows * is_glass).sum(axis=0) / counts
     mottle = ((np.abs(rows - colours) * is_glass).sum(axis=0) / counts)[:, 1]
-    is_even = (counts[:, 0] >= _MIN_GLASS_SHARE * len(rows)) & (mottle <= np.median(mottle) + _MAX_MOTTLE)
+    most_mottle = min(np.median(mottle) + _MORE_MOTTLE, _MAX_MOTTLE)
+    is_even = (counts[:, 0] >= _MIN_GLASS_SHARE * len(rows)) & (mottle <= most_mottle)
     gains = colours.max(axis=1, keepdims=True) / colours.clip(min=1)
     known = np.flatnonzero(is_even & (colours.min(axis=1) > DARKEST_GLASS) & (gains.max(axis=1) < _MAX_TINT))
-    if not len(known) or np.ptp(gains[known], axis=0).max() < _MIN_STRIPE:
+    if len(known) < _MIN_GLASS_SHARE * len(gains) or np.ptp(gains[known], axis=0).max() < _MIN_STRIPE:
         return None
     return np.column_stack([np.interp(range(len(gains)), known, channel) for channel in gains[known].T])
 
