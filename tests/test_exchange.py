@@ -242,10 +242,10 @@ def test_the_cores_of_a_microarray_go_out_and_come_back(cli, tmp_path):
     assert "whole microarray" in cli("review", graded.table("image,score", "array.png,3+3"), "-o", graded.out).text
 
 
-def write_dicom_slide(path):
+def write_dicom_slide(path, mpp=PAINTED_MPP):
     """With the gaps that converters leave in a header."""
     origin = dataset(XOffsetInSlideCoordinateSystem=20)
-    measures = dataset(PixelSpacing=[PAINTED_MPP / 1000] * 2, SliceThickness=0, SpacingBetweenSlices=0)
+    measures = dataset(PixelSpacing=[mpp / 1000] * 2, SliceThickness=0, SpacingBetweenSlices=0)
     specimen = dataset(SpecimenIdentifier="s", SpecimenUID="1.2.3.7")
     write_dicom(
         path,
@@ -284,7 +284,15 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkey
     assert segments.get_volume_geometry().pixel_spacing == pytest.approx([0.008 / pixels_per_cell] * 2)
 
     report = highdicom.sr.srread(tmp_path / "dicom/a.sr.dcm")
-    slide = report.content.get_image_measurement_groups()[0]
+    slide, core, before_review = report.content.get_planar_roi_measurement_groups()
+    # What the Slim viewer asks of a report: a specimen, and a finding and a region on the glass in every group.
+    (subject,) = report.content.get_subject_contexts()
+    assert (subject.subject_class.value, subject.subject_class_specific_context.container_identifier) == ("121027", "c")
+    assert len(report.ContentSequence[-1].ContentSequence) == 3
+    for group in (slide, core, before_review):
+        assert (group.finding_type.meaning, group.roi.frame_of_reference_uid) == ("Tissue", "1.2.3.6")
+        corners = np.array([group.roi.value.min(axis=0), group.roi.value.max(axis=0)])
+        assert corners == pytest.approx(np.array([[19.36, -3.04, 0], [19.84, -0.16, 0]]), abs=0.01)
     answers = {each.name.meaning: each.value.meaning for each in slide.get_qualitative_evaluations()}
     measured = {each.name.meaning: each.value for each in slide.get_measurements()}
     assert (answers["Gleason score"], answers["Review"]) == ("3+5", "Confirmed by a reviewer")
@@ -297,6 +305,18 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkey
         said = subprocess.run([validator, path], capture_output=True, text=True).stderr.splitlines()
         assert {"Segmentation", "Comprehensive3DSR"} & set(said)
         assert [line for line in said if "Error" in line] == []
+
+
+def test_a_segmentation_off_the_slides_levels_has_a_whole_multiple_of_its_spacing(cli, tmp_path, monkeypatch):
+    highdicom = pytest.importorskip("highdicom")
+    monkeypatch.setattr("gleason.cohort.exchange.dicom_segmentation._MAX_PIXELS", 1000)
+    write_dicom_slide(tmp_path / "a.dcm", mpp=2.2)
+    gleason.grade_cohort([tmp_path / "a.dcm"], tmp_path / "out", model=ORACLE)
+    assert cli("export", tmp_path / "out", "-o", tmp_path / "dicom", "--format", "dicom").status == 0
+    segments = highdicom.seg.segread(tmp_path / "dicom/a.seg.dcm")
+    assert segments.get_volume_geometry().pixel_spacing == pytest.approx([3 * 0.0022] * 2)
+    rows, columns = np.nonzero(segments.get_total_pixel_matrix(combine_segments=True))
+    assert (3 * rows.max(), 3 * columns.max()) == pytest.approx((4 * 80, 4 * 380), abs=6)
 
 
 def test_a_missing_extra_names_its_install_command(graded, cli, tmp_path, monkeypatch):

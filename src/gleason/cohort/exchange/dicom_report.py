@@ -3,17 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 import highdicom
+import numpy as np
+import shapely
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from gleason.cohort.exchange.dicom_segmentation import new_series
+from gleason.geometry import Array
 from gleason.grading.corrections import as_reviewed
 from gleason.results import Row
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.findings import Findings
+from gleason.results.outlines import outline
+from gleason.results.provenance import Point
 from gleason.version import __version__
+
+_Group = sr.PlanarROIMeasurementsAndQualitativeEvaluations
 
 _OWN_SCHEME = "99GLEASON"  # DICOM leaves names that start with 99 for private schemes
 _MM, _MM2, _PERCENT = Code("mm", "UCUM", "mm"), Code("mm2", "UCUM", "mm2"), Code("%", "UCUM", "%")
@@ -30,16 +37,20 @@ _MEASURES = {
 def measurement_report(
     rows: Sequence[Row], segments: highdicom.seg.Segmentation, levels: Sequence[Dataset]
 ) -> sr.Comprehensive3DSR:
-    """A group of measurements for each result, core and nodule, and one that points to each segment."""
-    source_uid = segments.SourceImageSequence[0].ReferencedSOPInstanceUID
-    source = next(level for level in levels if level.SOPInstanceUID == source_uid)
+    """A group of measurements for each result, core and nodule.
+
+    The Slim viewer shows a report only if it is about a specimen, and every group has a finding and a region.
+    """
+    source = levels[0]
     device = sr.DeviceObserverIdentifyingAttributes(highdicom.UID(), name=f"gleason {__version__}")
-    groups = [group for row in rows for group in _result_groups(row)]
-    content = sr.MeasurementReport(
-        sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
-        _own("grading", "Gleason grading, for research only"),
-        [*groups, *_segment_groups(segments, source)],
+    specimen = source.SpecimenDescriptionSequence[0]
+    subject = sr.SubjectContextSpecimen(specimen.SpecimenUID, specimen.SpecimenIdentifier, source.ContainerIdentifier)
+    context = sr.ObservationContext(
+        observer_device_context=sr.ObserverContext(codes.DCM.Device, device),
+        subject_context=sr.SubjectContext(Code("121027", "DCM", "Specimen"), subject),
     )
+    groups = [group for row in rows for group in _result_groups(row, source)]
+    content = sr.MeasurementReport(context, _own("grading", "Gleason grading, for research only"), groups)
     return sr.Comprehensive3DSR(
         [source, segments],
         content,
@@ -53,25 +64,43 @@ def _own(value: str, meaning: str) -> Code:
     return Code(value, _OWN_SCHEME, meaning)
 
 
-def _result_groups(row: Row) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+def _result_groups(row: Row, source: Dataset) -> Iterator[_Group]:
     final = as_reviewed(row.result, row.confirmed)
+    maps, slide = row.result.maps, row.result.slide
+    assert maps
+    assert slide
     if row.confirmed:
         state = _own("confirmed", "Confirmed by a reviewer")
     elif final.needs_review:
         state = _own("needs-review", "The model's result, which needs review")
     else:
         state = _own("unreviewed", "The model's result, not reviewed")
-    name = f"Position {final.core}" if final.core else "Slide"
-    yield _group(name, final, state)
+
+    def around(cells: Array) -> sr.ImageRegion3D:
+        corners = shapely.get_coordinates(outline(cells, maps.box).convex_hull)
+        return _region([slide.to_pixels(*corner) for corner in corners.tolist()], source)
+
+    tissue = maps.examination.examined | (maps.unexamined > 0)
+    name, whole = f"Position {final.core}" if final.core else "Slide", around(tissue)
+    yield _group(name, final, state, whole)
     for core in final.cores:
-        yield _group(f"Core {core.number}" if core.number else "Fragments", core, state)
+        cells = tissue & (maps.cores == core.number)
+        region = around(cells) if cells.any() else whole
+        yield _group(f"Core {core.number}" if core.number else "Fragments", core, state, region)
     for number, nodule in enumerate(final.nodules, 1):
-        yield _group(f"Nodule {number}", nodule, state)
+        yield _group(f"Nodule {number}", nodule, state, _region(shapely.box(*nodule.bounds).exterior.coords, source))
     if row.confirmed:
-        yield _group(f"{name}, before review", row.result, _own("superseded", "The model's result, before review"))
+        superseded = _own("superseded", "The model's result, before review")
+        yield _group(f"{name}, before review", row.result, superseded, whole)
 
 
-def _group(name: str, findings: Findings, state: Code) -> sr.MeasurementsAndQualitativeEvaluations:
+def _region(ring: Sequence[Point], source: Dataset) -> sr.ImageRegion3D:
+    """From level-0 pixels to mm on the glass."""
+    to_glass = highdicom.spatial.ImageToReferenceTransformer.for_image(source, for_total_pixel_matrix=True)
+    return sr.ImageRegion3D("POLYGON", to_glass(np.array(ring)), source.FrameOfReferenceUID)
+
+
+def _group(name: str, findings: Findings, state: Code, region: sr.ImageRegion3D) -> _Group:
     measurements = [
         sr.Measurement(_own(code, meaning), value, unit)
         for field, (code, meaning, unit) in _MEASURES.items()
@@ -89,25 +118,10 @@ def _group(name: str, findings: Findings, state: Code) -> sr.MeasurementsAndQual
         answers.append((_own("grade-group", "Grade Group"), group))
         if findings.score:
             answers.append((_own("score", "Gleason score"), _own(findings.score, findings.score)))
-    return sr.MeasurementsAndQualitativeEvaluations(
+    return _Group(
         sr.TrackingIdentifier(highdicom.UID(), name),
+        referenced_region=region,
+        finding_type=codes.SCT.Tissue,
         measurements=measurements,
         qualitative_evaluations=[sr.QualitativeEvaluation(*pair) for pair in answers],
     )
-
-
-def _segment_groups(
-    segments: highdicom.seg.Segmentation, source: Dataset
-) -> Iterator[sr.VolumetricROIMeasurementsAndQualitativeEvaluations]:
-    for segment in map(segments.get_segment_description, segments.segment_numbers):
-        reference = sr.ReferencedSegment(
-            segments.SOPClassUID,
-            segments.SOPInstanceUID,
-            segment.segment_number,
-            source_images=[sr.SourceImageForSegmentation.from_source_image(source)],
-        )
-        yield sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-            sr.TrackingIdentifier(segment.tracking_uid, segment.tracking_id),
-            referenced_segment=reference,
-            finding_type=segment.segmented_property_type,
-        )

@@ -9,6 +9,7 @@ from highdicom.seg import SegmentDescription
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
 
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.grading.corrections import as_reviewed
@@ -61,12 +62,13 @@ def segmentation(mapped: Sequence[Row], levels: Sequence[Dataset]) -> highdicom.
         _complete(level)
     source, measures = _level_for_map(levels, slide), None
     if source is None:
-        source = levels[0]
-        row_mm, column_mm = _spacing_mm(source)
-        spacing = (row_mm * MAP_MPP / slide.mpp[1], column_mm * MAP_MPP / slide.mpp[0])
+        # Some viewers round the ratio of two spacings to a whole number.
+        source, factor = levels[0], max(1, int(MAP_MPP / max(slide.mpp)))
+        spacing = (_spacing_mm(source) * factor).tolist()
         measures = highdicom.PixelMeasuresSequence(spacing, _measures(source).SliceThickness)
+        cells = _reduced(cells, source, _cells_per_pixel(source, source, slide), factor)
     else:
-        cells = _on_level(cells, source, _cells_per_pixel(source, levels[0], slide))
+        cells = _reduced(cells, source, _cells_per_pixel(source, levels[0], slide), 1)
     return highdicom.seg.Segmentation(
         [source],
         numbers[cells],
@@ -91,6 +93,7 @@ def _complete(level: Dataset) -> None:
     for specimen in level.get("SpecimenDescriptionSequence", []):
         for keyword in _MAY_BE_EMPTY_IN_A_SPECIMEN:
             specimen.setdefault(keyword, None)
+    level.FrameOfReferenceUID = level.get("FrameOfReferenceUID") or generate_uid(entropy_srcs=[level.SeriesInstanceUID])
     level.PositionReferenceIndicator = "SLIDE_CORNER"
     level.TotalPixelMatrixOriginSequence = level.get("TotalPixelMatrixOriginSequence") or [Dataset()]
     for axis in "XY":
@@ -134,10 +137,10 @@ def _cells_per_pixel(level: Dataset, finest: Dataset, slide: SlideInfo) -> Array
     return _spacing_mm(level) / _spacing_mm(finest) * slide.mpp[::-1] / MAP_MPP
 
 
-def _on_level(cells: Array, level: Dataset, cells_per_pixel: Array) -> Array:
-    """For each pixel of a level, the cell that its centre lies in."""
-    rows = ((np.arange(level.TotalPixelMatrixRows) + 0.5) * cells_per_pixel[0]).astype(int)
-    columns = ((np.arange(level.TotalPixelMatrixColumns) + 0.5) * cells_per_pixel[1]).astype(int)
+def _reduced(cells: Array, level: Dataset, cells_per_pixel: Array, factor: int) -> Array:
+    """For each square of `factor` pixels of a level, the cell that its centre lies in."""
+    rows = ((np.arange(0, level.TotalPixelMatrixRows, factor) + factor / 2) * cells_per_pixel[0]).astype(int)
+    columns = ((np.arange(0, level.TotalPixelMatrixColumns, factor) + factor / 2) * cells_per_pixel[1]).astype(int)
     padded = np.pad(cells, ((0, 1), (0, 1)))  # a level may reach past the slide's edge
     return padded.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip")
 
