@@ -124,6 +124,15 @@ def test_somebody_elses_predictions_need_no_images(tmp_path):
     assert list(found.failures) == [str(tmp_path / "x/d.svs")]
 
 
+def test_ids_with_dots_match_their_own_prediction_or_none(tmp_path):
+    truth = "image,score\nX-DX1.0A1B,4+4\nY.2.ome.tif,3+3\nB9.2,3+3\nZ.svs,3+3\n"
+    (tmp_path / "truth.csv").write_text(truth)
+    (tmp_path / "theirs.csv").write_text("image,score\nX-DX1.0A1B.svs,4+4\nY.2,3+3\nB9,benign\nZ.tif,benign\n")
+    found = evaluate(tmp_path / "truth.csv", tmp_path / "out", predictions=tmp_path / "theirs.csv")
+    assert values(found.sections["grade_groups"])["accuracy"] == 1
+    assert sorted(found.failures) == [str(tmp_path / "B9.2"), str(tmp_path / "Z.svs")]
+
+
 def test_training_data_is_recognised_under_another_name(shared, tmp_path):
     (tmp_path / "renamed.jpg").write_bytes((shared / "data/zurich/3/01.jpg").read_bytes())
     (tmp_path / "m.csv").write_text("image,label,mpp\nrenamed.jpg,3,0.23\n")

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import gleason
 from gleason import tile_features
 from gleason.errors import GleasonError, UsageError
+from gleason.features.files import read_features
+from gleason.features.tiles import find_neighbours
 from gleason.models import load_bundle
 from gleason.scoring.ordinal import recalibrated
 from gleason.synthetic import draw_tissue
@@ -151,6 +153,50 @@ def test_what_cannot_be_graded_from_features_says_why(lab, tmp_path, core_slide)
             gleason.grade(path, model=model)
     empty = write_trident(tmp_path, "e", features[:0], positions[:0])
     assert gleason.grade(empty, model=lab / "model").status == "no_tissue"
+
+
+@pytest.mark.parametrize("layout", ["STAMP 2.0", "STAMP 1", "a batch of one"])
+def test_older_layouts_are_read_as_the_present_ones(lab, tmp_path, layout):
+    features, positions = drawn_features("4+3", 0)
+    with h5py.File(path := write_stamp(tmp_path, "a", features, positions), "w") as file:
+        if layout == "STAMP 2.0":
+            file["feats"], file["coords"] = features, positions / 2
+            file.attrs.update(extractor="mahmood-uni-77ffbca1-02627079", unit="um", tile_size=128)
+        elif layout == "STAMP 1":
+            file["feats"], file["coords"] = features, positions // 256 * 224
+        else:
+            path = write_trident(tmp_path, "a", features[None], positions[None])
+    tiles, factor = read_features(path, 0.5), 2 if layout == "STAMP 1" else 1
+    assert (tiles.tile_um, tiles.positions) == (128 * factor, pytest.approx(positions * factor))
+    if factor == 1:
+        assert gleason.grade(path, model=lab / "model").score == "4+3"
+
+
+def test_an_empty_file_of_any_tool_is_no_tissue(lab, tmp_path):
+    for write in (write_trident, write_clam, write_stamp):
+        path = write(tmp_path, "a", np.empty(0, np.float32), np.empty(0, int))
+        assert gleason.grade(path, 0.5, model=lab / "model").status == "no_tissue"
+
+
+def test_trident_s_record_of_a_slide_gives_its_true_scale(tmp_path):
+    path = write_trident(tmp_path, "a[1].2", *drawn_features("3+4", 0))
+    (states := tmp_path / "wsi_states").mkdir()
+    for name, mpp in (("a[1].2__0123456789ab", 0.345), ("a[1].2__b__0123456789ab", 0.6), ("a[1]__0123456789ab", 0.6)):
+        (states / f"{name}.json").write_text(json.dumps({"meta": {"mpp": mpp}}))
+    assert (read_features(path).slide.mpp[0], read_features(path, 0.4).slide.mpp[0]) == (0.345, 0.4)
+    (states / "a[1].2__ba9876543210.json").write_text(json.dumps({"meta": {"mpp": 0.55}}))
+    assert read_features(path).slide.mpp_source == "its magnification"
+
+
+@given(st.tuples(*[st.sampled_from([0, 1, 64, 127, 128, 129, 255])] * 2), st.sampled_from([256, 128, 64]))
+def test_neighbours_are_found_on_any_grid_and_among_overlapping_tiles(tmp_path_factory, start, stride):
+    grid = stride * np.argwhere(np.ones((9, 9)))
+    positions = np.vstack([grid, grid + start + (5120, 0)])  # CLAM starts a grid at each contour
+    path = write_clam(tmp_path_factory.getbasetemp() / "grids", "a", np.ones((len(positions), 2)), positions)
+    offsets = positions[find_neighbours(read_features(path, 0.5))] - positions[:, None]
+    around = [[x, y] for y in (-256, 0, 256) for x in (-256, 0, 256) if x or y]
+    assert offsets[40].tolist() == offsets[81 + 40].tolist() == around
+    assert not offsets[[0, 81], :4].any()
 
 
 def test_stamp_s_files_need_no_scale(lab, tmp_path):

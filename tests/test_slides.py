@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import imagecodecs
 import numpy as np
@@ -5,6 +7,8 @@ import openslide
 import pytest
 import tifffile
 from helpers import ORACLE, save
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageCms
 from pydicom.uid import ExplicitVRLittleEndian
 from slide_files import dataset, difference, whole, write_dicom
@@ -12,6 +16,7 @@ from slide_files import dataset, difference, whole, write_dicom
 from gleason import GleasonError, grade_cohort, open_slide
 from gleason.geometry import Box
 from gleason.slides import array_slide
+from gleason.slides.formats import names_of
 from gleason.synthetic import write_pyramid
 
 
@@ -150,6 +155,7 @@ def test_the_cheapest_adequate_level_is_read(tmp_path, pixels, stored, level, re
     ("options", "scale"),
     [
         ({"description": "Aperio Image\n|AppMag = 20|MPP = 0.234", "metadata": None}, (0.234, 0.234)),
+        ({"description": "Motic V1.0.0\n|AppMag = 40|MPP = 0.26", "metadata": None}, (0.26, 0.26)),
         ({"resolution": (20_000, 40_000), "resolutionunit": "CENTIMETER"}, (0.5, 0.25)),
         ({"resolution": (50_800, 50_800), "resolutionunit": "INCH"}, (0.5, 0.5)),
         ({"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}, (0.5, 0.5)),
@@ -163,6 +169,20 @@ def test_the_measured_scale_is_found(tmp_path, pixels, options, scale):
     tifffile.imwrite(tmp_path / "s.tif", pixels, **options)
     with open_slide(tmp_path / "s.tif") as slide:
         assert slide.scale == pytest.approx(scale)
+
+
+def test_pixels_of_a_shape_that_no_scanner_has_need_a_given_scale(tmp_path, pixels):
+    measures = dataset(PixelMeasuresSequence=[dataset(PixelSpacing=[0.00314, 0.0003])])
+    path = write_dicom(tmp_path / "s.dcm", pixels, 1, ImageType=None, SharedFunctionalGroupsSequence=[measures])
+    with pytest.raises(GleasonError, match=r"0.3 by 3.14 µm.*--mpp"):
+        open_slide(path)
+    assert np.array_equal(whole(path), pixels)
+
+
+@given(st.from_regex(r"[A-Z]\w*(\.[0-9][0-9A-F]*)*", fullmatch=True), st.sampled_from(["", ".svs", ".OME.tif", ".h5"]))
+def test_only_known_suffixes_are_taken_off_a_slides_name(name, suffix):
+    names = names_of(Path(name + suffix))
+    assert (names[0], names[-1]) == (name + suffix, name)
 
 
 def test_a_missing_or_implausible_scale_is_never_guessed(tmp_path, pixels):

@@ -104,6 +104,7 @@ def embed(
     from gleason.running.inputs import find_inputs, with_scale
     from gleason.running.runner import Runner
     from gleason.slides import check_mpp
+    from gleason.slides.formats import stem_of
 
     check_mpp(mpp)
     slides = [replace(each, entry=with_scale(each.entry, mpp)) for each in find_inputs(inputs, out)]
@@ -120,7 +121,7 @@ def embed(
     for slide, outcome in zip(slides, outcomes, strict=True):
         if outcome.failure:
             say(f"{slide.entry.image}: {outcome.failure}")
-        elif outcome.path and outcome.path.stem != slide.entry.image.stem:
+        elif outcome.path and outcome.path.stem != stem_of(slide.entry.image):
             say(f"{slide.entry.image} shares its name with another slide, so its features are {outcome.path.name}.")
     new, failed = sum(each.is_new for each in outcomes), sum(not each.path for each in outcomes)
     say(

@@ -19,6 +19,7 @@ from gleason.evaluation.sections import Section, measure_classes
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
 from gleason.results.findings import Call
+from gleason.slides.formats import names_of
 
 _MAX_CLASSES = 20
 _ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review")
@@ -52,17 +53,19 @@ def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observa
     columns = {name for record in read_table(path, ["image"]).values() for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
-    by_ending = _by_ending(entries)
+    by_ending, listed_names = _by_ending(entries), {entry.image.name for entry in entries}
     rows: dict[Path, list[tuple[int, Observation]]] = defaultdict(list)  # with how many parts of the path agree
 
     def parse(record: Record) -> None:
         named = locate(record.get("image", ""), Path())
-        endings = (named.parts[start:] for start in range(len(named.parts)))
+        # An id without a suffix in the manifest stands for a file of any kind. A file stands only for itself.
+        names = [name for name in names_of(named) if name == named.name or name in listed_names]
+        endings = ((*named.parts[start:-1], name) for start in range(len(named.parts)) for name in names)
         ending = next((each for each in endings if each in by_ending), ())
         if len(by_ending.get(ending, ())) == 1:
             (image,) = by_ending[ending]
             rows[image].append((len(ending), _observation(Entry(image), record, classes)))
-        elif ending and ending == named.parts:
+        elif ending and len(ending) == len(named.parts):
             raise ValueError(f"{named} could be several of the manifest's images; give its path")
 
     parse_rows(path, ["image"], parse, ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS))
@@ -77,9 +80,9 @@ def _by_ending(entries: Sequence[Entry]) -> dict[tuple[str, ...], set[Path]]:
     """The images whose path ends in each run of parts, with or without its suffix."""
     images: dict[tuple[str, ...], set[Path]] = defaultdict(set)
     for entry in entries:
-        *folders, name = PurePath(os.path.normpath(entry.image.absolute())).parts
+        *folders, _ = PurePath(os.path.normpath(entry.image.absolute())).parts
         for start in range(len(folders) + 1):
-            for last in (name, entry.image.stem):
+            for last in names_of(entry.image):
                 images[*folders[start:], last].add(entry.image)
     return dict(images)
 

@@ -1,7 +1,9 @@
 """Feature files: ours, which follow TRIDENT's layout, and those of TRIDENT, CLAM and STAMP."""
 
+import glob
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +13,7 @@ from pydantic import ValidationError
 
 from gleason.errors import ScaleError, SlideError, explain
 from gleason.features.card import EncoderCard
-from gleason.features.tiles import UNKNOWN_SCALE, TileFeatures, survey_of_tiles
+from gleason.features.tiles import NOMINAL_SCALE, UNKNOWN_SCALE, TileFeatures, survey_of_tiles
 from gleason.files import atomic
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.pictures import from_jpeg, to_jpeg
@@ -25,6 +27,8 @@ SUFFIX = ".h5"
 
 _MPP_AT_1X = 10  # by convention, 20x is 0.5 µm/px
 _TILE_UM = (16, 4096)
+_STAMP_1_PIXELS, _STAMP_1_UM = 224, 256.0  # a tile's side
+_CLAM_PIXELS = 256
 _MAX_VALUES = 2**31
 _MAX_LAYERS = 20  # tiles that overlap by three quarters lie 16 deep
 
@@ -108,7 +112,9 @@ def read_features(path: Path, mpp: float | None = None) -> TileFeatures:
     """All that a file holds. `mpp` is the slide's level-0 scale, which only our own files store."""
     path = path.resolve()  # the folders round another tool's file are part of what it says
     with _opened(path) as file:
-        features, positions = _vectors(file), file["coords"][()]
+        features, positions = _vectors(file), _rows(file["coords"])
+        if not len(features) and not len(positions):
+            positions = np.zeros((0, 2))
         if positions.shape != (len(features), 2) or not (np.isfinite(positions).all() and (positions >= 0).all()):
             raise SlideError(f"the coords in {path} are not an x and a y of 0 or more for each tile")
         if origin := _origin(file):
@@ -138,10 +144,17 @@ def _origin(file: Any) -> Origin | None:
 
 
 def _vectors(file: Any) -> Array:
-    stored = file["feats" if "feats" in file else "features"]
-    if stored.ndim != 2 or stored.size > _MAX_VALUES:
-        raise SlideError(f"the features in {file.filename} have the shape {stored.shape}, not a row for each tile")
-    return stored[()].astype(np.float32, copy=False)
+    return _rows(file["feats" if "feats" in file else "features"]).astype(np.float32, copy=False)
+
+
+def _rows(stored: Any) -> Array:
+    """A table with a row for each tile. Some tools store it as a batch of one, or without columns if it is empty."""
+    shape = stored.shape[1:] if stored.ndim == 3 and len(stored) == 1 else stored.shape
+    if not stored.size:
+        return np.zeros((0, 0))
+    if len(shape) != 2 or stored.size > _MAX_VALUES:
+        raise SlideError(f"{stored.name[1:]} in {stored.file.filename} has the shape {shape}, not a row for each tile")
+    return stored[()].reshape(shape)
 
 
 def _our_features(file: Any, origin: Origin, features: Array, positions: Array, mpp: float | None) -> TileFeatures:
@@ -162,16 +175,35 @@ def _trident_features(path: Path, file: Any, features: Array, positions: Array, 
     stated = file["coords"].attrs
     folder_name = path.parent.name.removeprefix("features_") if path.parent.name.startswith("features_") else ""
     name = str(file["features"].attrs.get("encoder", folder_name))
-    scale = (mpp, "the user") if mpp else (_MPP_AT_1X / float(stated["level0_magnification"]), "its magnification")
+    if mpp:
+        scale = mpp, "the user"
+    elif recorded := _trident_mpp(path):
+        scale = recorded, "TRIDENT's wsi_states"
+    else:
+        scale = _MPP_AT_1X / float(stated["level0_magnification"]), NOMINAL_SCALE
     return _foreign_features("TRIDENT", name, features, positions, float(stated["patch_size_level0"]), *scale)
 
 
-def _stamp_features(file: Any, features: Array, positions_um: Array, mpp: float | None) -> TileFeatures:
-    if file.attrs["unit"] != "um":
-        raise SlideError(f"the positions in {file.filename} are in {file.attrs['unit']}, not in µm")
+def _trident_mpp(path: Path) -> float | None:
+    """The true scale, from the states that TRIDENT keeps in its job's folder, unless slides of one name differ."""
+    scales = set()
+    for state in (path.parent.parent.parent / "wsi_states").glob(f"{glob.escape(path.stem)}__{'?' * 12}.json"):
+        with suppress(OSError, LookupError, TypeError, ValueError):
+            scales.add(float(json.loads(state.read_bytes())["meta"]["mpp"]))
+    return scales.pop() if len(scales) == 1 else None
+
+
+def _stamp_features(file: Any, features: Array, positions: Array, mpp: float | None) -> TileFeatures:
+    stated = file.attrs
+    if stated.get("unit") == "um":
+        tile_um = float(stated.get("tile_size_um") or stated["tile_size"])
+    elif "unit" not in stated and not (positions % _STAMP_1_PIXELS).any():
+        tile_um, positions = _STAMP_1_UM, positions * (_STAMP_1_UM / _STAMP_1_PIXELS)
+    else:
+        raise SlideError(f"the positions in {file.filename} are neither in µm nor on the grid of STAMP 1")
     mpp, source = (mpp, "the user") if mpp else (1.0, UNKNOWN_SCALE)
-    side = float(file.attrs["tile_size_um"]) / mpp
-    return _foreign_features("STAMP", str(file.attrs["extractor"]), features, positions_um / mpp, side, mpp, source)
+    name = str(stated.get("extractor", ""))
+    return _foreign_features("STAMP", name, features, positions / mpp, tile_um / mpp, mpp, source)
 
 
 def _clam_features(path: Path, features: Array, positions: Array, mpp: float | None) -> TileFeatures:
@@ -195,6 +227,8 @@ def _clam_side(path: Path, positions: Array) -> float:
                 )
             if stated["patch_level"] == 0 or "downsample" in stated:
                 return float(stated["patch_size"] * np.ravel(stated.get("downsample", 1))[0])
+    if not len(positions):
+        return _CLAM_PIXELS
     steps = np.abs(np.diff(positions[np.lexsort(positions.T)], axis=0)).max(axis=1)
     if not steps.any():
         raise SlideError(f"the size of the tiles in {path} is not known without {patches}")

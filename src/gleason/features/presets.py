@@ -1,5 +1,6 @@
 """Pathology foundation models, with the scale, colours and pooling that their makers state."""
 
+import re
 from dataclasses import dataclass
 
 from gleason.features.card import EncoderSettings
@@ -44,10 +45,10 @@ PRESETS = (
         ),
     ),
     Preset("prov-gigapath/prov-gigapath", ("gigapath",), "Apache-2.0, gated", _at_20x(tile=256, crop=True)),
-    Preset("MahmoodLab/UNI", ("uni_v1",), _UNI_TERMS, _at_20x(tile=256, arguments=_UNI)),
+    Preset("MahmoodLab/UNI", ("uni_v1", "mahmood-uni"), _UNI_TERMS, _at_20x(tile=256, arguments=_UNI)),
     Preset(
         "MahmoodLab/UNI2-h",
-        ("uni_v2", "uni2"),
+        ("uni_v2", "uni2", "mahmood-uni2"),
         _UNI_TERMS,
         _at_20x(
             tile=256,
@@ -69,7 +70,8 @@ PRESETS = (
 
 
 def plain_name(name: str) -> str:
-    """A name without its owner, case or punctuation, in which the tools' spellings of one model agree."""
+    """A name without its owner, case, punctuation or STAMP's hashes, in which the tools' spellings agree."""
+    name = re.sub(r"(-[0-9a-f]{8})+$", "", name)
     return "".join(letter for letter in name.rpartition("/")[2].lower() if letter.isalnum())
 
 

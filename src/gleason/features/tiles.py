@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import cv2
 import numpy as np
@@ -15,9 +16,12 @@ from gleason.tissue import Survey
 
 UNKNOWN_SCALE = "nowhere: positions are in µm, not in the slide's pixels"
 """The `mpp_source` of a slide that is known only by positions in µm. Its `mpp` of 1 says nothing of the scan."""
+NOMINAL_SCALE = "its magnification"
+"""The `mpp_source` of a slide that is known only as, say, 20x: anything from 0.3 to 0.6 µm/px."""
 
 _SCALE_TOLERANCE = 0.12  # scanners' "20x" runs from 0.44 to 0.55 µm/px, and other tools cut by magnification
 _AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y])
+_STEPS = 4  # to a tile's side, in which positions are compared
 _BORDER_CELLS = 24
 _PLAIN_TISSUE = (215, 205, 215)
 
@@ -59,6 +63,8 @@ class TileFeatures:
 
 def check_features(tiles: TileFeatures, expected: EncoderCard) -> None:
     """Raise SlideError unless `tiles` have the encoder, width and scale of `expected`, as far as both say."""
+    if not len(tiles.features):  # such a file has no width
+        return
     name, width = tiles.encoder_name, tiles.features.shape[1]
     if name and expected.name and not same_encoder(name, expected.name):
         renamed = tiles.encoder and tiles.encoder.checksum == expected.checksum
@@ -92,11 +98,16 @@ def survey_of_tiles(corners_um: Array, tile_um: float) -> Survey:
 
 def find_neighbours(tiles: TileFeatures) -> Array:
     """(tiles, 8): the index of the tile on each side and corner of each tile, or its own where there is none."""
-    places = np.rint(tiles.positions * tiles.slide.mpp / tiles.tile_um).astype(np.int64) + 1
+    # Tiles may overlap, or lie on several grids. So each claims the points within half a tile, and the nearest wins.
+    corners = (tiles.positions - tiles.positions[:1]) * tiles.slide.mpp
+    places = np.rint(corners / tiles.tile_um * _STEPS).astype(np.int64)
+    places += _STEPS - places.min(axis=0, initial=0)
     own = np.arange(len(places))
-    grid = np.full(places.max(axis=0, initial=0) + 2, -1)
-    grid[*places.T] = own
-    around = places[:, None] + _AROUND
+    grid = np.full(places.max(axis=0, initial=0) + _STEPS + 1, -1, np.int32)
+    reach = range(-_STEPS // 2, _STEPS // 2 + 1)
+    for offset in sorted(product(reach, reach), key=lambda offset: -math.hypot(*offset)):
+        grid[*(places + offset).T] = own
+    around = places[:, None] + _STEPS * _AROUND
     found = grid[around[..., 0], around[..., 1]]
     return np.where(found < 0, own[:, None], found)
 

@@ -1,5 +1,6 @@
 """Writing a feature file for each slide of a cohort, once."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from gleason.running.inputs import Input
 from gleason.running.job import Job
 from gleason.running.runner import OnSlides, Runner
 from gleason.slides import open_slide
+from gleason.slides.formats import stem_of
 from gleason.threads import OnProgress
 
 _ID_MARK = "~"
@@ -35,14 +37,14 @@ def embed_slides(
     """The outcome for each input. A slide whose features are in `out` already is not embedded again."""
     folder = features_folder(out.absolute(), encoder.card)
     _require_same_encoder(folder, encoder)
-    names = Counter(each.entry.image.stem.lower() for each in inputs)
-    jobs = [_Job(each, folder, encoder, shares_name=names[each.entry.image.stem.lower()] > 1) for each in inputs]
+    names = Counter(stem_of(each.entry.image).lower() for each in inputs)
+    jobs = [_Job(each, folder, encoder, shares_name=names[stem_of(each.entry.image).lower()] > 1) for each in inputs]
     return _without_superseded(folder, jobs, runner.run(jobs, on_slides))
 
 
 def slide_names(features: Path) -> set[str]:
     """The names, without a suffix, that the slide of a feature file may have."""
-    return {features.stem, features.stem.rpartition(_ID_MARK)[0] or features.stem}
+    return {features.stem, re.sub(f"{_ID_MARK}[0-9a-f]{{12}}$", "", features.stem)}
 
 
 def _require_same_encoder(folder: Path, encoder: Encoder) -> None:
@@ -87,7 +89,7 @@ class _Job(Job[Embedded]):
 
     @property
     def plain_path(self) -> Path:
-        return self.folder / f"{self.slide.entry.image.stem}{SUFFIX}"
+        return self.folder / f"{stem_of(self.slide.entry.image)}{SUFFIX}"
 
     @property
     def place(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 
 def suffixes(names: str) -> set[str]:
@@ -37,6 +37,7 @@ UNSUPPORTED_SUFFIXES = suffixes(
     "sdpc svsx szi tmap tron vsi zvi zyp"
 )
 ARCHIVE_SUFFIXES = suffixes("7z bz2 gz ozx rar tar tgz xz zip zst")
+_NAME_SUFFIXES = IMAGE_SUFFIXES | UNSUPPORTED_SUFFIXES | suffixes("h5 ome zarr")
 ZARR_HEADERS = ("zarr.json", ".zattrs", ".zgroup", ".zarray")
 MIRAX_HEADER = "Slidedat.ini"
 
@@ -53,6 +54,19 @@ def format_of(path: Path) -> Format | None:
         if re.match(each.signature, start, re.DOTALL) if each.signature else suffix in suffixes(each.extensions):
             return each
     return None
+
+
+def names_of(path: PurePath) -> list[str]:
+    """What a slide may be called, fullest first: a.ome.tif, a.ome and a. Any other dot is part of its name."""
+    names = [path.name]
+    while (suffix := PurePath(names[-1]).suffix).lower() in _NAME_SUFFIXES:
+        names.append(names[-1].removesuffix(suffix))
+    return names
+
+
+def stem_of(path: PurePath) -> str:
+    """A slide's name without its last suffix, if that is one of a slide."""
+    return names_of(path)[:2][-1]
 
 
 def first_bytes(path: Path) -> bytes:

@@ -23,6 +23,7 @@ MAX_AREA_MM2 = 10_000
 """Over twice a whole-mount slide."""
 MAX_FOCAL_PLANES = 200
 
+_MAX_PIXEL_ASPECT = 2.01
 _HOW_TO_SET_SCALE = "give the size of a pixel in µm with --mpp, or in a manifest's mpp column"
 _HEADER_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
 _FOCUS_FIELDS, _FOCUS_FIELD_SIDE, _FOCUS_MPP = 24, 128, 1.0
@@ -118,6 +119,9 @@ def _trusted_scale(source: Source) -> Scale:
     for mpp in source.scale:
         if not low <= mpp <= high:
             raise ScaleError(f"the file claims {mpp:.3g} µm/px, which is implausible; {_HOW_TO_SET_SCALE}")
+    if max(source.scale) > _MAX_PIXEL_ASPECT * min(source.scale):  # as when a converter swaps width and height
+        x, y = source.scale
+        raise ScaleError(f"the file claims pixels of {x:.3g} by {y:.3g} µm, which no scanner has; {_HOW_TO_SET_SCALE}")
     return source.scale
 
 

@@ -40,7 +40,7 @@ class DicomFile:
     def is_scan(self) -> bool:
         """Whether it is a level of a slide, and not a label, an overview or another kind of object."""
         is_slide = self.header.get("SOPClassUID") == uid.VLWholeSlideMicroscopyImageStorage
-        return is_slide and self.header.ImageType[2] == "VOLUME"
+        return is_slide and (not self.header.get("ImageType") or self.header.ImageType[2] == "VOLUME")
 
     @property
     def size(self) -> tuple[int, int]:

@@ -19,6 +19,7 @@ _UM_PER_TIFF_UNIT: dict[int, float] = {
     RESUNIT.MILLIMETER: 1000,
     RESUNIT.MICROMETER: 1,
 }
+_APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+([eE][-+]?\d+)?)")  # other makers write it too
 _MAX_LABEL_PIXELS = 4_000_000
 _MACRO_MPP = 4.0  # from here on it is a camera's picture of the glass, and too coarse to grade
 
@@ -134,7 +135,7 @@ class TiffLayout:
     def _stated_scale(self, series: TiffPageSeries) -> tuple[Scale | None, str]:
         """The measured pixel size, and where it is stated. A nominal magnification, such as 20x, is never used."""
         page = series.keyframe
-        if page.is_svs and (match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+([eE][-+]?\d+)?)", page.description)):
+        if series.kind != "ome" and (match := _APERIO_MPP.search(page.description)):
             mpp = float(match[1].replace(",", "."))
             return Scale(mpp, mpp), "the Aperio header"
         if (image := self._ome_image(series)) and image.scale:
