@@ -47,7 +47,7 @@ def measurement_report(
     subject = sr.SubjectContextSpecimen(specimen.SpecimenUID, specimen.SpecimenIdentifier, source.ContainerIdentifier)
     context = sr.ObservationContext(
         observer_device_context=sr.ObserverContext(codes.DCM.Device, device),
-        subject_context=sr.SubjectContext(Code("121027", "DCM", "Specimen"), subject),
+        subject_context=sr.SubjectContext(sr.CodedConcept("121027", "DCM", "Specimen"), subject),
     )
     groups = [group for row in rows for group in _result_groups(row, source)]
     content = sr.MeasurementReport(context, _own("grading", "Gleason grading, for research only"), groups)
