@@ -185,7 +185,7 @@ def test_annotations_are_drawn_with_their_holes_and_own_names_can_be_mapped(slid
     expected = np.full((100, 100), 255)
     expected[10:60, 10:60], expected[20:30, 20:30] = 4, 255
     assert np.array_equal(read_mask(path, Entry(slide.path), slide, 1), expected)
-    assert read_annotations(path).passed_over == 1
+    assert len(read_annotations(path).marks) == 1
 
     path.write_text(ANNOTATIONS[name].replace("G4", "High grade"))
     with pytest.raises(GleasonError, match=r"'High grade' is not known.*class_map column"):
@@ -237,7 +237,7 @@ def test_qupath_coordinates_start_at_the_scanned_area(tmp_path):
 
 def test_every_real_annotation_file_is_understood(shared):
     read = {path.stem: read_annotations(path) for path in (shared / "formats/annotations").iterdir()}
-    counts = {name: (len(each.outlines), each.passed_over) for name, each in read.items()}
+    counts = {name: (len(each.outlines), len(each.marks)) for name, each in read.items()}
     for name in ("asap-dot", "asap-pointset", "qupath-line", "qupath-multipoint", "qupath-point", "qupath-polyline"):
         assert counts.pop(name) == (0, 1)
     assert all(outlines for outlines, _ in counts.values())

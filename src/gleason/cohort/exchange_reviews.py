@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,12 +12,13 @@ from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
 from gleason.cohort.store import Cohort
-from gleason.datasets import Entry, majority_vote, read_mask
+from gleason.datasets import Entry
 from gleason.datasets.manifest import read_rows
-from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES, read_annotations
+from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
+from gleason.datasets.outlines.masks import read_correction
 from gleason.errors import GleasonError, SlideError, UsageError, explain
 from gleason.files import StrPath
-from gleason.geometry import MAP_MPP, Array, Raster
+from gleason.geometry import Array, Raster
 from gleason.grading.corrections import carried_over
 from gleason.grading.drawing import tissue_of
 from gleason.grading.imported_maps import is_cancer, mask_as_values, with_map
@@ -26,9 +27,6 @@ from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import open_slide, slide_files
-
-# So that where nothing was drawn can be told from what was drawn to be ignored. QuPath's regions only frame others.
-_NOTHING_DRAWN = (("background", GLASS), ("Region*", GLASS))
 
 
 @dataclass(frozen=True)
@@ -154,23 +152,10 @@ def _with_maps(cohort: Cohort, entry: Entry, rows: list[Row]) -> Iterator[tuple[
         raise SlideError("its score is benign, but its mask shows cancer")
 
 
-def _require_areas(path: Path) -> None:
-    """An empty file says that there is no cancer. One of nothing but arrows or rulers more likely points to some."""
-    annotations = read_annotations(path)
-    if annotations.passed_over and not annotations.outlines:
-        raise SlideError(f"{path} holds only points and lines; outline the cancer, or give a score alone")
-
-
 def _read_masks(entry: Entry, result: Result) -> Raster:
     """The row's mask over the whole slide, or its raters' majority."""
     assert result.slide
-    paths = [path for path in entry.masks if path]
-    if missing := [path for path in paths if not path.exists()]:
+    if missing := [path for path in entry.masks if path and not path.exists()]:
         raise SlideError(f"there is no file {missing[0]}")
-    for path in paths:
-        if path.suffix.lower() in ANNOTATION_SUFFIXES:
-            _require_areas(path)
-    entry = replace(entry, class_map=(*_NOTHING_DRAWN, *entry.class_map))
     with open_slide(entry.image, result.slide.given_mpp) as slide:
-        masks = [read_mask(path, entry, slide, MAP_MPP) for path in paths]
-        return Raster(majority_vote(masks) if len(masks) > 1 else masks[0], slide.box(MAP_MPP), MAP_MPP)
+        return read_correction(entry, slide)

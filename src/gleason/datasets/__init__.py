@@ -2,8 +2,8 @@
 
 from gleason.datasets.entry import Entry, scored_groups
 from gleason.datasets.manifest import read_manifest, read_manifests, write_manifest
-from gleason.datasets.outlines.mask_files import read_mask
-from gleason.datasets.outlines.masks import ContradictedMaskError, majority_vote, read_truth
+from gleason.datasets.outlines.mask_files import ContradictedMaskError, read_mask
+from gleason.datasets.outlines.masks import majority_vote, read_truth
 from gleason.datasets.splits import Split, assign_folds, cross_validation_splits, parted_twins, split_entries
 from gleason.datasets.twins import mark_twins
 

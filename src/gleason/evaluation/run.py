@@ -219,7 +219,10 @@ def _warnings(observations: Sequence[Observation], has_figures: bool) -> list[st
         if failed := sum(bool(each.failure) for each in group_observations(observations, level)):
             warnings.append(f"{failed} scored {level}s have a slide without an answer, and are in no figure.")
     if contradicted := sum(bool(each.contradiction) for each in observations):
-        warnings.append(f"{contradicted} masks contradict their row's score or label, and are not used as truth.")
+        warnings.append(f"{contradicted} masks contradict their image, score or label, and are not used as truth.")
+    outlined = [each.pixels for each in observations if each.pixels is not None and not each.entry.score]
+    if outlined and not any(each.pixels is not None and each.pixels[1:].any() for each in observations):
+        warnings.append("No mask shows cancer. If they mark it with 1, write '0=benign | 1=cancer' as the class_map.")
     if blank := sum(each.pixels is not None and not each.pixels.any() for each in observations):
         warnings.append(f"{blank} masks label none of the tissue in their image.")
     if anonymous := sum(not each.entry.patient for each in observations):

@@ -104,6 +104,10 @@ class Source(ABC):
     """The one that `read_tile` reads."""
     bounds_origin: tuple[int, int] = (0, 0)
     """Where the scanned area starts, in level-0 pixels. QuPath counts from there."""
+    scenes: int = 1
+    """How many regions were scanned apart. We read them as one image, and QuPath as several."""
+    centre_nm: tuple[float, float] | None = None
+    """Where a Hamamatsu scan's centre lies, from that of the glass."""
 
     @abstractmethod
     def read_tile(self, level: Level, column: int, row: int) -> Array | None:

@@ -1,23 +1,40 @@
-"""One mask or annotation file, as our mask values."""
+"""One mask or annotation file, as our mask values. Each cancer in it ends up on tissue, or the file is refused."""
 
 import logging
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from gleason.datasets.entry import Entry
-from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES, MAX_OUTLINE_METRES, read_annotations
-from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_value
-from gleason.errors import SlideError
-from gleason.geometry import Array, Box, fill_rings
-from gleason.labels import UNLABELLED
+from gleason.datasets.outlines.annotations import (
+    ANNOTATION_SUFFIXES,
+    MAX_OUTLINE_METRES,
+    UNCLASSIFIED,
+    Outline,
+    read_annotations,
+)
+from gleason.datasets.outlines.schemes import IS_CANCER, MASK_SCHEMES, ClassMap, class_value
+from gleason.errors import NotGradableError, SlideError
+from gleason.geometry import MAP_MPP, Array, Box, Raster, fill_rings
+from gleason.labels import CANCER, GLASS, UNLABELLED
 from gleason.slides import Slide, open_source
 from gleason.slides.source import Level
+from gleason.tissue import find_tissue
 
 _MAX_ASPECT_ERROR = 0.03
+_LEAST_ON_TISSUE = 0.02
+"""Of a cancer's area. A box round a slanting needle core is mostly glass."""
+_SLIVER_UM2 = 2000
+"""A brush leaves pieces of up to this size beside what it paints."""
 _log = logging.getLogger(__name__)
+
+
+class ContradictedMaskError(SlideError):
+    """A mask does not fit its image, or its row's score or label. It is no truth, though the score still is."""
 
 
 def read_mask(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
@@ -25,41 +42,119 @@ def read_mask(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     try:
         if path.suffix.lower() in ANNOTATION_SUFFIXES:
             return _draw(path, entry, slide, mpp)
-        return _translate(_sample(path, slide, mpp), entry)
+        mask = _translate(_sample(path, slide, mpp), entry)
+        if (cancer := IS_CANCER[mask]).any() and _material(slide, mpp)[cancer].mean() < _LEAST_ON_TISSUE:
+            raise ContradictedMaskError("its cancer lies off the tissue; was it drawn on another image, or flipped?")
+        return mask
     except SlideError as error:
-        raise SlideError(f"mask {path}: {error}") from error
+        raise type(error)(f"mask {path}: {error}") from error
+
+
+def _material(slide: Slide, mpp: float) -> Array:
+    """Whether each cell at `mpp` is anything but glass: a person can see cancer under ink, and in faded tissue."""
+    box = slide.box(MAP_MPP)
+    try:
+        found = np.any(find_tissue(slide.read(box, MAP_MPP)), axis=0)
+    except NotGradableError:  # which is no fault of the mask
+        found = np.ones((box.height, box.width), bool)
+    return Raster(found, box, MAP_MPP).resampled(slide.box(mpp), mpp, nearest=True).values
 
 
 def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
-    annotations = read_annotations(path, slide.source.bounds_origin)
-    if annotations.detections and not annotations.outlines:
-        raise SlideError("it holds only detections, such as cells or tiles; export the annotations from QuPath")
-    if annotations.passed_over:
-        _log.warning("%s: passed over %d points and lines", path, annotations.passed_over)
-    if annotations.detections:
-        _log.warning("%s: passed over %d detections, such as cells and tiles", path, annotations.detections)
-    pixels = sum(np.hypot(*np.diff(ring, axis=0).T).sum() for each in annotations.outlines for ring in each.rings)
-    if pixels * max(slide.scale) > MAX_OUTLINE_METRES * 1e6:
-        raise SlideError(f"the file is past the limit of {MAX_OUTLINE_METRES} m of outline")
-    names = {outline.name for outline in annotations.outlines}
-    values = {name: value for name in names if (value := class_value(name, entry.class_map)) is not None}
-    if unknown := sorted(names - values.keys()):
+    outlines, marks = _read_shapes(path, entry.class_map, slide, mpp)
+    if unknown := {f"{each.name!r} {each.colour}".strip() for each in outlines if _value(each, entry) is None}:
         raise SlideError(
-            f"the class {', '.join(map(repr, unknown[:8]))} is not known; give each a meaning (benign, 3, 4, 5, "
+            f"the class {', '.join(sorted(unknown)[:8])} is not known; give each a meaning (benign, 3, 4, 5, "
             "cancer or ignore) in the manifest's class_map column, as in 'Low grade=3 | Fold=ignore'"
         )
-    box, to_cells = slide.box(mpp), np.array(slide.scale) / mpp
-    background = class_value("background", entry.class_map)
+    box, background = slide.box(mpp), class_value("background", entry.class_map)
     mask = np.full((box.height, box.width), UNLABELLED if background is None else background, np.uint8)
     missed = 0
     # Largest first, so that a focus drawn inside a wider outline keeps its own class.
-    for outline in sorted(annotations.outlines, key=lambda each: -np.ptp(each.rings[0], axis=0).prod()):
-        window, inside = fill_rings([ring * to_cells for ring in outline.rings], box)
-        mask[window.within()][inside] = values[outline.name]
+    for outline in sorted(outlines, key=_area, reverse=True):
+        window, inside = fill_rings(outline.rings, box)
+        mask[window.within()][inside] = _value(outline, entry) or GLASS
         missed += not window.area
-    if missed and missed == len(annotations.outlines):
+    if missed and missed == len(outlines):
         raise SlideError("every outline lies outside the image; were they drawn on another one?")
+    cancers = defaultdict(list)
+    for shape in (*outlines, *marks):
+        if (value := _value(shape, entry)) and IS_CANCER[value]:
+            cancers[value].append(shape)
+    if cancers:
+        material = _material(slide, mpp)
+        for value, shapes in cancers.items():
+            _require_shown(shapes, Raster(IS_CANCER[mask] if value == CANCER else mask == value, box, mpp), material)
     return mask
+
+
+def _read_shapes(path: Path, class_map: ClassMap, slide: Slide, mpp: float) -> tuple[list[Outline], list[Outline]]:
+    """A file's outlines and marks, in the slide's cells at `mpp`."""
+    annotations, suffix = read_annotations(path, slide.source.bounds_origin), path.suffix.lower()
+    # QuPath's regions frame a place to look at, and say nothing of its tissue.
+    is_region_a_class = class_value("Region*", class_map) is not None
+    outlines = [each for each in annotations.outlines if each.name != "Region*" or is_region_a_class]
+    if annotations.detections and not outlines:
+        raise SlideError("it holds only detections, such as cells or tiles; export the annotations from QuPath")
+    if annotations.marks and not outlines:  # an empty file says that there is no cancer, but arrows point to some
+        raise ContradictedMaskError("it holds only points and lines; outline the cancer, or give a score alone")
+    if suffix in (".geojson", ".json") and outlines and slide.source.scenes > 1:
+        raise SlideError(
+            f"QuPath opens each of this slide's {slide.source.scenes} scenes as an image of its own, and does not say "
+            "which one outlines belong to; save each scene as a file, and grade and outline those"
+        )
+    if annotations.marks:
+        _log.warning("%s: passed over %d points and lines", path, len(annotations.marks))
+    if annotations.detections:
+        _log.warning("%s: passed over %d detections, such as cells and tiles", path, annotations.detections)
+    factor, shift = _nanometres_to_pixels(slide) if suffix == ".ndpa" else (1, 0)
+    outlines, marks = (
+        [replace(each, rings=[(ring * factor + shift) * slide.scale / mpp for ring in each.rings]) for each in shapes]
+        for shapes in (outlines, annotations.marks)
+    )
+    cells = sum(np.hypot(*np.diff(ring, axis=0).T).sum() for each in outlines for ring in each.rings)
+    if cells * mpp > MAX_OUTLINE_METRES * 1e6:
+        raise SlideError(f"the file is past the limit of {MAX_OUTLINE_METRES} m of outline")
+    return outlines, marks
+
+
+def _nanometres_to_pixels(slide: Slide) -> tuple[Array, Array]:
+    """A factor and a shift. NDP.view measures from the centre of the glass, by the scanner's own scale."""
+    if not (slide.source.centre_nm and slide.source.scale):
+        raise SlideError(
+            "NDP.view's annotations can only be placed on the .ndpi file that they were drawn on; "
+            "for another image, give QuPath GeoJSON, ASAP XML, ImageScope XML or a mask"
+        )
+    factor = 1 / (1000 * np.array(slide.source.scale))
+    return factor, np.array([slide.width, slide.height]) / 2 - factor * slide.source.centre_nm
+
+
+def _value(shape: Outline, entry: Entry) -> int | None:
+    names = (shape.colour, shape.name, UNCLASSIFIED) if shape.colour else (shape.name,)
+    return next((value for name in names if (value := class_value(name, entry.class_map)) is not None), None)
+
+
+def _area(outline: Outline) -> float:
+    return float(shapely.Polygon(outline.rings[0]).area)
+
+
+def _require_shown(shapes: list[Outline], cancer: Raster, material: Array) -> None:
+    """Raise unless the cells of their class of `cancer` lie on tissue within each outline, and under each mark."""
+    on_tissue = cancer.values & material
+    for shape in shapes:
+        points = shape.rings[0]
+        if shape.is_area:
+            window, inside = fill_rings(shape.rings, cancer.box)
+            is_kept = on_tissue[window.within()][inside].sum() > _LEAST_ON_TISSUE * inside.sum()
+            is_kept = is_kept or (_area(shape) * cancer.mpp**2 < _SLIVER_UM2 and on_tissue.any())
+            cause = "lies off the tissue, or under other outlines; was it drawn on another image, or flipped?"
+        else:
+            columns, rows = points.clip(0, (cancer.box.width - 1, cancer.box.height - 1)).astype(int).T
+            is_kept = 2 * cancer.values[rows, columns].sum() >= len(points)
+            cause = "is a point or an open line, outside any outline of its class; outline that cancer, or delete it"
+        if not is_kept:
+            x, y = points.mean(axis=0) * cancer.mpp
+            raise ContradictedMaskError(f"the {shape.name!r} at ({x:.0f}, {y:.0f}) µm {cause}")
 
 
 def _translate(stored: Array, entry: Entry) -> Array:

@@ -1,11 +1,14 @@
 """The true class of each pixel: from one mask, from several raters' votes, or from a whole-image label."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from gleason.datasets.entry import Entry
-from gleason.datasets.outlines.mask_files import read_mask
+from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
+from gleason.datasets.outlines.mask_files import ContradictedMaskError, read_mask
+from gleason.datasets.outlines.schemes import IS_CANCER
 from gleason.errors import SlideError
 from gleason.geometry import MAP_MPP, Array, Raster
 from gleason.labels import BENIGN, CLASS_SETS, GLASS, GROUP_VALUES, PATTERNS, UNLABELLED, ClassSet, count_values
@@ -14,14 +17,8 @@ from gleason.slides import Slide
 from gleason.tissue import find_tissue
 
 _PATTERN_CLASSES = CLASS_SETS["patterns"]
-_IS_CANCER = _PATTERN_CLASSES.allowed[:, 1:].any(axis=1)
-"""For each mask value."""
 _ROOM_FOR_CANCER = 0.1
 """A mask that leaves this share of the tissue unlabelled may rightly show none of its image's cancer."""
-
-
-class ContradictedMaskError(SlideError):
-    """A mask says otherwise than its row's score or label. It is no truth, though the score still is."""
 
 
 def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Array:
@@ -31,8 +28,7 @@ def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Arr
     """
     box = slide.box(mpp)
     if entry.has_mask:
-        masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
-        truth = majority_vote(masks) if len(masks) > 1 else masks[0]
+        truth = _merged_masks(entry, slide, mpp)
         if contradiction := _contradiction(Raster(truth, box, mpp), entry, slide):
             raise ContradictedMaskError(f"its mask contradicts its row, and is not used: {contradiction}")
     else:
@@ -43,6 +39,25 @@ def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Arr
         if score.primary:
             truth[(truth > BENIGN) & (truth <= max(PATTERNS))] = GROUP_VALUES[score.grade_group - 1]
     return truth
+
+
+def read_correction(entry: Entry, slide: Slide) -> Raster:
+    """An entry's masks as a review of its slide. What no outline covers is glass, to tell it from what is ignored."""
+    mask = _merged_masks(replace(entry, class_map=(("background", GLASS), *entry.class_map)), slide, MAP_MPP)
+    is_drawn = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
+    has_stated_values = entry.mask_scheme != "gleason" or any(name.isdecimal() for name, _ in entry.class_map)
+    is_binary = np.unique(mask).tolist() in ([BENIGN], [GLASS, BENIGN], [GLASS, UNLABELLED])
+    if is_binary and not (is_drawn or has_stated_values or entry.score == BENIGN_SCORE):
+        raise SlideError(
+            f"its mask marks one class, with {mask.max()}; if that is cancer, write '0=benign | {mask.max()}=cancer' "
+            "in the class_map column, and if there is none, give the score benign"
+        )
+    return Raster(mask, slide.box(MAP_MPP), MAP_MPP)
+
+
+def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
+    masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
+    return majority_vote(masks) if len(masks) > 1 else masks[0]
 
 
 def majority_vote(masks: Sequence[Array]) -> Array:
@@ -68,7 +83,7 @@ def mask_score(mask: Array) -> Score:
 def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     """How the mask differs from what the row says of the image, or nothing if both can be true."""
     counts = count_values(mask.values)
-    cancer = counts[_IS_CANCER].sum()
+    cancer = counts[IS_CANCER].sum()
     if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
         return "the score is benign, but the mask shows cancer" if cancer else ""
     if not entry.score and entry.label in (None, BENIGN):

@@ -2,7 +2,12 @@
 
 import re
 
-from gleason.labels import BENIGN, CANCER, GLASS, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+import numpy as np
+
+from gleason.labels import BENIGN, CANCER, CLASS_SETS, GLASS, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+
+IS_CANCER = np.asarray(CLASS_SETS["patterns"].allowed[:, 1:].any(axis=1))
+"""For each mask value."""
 
 _PATTERNS = {3: 3, 4: 4, 5: 5}
 
@@ -23,7 +28,7 @@ _LABEL_WORDS = {
     **dict.fromkeys(("cancer", "tumour", "tumor", "malignant"), CANCER),
 }
 _CLASS_WORDS = {
-    **dict.fromkeys(("ignore", "ignore*", "region*", "unlabelled", "unlabeled"), UNLABELLED),
+    **dict.fromkeys(("ignore", "ignore*", "unlabelled", "unlabeled"), UNLABELLED),
     **{f"gradegroup{group}": value for group, value in enumerate(GROUP_VALUES, 1)},
     "glass": GLASS,
     "gleason4or5": PATTERN_4_OR_5,

@@ -28,6 +28,7 @@ class CziSource(Source):
         if extents["T"][1] > 1:
             raise several_images(extents["T"][1])
         self.focal_planes = extents["Z"][1]
+        self.scenes = len(self._reader.scenes_bounding_rectangle_no_pyramid) or 1
         self._left, self._top, width, height = self._reader.total_bounding_rectangle_no_pyramid
         self.levels = [
             Level(index, max(1, width // factor), max(1, height // factor), _TILE, _TILE, (factor, factor))

@@ -28,6 +28,9 @@ class VendorSource(Source):
             for index, factor in enumerate(self._handle.level_downsamples)
         ]
         self.bounds_origin = (int(header.get("openslide.bounds-x", 0)), int(header.get("openslide.bounds-y", 0)))
+        self.scenes = int(header.get("zeiss.Information.Image.SizeS", 1))
+        offsets = [header.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
+        self.centre_nm = (float(offsets[0]), float(offsets[1])) if offsets[0] and offsets[1] else None
         self.profile = self._handle.color_profile.tobytes() if self._handle.color_profile else None
         if "openslide.mpp-x" in header and "openslide.mpp-y" in header:
             self.scale = Scale(float(header["openslide.mpp-x"]), float(header["openslide.mpp-y"]))
