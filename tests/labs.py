@@ -20,6 +20,13 @@ MODEL = replace(ORACLE, graph_checksum="painted").changed(name="painted", checks
 SCORES = {1: "benign", 3: "3+3", 4: "4+4", 5: "5+5"}
 
 
+def seeing(value):
+    """Another model, to which all tissue is of this class."""
+    shade = paint(np.uint8([[value]]))[0, 0]
+    model = replace(MODEL, predict=lambda pixels: MODEL.predict(np.broadcast_to(shade, pixels.shape).copy()))
+    return replace(model, graph_checksum=f"sees {value}").changed(checksum=f"sees {value}")
+
+
 def draw_slide(path, value, variant=0):
     """All of one class. As BMPs, all such slides have the same size, start, middle and end."""
     mask = np.zeros((128, 48), np.uint8)

@@ -10,8 +10,10 @@ import numpy as np
 import pydicom
 import pytest
 from helpers import ORACLE, PAINTED_MPP, paint, rows_of, save
+from labs import seeing
 from PIL import Image
 from slide_files import dataset, write_dicom
+from viewing import grade_case
 
 import gleason
 from gleason.cohort import Cohort, export_reviews
@@ -78,7 +80,7 @@ def test_a_round_trip_through_qupath_gives_the_same_map(graded, cli, tmp_path):
     )
     before = [graded.classes(0), graded.classes(1)]
     exported = cli("export", graded.out, "-o", tmp_path / "qupath", "--format", "qupath")
-    assert "nobody has confirmed as they now are: 1." in exported.text
+    assert "nobody has confirmed: 1." in exported.text
 
     fresh = Graded(tmp_path / "elsewhere", "a.png", "b.png")
     for cohort in (graded, fresh):
@@ -115,7 +117,7 @@ def test_outlines_that_nobody_changed_do_not_undo_a_later_review(graded, cli, tm
     before = graded.review(0), graded.review(1)
     finished = cli("review", tmp_path / "qupath/manifest.csv", "-o", graded.out, "--confirm", "--reviewer", "Second")
     assert (graded.review(0), graded.review(1)) == before
-    assert "not changed after the export: 2." in finished.text
+    assert "not changed: 2." in finished.text
 
 
 ASAP = """<ASAP_Annotations><Annotations><Annotation Type="{kind}" PartOfGroup="Gleason 5"><Coordinates>
@@ -141,18 +143,53 @@ def test_foci_that_xml_lacks_are_erased_but_not_exported_as_benign(graded, cli, 
     assert graded.review().measured.tissue_mm2 == graded.cohort.rows[0].result.tissue_mm2
 
 
-def test_after_a_regrade_the_exports_hold_what_the_reviewer_drew(graded, cli, tmp_path):
-    graded.confirm(outlines=[square(300, 340, "5"), square(350, 380, "benign")], rest_is_benign=True)
-    gleason.grade_cohort(tmp_path / "a.png", graded.out, PAINTED_MPP, model=ORACLE.changed(checksum="another"))
-    (entry,) = export_reviews(graded.out, tmp_path / "r.csv")
-    mask = np.array(Image.open(entry.masks[0]))
-    assert (str(entry.score), mask[50, [30, 200, 320, 360]].tolist()) == ("3+5", [255, 255, 5, 1])
+def test_a_regrade_changes_no_export_of_a_reading(graded, cli, tmp_path):
+    def exports():
+        cli("export", graded.out, "-o", tmp_path / "qupath", "--format", "qupath")
+        return export_reviews(graded.out, tmp_path / "r.csv"), files_in(tmp_path / "qupath")
 
+    graded.confirm(outlines=[square(300, 340, "5"), square(350, 380, "benign")], rest_is_benign=True)
+    before = exports()
+    gleason.grade_cohort(tmp_path / "a.png", graded.out, PAINTED_MPP, model=seeing(4), rule="max")
+    assert exports() == before
+    mask = np.array(Image.open(before[0][0].masks[0]))
+    assert (str(before[0][0].score), mask[50, [30, 200, 320, 360]].tolist()) == ("3+5", [3, 1, 5, 1])
+    cli("review", graded.table("image,score", "a.png,3+5"), "-o", graded.out, "--confirm")
+    assert export_reviews(graded.out, tmp_path / "r.csv") == before[0]
+
+
+def test_only_what_was_changed_is_confirmed_unless_all_is_asked_for(graded, cli, tmp_path):
     cli("export", graded.out, "-o", tmp_path / "qupath", "--format", "qupath")
-    assert "Gleason 5" in (tmp_path / "qupath/a.geojson").read_text()
-    assert rows_of(tmp_path / "qupath/manifest.csv")[0]["reviewed"] == "false"
-    cli("review", graded.table("image,score", "a.png,3+5"), "-o", graded.out)
-    assert (len(graded.review().outlines), graded.review().rest_is_benign) == (2, False)
+    outlines, command = tmp_path / "qupath/a.geojson", ("review", tmp_path / "qupath/manifest.csv", "-o", graded.out)
+    outlines.write_text(outlines.read_text().replace("Gleason 4", "Gleason 5"))
+    assert "Drafts: 1." in cli(*command).text
+    assert "Confirmed reviews: 1." in cli(*command, "--confirm").text
+    assert (graded.review(0).confirmed, graded.review(1)) == (True, None)
+    cli(*command, "--confirm", "--all")
+    assert graded.review(1).confirmed
+
+
+def test_each_reader_has_a_score_and_a_mask_of_their_own(graded, cli, tmp_path):
+    graded.confirm(0, reviewer="Bo", outlines=[square(300, 340, "5")])
+    graded.confirm(0, reviewer="Al")
+    graded.confirm(1, reviewer="Bo")
+    first, second = export_reviews(graded.out, tmp_path / "r.csv")
+    columns = ("score", "score_1", "score_2", "reader_1", "reader_2")
+    assert [tuple(map(row.get, columns)) for row in rows_of(tmp_path / "r.csv")] == [
+        ("3+4", "3+4", "3+5", "Al", "Bo"),
+        ("3+4", "", "3+4", "Al", "Bo"),
+    ]
+    assert [np.array(Image.open(mask))[50, 320] for mask in first.masks] == [255, 5]
+    assert read_manifest(tmp_path / "r.csv")[1].masks == second.masks == (None, second.masks[1])
+
+
+def test_a_suspicious_place_is_framed_for_qupath_and_comes_back_as_no_change(cli, tmp_path):
+    grade_case(tmp_path)
+    cli("export", tmp_path / "out", "-o", tmp_path / "qupath", "--format", "qupath")
+    (frame,) = json.loads((tmp_path / "qupath/ten.geojson").read_text())["features"]
+    assert "Suspicious focus" in frame["properties"]["name"]
+    finished = cli("review", tmp_path / "qupath/manifest.csv", "-o", tmp_path / "out", "--confirm")
+    assert "Confirmed reviews: 0." in finished.text
 
 
 def test_cancer_that_was_excluded_from_a_benign_slide_is_not_exported_as_benign(graded, tmp_path):
@@ -234,7 +271,7 @@ def test_the_cores_of_a_microarray_go_out_and_come_back(cli, tmp_path):
     cli("export", graded.out, "-o", tmp_path / "qupath", "--format", "qupath")
     outlines = tmp_path / "qupath/array.geojson"
     outlines.write_text(outlines.read_text().replace("Gleason 5", "Gleason 3"))
-    cli("review", tmp_path / "qupath/manifest.csv", "-o", graded.out, "--confirm")
+    cli("review", tmp_path / "qupath/manifest.csv", "-o", graded.out, "--confirm", "--all")
 
     entries = export_reviews(graded.out, tmp_path / "r.csv")
     assert [str(entry.score) for entry in entries] == ["3+3", "4+4", "benign", "3+3"]

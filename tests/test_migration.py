@@ -19,6 +19,7 @@ from gleason.cohort import Cohort
 from gleason.errors import SlideError
 from gleason.files import checksum, sampled_id
 from gleason.grading.corrections import corrected
+from gleason.viewer import make_app
 
 STORED = Path(__file__).with_name("fixtures") / "format-1" / "lab"
 EXPECTED = {
@@ -28,7 +29,7 @@ EXPECTED = {
     ("broken.png", ""): ("p6", "failed", "confirmed", "4+3"),
     ("replaced.png", ""): ("p3", "graded", "", None),
     ("elsewhere.png", ""): ("p2", "graded", "confirmed", "3+4"),
-    ("regraded.png", ""): ("p5", "graded", "confirmed on an earlier result", "3+3"),
+    ("regraded.png", ""): ("p5", "graded", "confirmed", "3+3"),
     ("array.png", "A1"): ("t1", "graded", "", None),
     ("array.png", "A2"): ("t2", "graded", "", None),
     ("array.png", "B1"): ("t3", "graded", "confirmed", "4+5"),
@@ -83,6 +84,14 @@ def test_every_result_patient_and_review_opens_in_its_order(lab):
     regraded = cohort.reviews(folder_of(lab, "regraded"))
     assert (regraded.draft.note, regraded.confirmed.note, regraded.confirmed.outlines) == ("A draft.", "", [])
     assert regraded.history[0].review.note == "On an earlier result: focus 1 is 3."
+
+
+def test_a_review_whose_map_is_lost_keeps_its_score_and_claims_none_of_the_new_foci(lab):
+    client, folder = make_app(lab.out).test_client(), folder_of(lab, "regraded")
+    Cohort.open(lab.out).discard_draft(folder)
+    shown = client.get(f"/api/results/{folder}").json
+    assert (shown["slide"]["is_map_lost"], shown["findings"]["foci"]) == (True, [])
+    assert shown["findings"]["score"] == shown["entries"]["score"] == "3+3"
 
 
 @pytest.mark.parametrize("edit", [lambda text: "", lambda text: text.replace("007", "7")], ids=["emptied", "Excel"])

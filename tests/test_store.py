@@ -319,7 +319,7 @@ def test_a_confirmed_review_counts_until_its_draft_is_confirmed_or_it_is_withdra
 
 
 @pytest.mark.parametrize("cause", ["scale", "model"])
-def test_a_review_that_a_regrade_contradicts_stands_and_its_case_asks_for_review(lab, cause):
+def test_a_review_that_a_regrade_contradicts_stands_with_a_second_opinion(lab, cause):
     def sees_no_cancer(pixels):
         return MODEL.predict(np.full_like(pixels, 150))
 
@@ -330,10 +330,10 @@ def test_a_review_that_a_regrade_contradicts_stands_and_its_case_asks_for_review
     lab.confirm(folder, "benign")
     assert lab.cases("highest_score", "needs_review") == {"p1": ("benign", "false")}
     lab.grade(mpp=PAINTED_MPP)
-    assert lab.cases("highest_score", "needs_review") == {"p1": ("benign", "true")}
-    assert lab.summary("score", "review") == [("4+4", "confirmed on an earlier result")]
-    lab.confirm(folder, "benign")
-    assert lab.cases("needs_review") == {"p1": ("false",)}
+    assert lab.cases("highest_score", "needs_review") == {"p1": ("benign", "false")}
+    assert lab.summary("score", "review") == [("4+4", "confirmed")]
+    for text in (lab.summary("message")[0][0], next(lab.out.glob("cases/*.txt")).read_text(encoding="utf-8")):
+        assert "says 4+4" in text
 
 
 def test_a_killed_run_never_leaves_a_case_benign_beside_cancer(lab):

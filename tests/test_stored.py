@@ -7,11 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from labs import Lab
+from labs import Lab, seeing
 
 import gleason
 from gleason.cohort import Cohort, save_review
-from gleason.grading.corrections import corrected
+from gleason.grading.corrections import as_reviewed, corrected
 from gleason.results import load_review
 
 STORED = Path(__file__).with_name("fixtures") / "format-1"
@@ -22,7 +22,7 @@ def test_a_stored_result_and_its_review_open_whole(tmp_path):
     out = shutil.copytree(STORED / "out", tmp_path / "out")
     result, review = gleason.load_result(out / FOLDER), load_review(out, FOLDER)
     assert (result.score, len(result.foci), result.maps.classes.max()) == ("3+4", 2, 4)
-    assert (review.state(result), review.measured.score, review.note) == ("confirmed", "3+5", "An example note.")
+    assert (review.is_for(result), review.measured.score, review.note) == (True, "3+5", "An example note.")
     (row,) = Cohort.open(out).rows
     assert (row.review_state, row.final.percent, row.flags) == ("confirmed", review.measured.percent, [])
     migrated = load_review(out, FOLDER)
@@ -76,6 +76,17 @@ def test_suspicious_and_pending_slides_open_as_such_with_their_reviews(tmp_path,
         "5+4",
         "4+3",
     )
+
+
+@pytest.mark.parametrize("stored", ["format-2/suspicious", "format-3"])
+def test_a_stored_review_is_frozen_before_its_slide_is_graded_again(tmp_path, stored):
+    lab = Lab(shutil.copytree(STORED.parent / stored, tmp_path / "lab"))
+    folder = Cohort.open(lab.out).rows[1].folder
+    signed = as_reviewed(Cohort.open(lab.out).whole_row(folder))
+    lab.scan("cancer.png", 4)
+    lab.grade(mpp=2, model=seeing(1))
+    row = Cohort.open(lab.out).whole_row(folder)
+    assert (row.result.score, as_reviewed(row).score, as_reviewed(row).foci) == ("benign", "4+5", signed.foci)
 
 
 def test_a_stored_clean_up_that_its_rule_ignored_is_dropped():

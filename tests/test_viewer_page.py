@@ -6,14 +6,13 @@ import shutil
 import numpy as np
 import pytest
 from helpers import ORACLE, wait_for
+from labs import seeing
 from playwright.sync_api import expect, sync_playwright
-from viewing import MODEL, ODD_NAME, PIXELS_PER_CELL, Viewer, grade_case, write_slide
+from viewing import MODEL, ODD_NAME, PIXELS_PER_CELL, Viewer, grade_case, two_cores, write_slide
 
 import gleason
 from gleason.cohort import Cohort
 from gleason.datasets import read_manifest
-from gleason.results import Corrections
-from gleason.results.corrections import Outline
 
 expect.set_options(timeout=15_000)
 
@@ -45,8 +44,9 @@ def open_tab(browser):
     context.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
     context.on("dialog", lambda box: box.accept() if box.type == "beforeunload" else faults.append(box.message))
 
-    def open_(address):
+    def open_(address, reader="Reader"):
         page = context.new_page()
+        page.add_init_script(f"sessionStorage.reviewer ??= '{reader}'")
         page.goto(address)
         expect(page.locator("#review-state")).not_to_be_empty()
         return page
@@ -164,7 +164,7 @@ def test_cores_are_regrouped_and_undoing_everything_leaves_no_draft(viewer, open
 def test_two_tabs_lose_nothing(viewer, open_tab):
     first, second = open_tab(viewer.address("one.tif")), open_tab(viewer.address("one.tif"))
     first.get_by_label("Score").select_option("4+4")
-    press(first, "c")
+    press(first, "Escape", "c")
     shows(first, review_state="confirmed")
     first.get_by_label("Note").fill("from the first tab")
     shows(first, review_state="draft", standing="Confirmed as 4+4")
@@ -179,24 +179,134 @@ def test_two_tabs_lose_nothing(viewer, open_tab):
     assert "from the first tab" in [past.review.note for past in reviews.history]
 
     first.get_by_label("Note").fill("from the first tab, again")
+    shows(first, unsaved="reviewed elsewhere")
+    first.get_by_label("Note").fill("typed after the conflict")
     first.get_by_role("button", name="Show the stored version").click()
     expect(first.get_by_label("Note")).to_have_value("from the second tab")
     expect(first.locator("#unsaved")).to_be_hidden()
+    assert viewer.reviews("one.tif").history[-1].review.note == "typed after the conflict"
 
 
-def test_a_regrade_keeps_the_outlines_but_not_the_word_that_the_rest_is_benign(viewer, open_tab, tmp_path):
-    drawn = Outline(label="5", rings=[[(100, 500), (300, 500), (300, 800), (100, 800)]])
-    entered = Corrections(confirmed=True, outlines=[drawn], rest_is_benign=True)
-    Cohort.open(viewer.out).save_review(viewer.folders["one.tif"], entered)
+def test_a_regrade_is_only_a_second_opinion(viewer, open_tab, tmp_path):
+    page = open_tab(viewer.address(ODD_NAME))
+    press(page, "c")
+    shows(page, review_state="confirmed")
+    gleason.grade_cohort(tmp_path / "list.csv", viewer.out, model=seeing(5))
+    page.get_by_label("Note").fill("seen")
+    page.get_by_role("button", name="Confirm").click()
+    wait_for(lambda: viewer.reviews(ODD_NAME).confirmed.note == "seen")
+    page.reload()
+    shows(page, verdict="No cancer", review_state="confirmed", notices="the model says 5+5", worklist="model differs")
+    page.get_by_text("Look at the model's result").click()
+    shows(page, preview="Grade Group 5", verdict="No cancer")
+    expect(page.locator("#stage .focus")).to_have_count(2)
+
+    page.get_by_text("Work from it").click()
+    shows(page, verdict="5+5", review_state="draft", notices="")
+    expect(page.locator("#notices")).to_be_empty()
+    press(page, "Shift+C")
+    shows(page, objection="changes the signed diagnosis from benign to 5+5")
+    press(page, "Enter")
+    assert viewer.reviews(ODD_NAME).confirmed.verdict == "benign"
+    page.get_by_role("button", name="Confirm", exact=True).click()
+    page.get_by_role("button", name="Confirm as 5+5").click()
+    shows(page, review_state="confirmed", title=ODD_NAME)
+
+    page.locator("#history summary").click()
+    page.get_by_label("Restore benign").first.click()
+    shows(page, verdict="No cancer", notices="Look at the model's result")
+
+
+def test_a_draft_of_a_result_that_was_replaced_unseen_moves_to_the_new_one(viewer, open_tab, tmp_path):
     page = open_tab(viewer.address("one.tif"))
-    gleason.grade_cohort(tmp_path / "one.tif", viewer.out, model=MODEL.changed(checksum="another"))
+    gleason.grade_cohort(tmp_path / "one.tif", viewer.out, model=seeing(4))
+    page.get_by_label("I have checked").check()
     page.get_by_label("Note").fill("seen")
     page.get_by_role("button", name="Keep mine as the draft").click()
-    expect(page.locator("#review-state")).to_have_text("draft")
+    shows(page, review_state="draft", verdict="4+4")
     draft = viewer.reviews("one.tif").draft
-    assert (draft.outlines, draft.note, draft.rest_is_benign) == ([drawn], "seen", False)
+    assert (draft.note, draft.rest_is_benign) == ("seen", False)
     page.get_by_text("Discard the draft").click()
-    wait_for(lambda: viewer.reviews("one.tif").draft is None)
+    shows(page, review_state="not reviewed")
+    assert viewer.reviews("one.tif").draft is None
+
+
+def test_two_blind_readers_disagree_and_settle(viewer, open_tab):
+    viewer.stop()
+    viewer.start(blind=True)
+    first, second = open_tab(viewer.address("one.tif"), "Al"), open_tab(viewer.address("one.tif"), "Bo")
+    for page, pattern in ((first, "4"), (second, "3")):
+        shows(page, verdict="No cancer", worklist="not read")
+        press(page, "b", pattern)
+        drag(page, (100, 40), (200, 40))
+        shows(page, review_state="draft")
+    press(first, "c")
+    shows(first, review_state="confirmed", summary="The model: Gleason 3+4", standing="blind")
+    second.reload()
+    shows(second, verdict="3+3")
+    assert not re.search(
+        r"3\+4 ?=|4\+4|The model|\bAl\b", second.locator("main").inner_text().partition("Your review")[0]
+    )
+    press(second, "c")
+    shows(second, review_state="readers disagree", readings="4+4", worklist="readers disagree")
+    second.get_by_label("Settle for Al").click()
+    shows(second, review_state="confirmed", standing="Settled by Bo")
+    assert viewer.reviews("one.tif").in_words == "Bo: 3+3, blind; Al: 4+4, blind"
+
+
+def test_nothing_is_confirmed_by_accident_or_without_a_name(viewer, open_tab):
+    page = open_tab(viewer.address("one.tif"), reader="")
+    page.locator("#assessments summary").click()
+    page.get_by_label("Type").press_sequentially("acinar")
+    page.get_by_label("Filter by review").press("Shift+C")
+    page.get_by_role("radiogroup", name="within the graded tumour").get_by_label("Present").check()
+    page.get_by_text("Mark the rest absent").click()
+    page.get_by_label("Score").select_option("4+3")
+    page.locator("#stage").focus()
+    press(page, "p", "e")
+    drag(page, (5, 5), (335, 5), (335, 100), (5, 100))
+    shows(page, summary="painted benign", title="one.tif")
+    press(page, "c")
+    page.get_by_label("Name to sign with").fill("Cy")
+    press(page, "Enter")
+    shows(page, objection="painted benign")
+    press(page, "Escape")
+    assert viewer.reviews("one.tif").confirmed is None
+
+    page.get_by_label("Note").fill("typed just before")
+    page.get_by_role("button", name="Remove all").click()
+    page.locator("#stage").focus()
+    press(page, "c")
+    shows(page, review_state="confirmed")
+    review = viewer.reviews("one.tif").confirmed
+    assert (review.reviewer, review.histological_type, review.intraductal) == ("Cy", "acinar adenocarcinoma", "present")
+    page.reload()
+    page.locator("#history summary").click()
+    shows(page, versions="1 outline; Present: intraductal, intraductal in grade; 8 absent; “typed just before”")
+
+
+def test_the_worklist_holds_still_and_finds_a_mended_slide(viewer, open_tab, tmp_path):
+    page = open_tab(viewer.address("broken.tif"))
+    write_slide(tmp_path / "broken.tif", two_cores([4, 4, 4]))
+    gleason.grade_cohort(tmp_path / "list.csv", viewer.out, model=MODEL)
+    page.reload()
+    shows(page, title="broken.tif", verdict="4+4")
+
+    page.set_viewport_size({"width": 1300, "height": 290})
+    page.locator("#worklist").evaluate("list => list.scrollTo(0, 70)")
+    box = page.locator("#worklist").get_by_text(ODD_NAME).bounding_box()
+    page.mouse.dblclick(box["x"] + 20, box["y"] + box["height"] + 5, delay=60)
+    shows(page, title=ODD_NAME, verdict="No cancer")
+    assert page.locator("#worklist").evaluate("list => list.scrollTop") == 70
+
+    page.route("**/tiles/**", lambda route: route.abort())
+    page.get_by_label("Search").fill("Grade Group 4")
+    press(page, "Enter")
+    shows(page, title="broken.tif", count="1 result", lost_tiles="could not be loaded")
+    press(page, "h", "f")
+    shows(page, toast="Focus 1 of 1")
+    page.reload()
+    expect(page.get_by_label("Heat map")).to_be_checked()
 
 
 def test_a_failed_save_is_marked_and_outlasts_a_reload_and_a_restart(viewer, open_tab):
@@ -220,7 +330,7 @@ def test_a_failed_save_is_marked_and_outlasts_a_reload_and_a_restart(viewer, ope
 def test_edits_reach_only_the_slide_on_screen(viewer, open_tab):
     (viewer.out / viewer.folders[ODD_NAME] / "maps.npz").write_bytes(b"damaged")
     page = open_tab(viewer.address("one.tif"))
-    press(page, "a", "s", "n", "ArrowDown", "5", "c")
+    press(page, "a", "s", "Escape", "n", "ArrowDown", "5", "c")
     shows(page, title=ODD_NAME, sheet="damaged")
     press(page, "n")
     shows(page, verdict="Suspicious")
@@ -234,7 +344,7 @@ def test_edits_reach_only_the_slide_on_screen(viewer, open_tab):
     expect(page.locator("#no-picture")).not_to_contain_text("zero-size")
     press(page, "b", "d", "f", "w", "+", "0", "h", "a", "ArrowDown")
     page.get_by_label("Score").select_option("3+4")
-    press(page, "c")
+    press(page, "Escape", "c")
     shows(page, review_state="confirmed", verdict="3+4")
     assert [row.title for row in Cohort.open(viewer.out).rows if row.review_state] == ["broken.tif"]
 
@@ -284,12 +394,12 @@ def test_a_suspicious_focus_is_found_and_drawn_by_keyboard_on_a_small_screen(vie
     page.wait_for_url(lambda address: view_of(address)[2] == 7)
     x, y, _ = view_of(page.url)
     assert 120 < x / PIXELS_PER_CELL < 220 and 20 < y / PIXELS_PER_CELL < 60
-    press(page, "p", "d", "ArrowRight", "d", "ArrowDown", "d", "Enter", "c")
+    press(page, "p", "d", "ArrowRight", "d", "ArrowUp", "d", "Control+z", "ArrowDown", "ArrowDown", "d", "Enter", "c")
     shows(page, verdict="3+3", review_state="confirmed")
 
     gleason.grade_cohort(tmp_path / "list.csv", viewer.out, model=MODEL, specimen="resection")
     page.reload()
-    shows(page, verdict="3+3", notices="graded again")
+    shows(page, verdict="3+3", notices="Look at the model's result")
 
 
 def test_an_array_and_its_cores_link_to_each_other(tmp_path, open_tab):
@@ -336,6 +446,7 @@ def test_a_review_in_firefox(viewer, firefox):
 
     firefox.navigate(viewer.address(ODD_NAME))
     wait_to_show("verdict", "No cancer")
+    firefox.execute_script("sessionStorage.reviewer = 'Reader'", sandbox=None)
     type_keys("b4")
     mouse = firefox.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
     move_to(move_to(mouse, (100, 40)).pointer_down(), (200, 40)).pointer_up().perform()

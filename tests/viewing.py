@@ -60,8 +60,8 @@ class Viewer:
         self.folders = {row.title: row.folder for row in Cohort.open(out).rows}
         self.start()
 
-    def start(self):
-        self._server = make_server(self.out, self.port, token=TOKEN)
+    def start(self, blind=False):
+        self._server = make_server(self.out, self.port, token=TOKEN, blind=blind)
         self.port = self._server.port
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True)
         self._thread.start()

@@ -14,22 +14,26 @@ def review(
     out: Annotated[Path, Option("--out", "-o", help="The folder in which those images were graded.")],
     confirm: Annotated[bool, Option("--confirm", help="Confirm the reviews; otherwise they are drafts.")] = False,
     reviewer: Annotated[str, Option(help="Whose reviews they are. By default, the name you log in with.")] = "",
+    all_rows: Annotated[
+        bool, Option("--all", help="Also take the rows that change nothing and give no score.")
+    ] = False,
 ) -> None:
     """Take corrected outlines, masks or scores as reviews."""
     from gleason.cli.display import print_table, say
     from gleason.cohort.exchange_reviews import import_reviews
-    from gleason.results.result import verdict_of
 
-    imported = import_reviews(manifest, out, confirm=confirm, reviewer=reviewer)
+    imported = import_reviews(manifest, out, confirm=confirm, reviewer=reviewer, all_rows=all_rows)
     lines = []
     for row in imported.rows:
         saved = row.confirmed if confirm else row.draft
-        lines.append((row.title, row.result.verdict, verdict_of(saved.measured, "graded") if saved else "unchanged"))
+        lines.append((row.title, row.result.verdict, saved.verdict if saved else "unchanged"))
     print_table(("Image", "Model", "Review"), lines)
     for image in imported.passed_over:
         say(f"Passed over {image}: its row has neither a mask nor a score.")
     if imported.kept:
-        say(f"Reviews left as they are, since their outlines were not changed after the export: {len(imported.kept)}.")
+        say(f"Left as they are, since their outlines were not changed: {len(imported.kept)}.")
+        if not all_rows:
+            say("If you looked at those too, and agree with them, add --all.")
     if confirm:
         say(f"Confirmed reviews: {len(lines)}.")
     else:
@@ -61,4 +65,4 @@ def export(
     if absent := sum(not entry.image.exists() for entry in entries):
         say(f"Slides that are gone from the path listed: {absent}. If they moved, name their folder with --slides.")
     if exported.unreviewed:
-        say(f"Results that nobody has confirmed as they now are: {exported.unreviewed}.")
+        say(f"Results that nobody has confirmed: {exported.unreviewed}.")

@@ -15,6 +15,7 @@ def view(
     slides: Annotated[Path | None, Option(help="A folder to look in for slides that have moved.")] = None,
     browser: Annotated[bool, Option(help="Open the page.")] = True,
     token: Annotated[bool, Option(help="Keep out other users of this computer, by a token in the address.")] = True,
+    blind: Annotated[bool, Option("--blind", help="Hide the model and other readers until one has confirmed.")] = False,
 ) -> None:
     """Review results in a browser, on this computer alone."""
     import threading
@@ -23,7 +24,7 @@ def view(
     from gleason.cli.display import say
     from gleason.viewer.server import resume_server
 
-    server = resume_server(out, port, slides, with_token=token)
+    server = resume_server(out, port, slides, with_token=token, blind=blind)
     say(f"Reviewing {out} at {server.address} (Ctrl-C stops)")
     if browser:  # some browsers return only when they are closed
         threading.Thread(target=webbrowser.open, args=[server.single_use_address()], daemon=True).start()

@@ -19,9 +19,9 @@ from gleason.datasets.outlines.masks import read_correction
 from gleason.errors import GleasonError, SlideError, UsageError, explain
 from gleason.files import StrPath
 from gleason.geometry import Array, Raster
-from gleason.grading.corrections import carried_over
+from gleason.grading.corrections import is_cancer
 from gleason.grading.drawing import tissue_of
-from gleason.grading.imported_maps import is_cancer, mask_as_values, with_map
+from gleason.grading.imported_maps import mask_as_values, with_map
 from gleason.labels import GLASS
 from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
@@ -36,12 +36,15 @@ class Imported:
     passed_over: list[Path]
     """The images whose rows have neither a mask nor a score."""
     kept: list[Row]
-    """Those whose outlines are as they were exported, and whose reviews therefore stay as they are."""
+    """Those whose rows change nothing and give no score, and whose reviews therefore stay as they are."""
 
 
-def import_reviews(manifest: StrPath, out: StrPath, *, confirm: bool = False, reviewer: str = "") -> Imported:
+def import_reviews(
+    manifest: StrPath, out: StrPath, *, confirm: bool = False, reviewer: str = "", all_rows: bool = False
+) -> Imported:
     """The results in `out` that got a review from `manifest`: a draft, unless `confirm` is set.
 
+    Only what was changed or scored gets one, unless `all_rows` is set.
     Raises UsageError, and saves nothing, if any row cannot be taken.
     """
     entries, cohort = [row.entry for row in read_rows(Path(manifest))], Cohort.open(out)
@@ -51,12 +54,14 @@ def import_reviews(manifest: StrPath, out: StrPath, *, confirm: bool = False, re
     slides = _Slides(cohort)
     mask_folders = {path.parent for entry in reviewed for path in entry.masks if path}
     exported = {each for folder in mask_folders for each in exported_checksums(folder)}
-    signature = {"confirmed": confirm, "reviewer": reviewer or default_reviewer()}
+    reviewer = reviewer or default_reviewer()
+    signature = {"confirmed": confirm, "reviewer": reviewer}
     reviews: dict[str, Corrections | None] = {}
     faults = []
     for entry in reviewed:
         try:
-            for folder, corrections in _corrections(cohort, entry, slides.rows_of(entry), exported).items():
+            rows = slides.rows_of(entry)
+            for folder, corrections in _corrections(cohort, entry, rows, exported, reviewer, all_rows).items():
                 if folder in reviews:
                     raise SlideError("an earlier row is of the same image")
                 reviews[folder] = corrections and Corrections(**dict(corrections) | signature)
@@ -105,22 +110,30 @@ class _Slides:
         return found[0].rows
 
 
-def _corrections(cohort: Cohort, entry: Entry, rows: list[Row], exported: set[str]) -> dict[str, Corrections | None]:
+def _corrections(
+    cohort: Cohort, entry: Entry, rows: list[Row], exported: set[str], reviewer: str, all_rows: bool
+) -> dict[str, Corrections | None]:
     """By folder: each result's latest review, with the row's map and score in place of its own. None if it stays."""
     if entry.score and rows[0].result.core:
         raise SlideError(
             "one score cannot be that of a whole microarray; give outlines, or score its cores in the viewer"
         )
     found: dict[str, Corrections | None] = {}
-    for row, result, values in _with_maps(cohort, entry, rows):
-        review = cohort.reviews(row.folder).latest
-        corrections, is_news = carried_over(review, result), True
+    for row, result, values in _with_maps(cohort, entry, rows, reviewer):
+        file = cohort.review_file(row.folder)
+        review = file.reviews.start_for(reviewer)
+        corrections = (file.entries_of(review) if review else Corrections()).model_copy(update={"basis": None})
+        is_news = True
         if values is not None:
             redrawn = with_map(result, corrections, values)
-            if review and map_checksum(row.slide_folder, row.result.core, values) in exported:
-                # Outlines that nobody changed must not undo later work, nor put another name to a review.
-                is_news = redrawn is corrections and not (review.confirmed and review.is_for(result))
+            checksums = (
+                map_checksum(row.slide_folder, row.result.core, values, is_reviewed=is_reviewed)
+                for is_reviewed in {False, review is not None}
+            )
+            if exported.intersection(checksums):  # outlines that nobody changed must not undo later work
+                is_news = all_rows and redrawn is corrections
             else:
+                is_news = all_rows or redrawn is not corrections or file.reviews.draft is not None
                 corrections = redrawn
         if entry.score:
             found[row.folder] = corrections.model_copy(update={"score": str(entry.score)})
@@ -129,7 +142,9 @@ def _corrections(cohort: Cohort, entry: Entry, rows: list[Row], exported: set[st
     return found
 
 
-def _with_maps(cohort: Cohort, entry: Entry, rows: list[Row]) -> Iterator[tuple[Row, Result, Array | None]]:
+def _with_maps(
+    cohort: Cohort, entry: Entry, rows: list[Row], reviewer: str
+) -> Iterator[tuple[Row, Result, Array | None]]:
     """Each result that the row speaks of, with its part of the row's mask in the terms of `outlines_as_values`."""
     if not entry.has_mask:
         yield from ((row, cohort.result(row.folder, with_maps=False), None) for row in rows)
@@ -137,7 +152,7 @@ def _with_maps(cohort: Cohort, entry: Entry, rows: list[Row]) -> Iterator[tuple[
     whole, is_cancer_on_tissue = None, False
     is_outlines = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
     for row in rows:
-        result = cohort.result(row.folder)
+        result = cohort.review_file(row.folder).basis_of(Corrections(reviewer=reviewer))
         if result.maps is None:
             continue
         whole = whole or _read_masks(entry, result)

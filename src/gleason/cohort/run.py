@@ -13,6 +13,7 @@ from gleason.cohort.jobs import GradingJob, Options
 from gleason.cohort.locks import run_lock
 from gleason.cohort.matching import Match, match_inputs
 from gleason.cohort.planning import is_needed, plan_jobs, record_the_plan
+from gleason.cohort.reviews import reviewed_slides
 from gleason.cohort.storage import read_result
 from gleason.cohort.store import Cohort, WriteError
 from gleason.cohort.tables import unrecorded_marks
@@ -80,6 +81,9 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
             if is_needed(job, cohort.listings.get(job.name), match.files.is_readable)
         ]
         runner.check(pending)
+        for name in reviewed_slides(out) & cohort.listings.keys() & {job.name for job in pending}:
+            for row in cohort.listings[name].rows:
+                cohort.review_file(row.folder).freeze()
         try:
             _record(cohort, jobs, pending)
             outcomes = _run(cohort, pending, runner, on_progress)

@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from gleason.cohort.listing import Listing
-from gleason.cohort.reviews import review_files, review_path, reviews_or_none
+from gleason.cohort.review_file import ReviewFile
+from gleason.cohort.reviews import review_files, review_path
 from gleason.cohort.storage import load_array, load_result
 from gleason.errors import UsageError
 from gleason.files import StrPath, Written, as_bytes, replacing, stage_removal, write_atomically
 from gleason.grading import Graded
-from gleason.grading.corrections import corrected
+from gleason.grading.corrections import as_reviewed
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
 from gleason.report.slide import array_report, slide_report
-from gleason.results import ArrayPicture, Result, Review, Reviews, Row
+from gleason.results import ArrayPicture, Result, Row
 from gleason.results import folder as names
 from gleason.results.slide_record import Position, SlideRecord, with_patients_from
 
@@ -57,12 +58,12 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
     earlier, found = record.positions, (Position.of(each) for each in graded.results if each.core)
     positions = with_patients_from([] if has_map else earlier, found)
     record = record.model_copy(update={"has_result": True, "is_pending": False, "positions": positions})
-    files, rows = review_files(out, name), []
+    rows = []
     with replacing(out / name) as staging:
         for result in map(record.identify, graded.results):
-            reviews = reviews_or_none(out, review_path(out, name, record.position(result.core), files), record)[0]
-            _write_result(result, staging / result.core, _reviewed_report(result, reviews.current), asap=asap)
-            rows.append(Row.of(result, f"{name}/{result.core}", reviews))
+            row = ReviewFile(out, f"{name}/{result.core}", record, result).whole_row()
+            _write_result(result, staging / result.core, _reviewed_report(row), asap=asap)
+            rows.append(row.without_shapes())
         if graded.array:
             _write_array(rows, graded.array, staging)
         save_record(staging, record)
@@ -70,13 +71,13 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
 
 
 def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> None:
-    result, reviews = record.identify(graded.results[0]), Reviews()
+    row = Row.of(record.identify(graded.results[0]), f"{name}/{names.FAILED}")
     if not record.has_result:  # or else its reviews are of the result that stands
-        reviews = reviews_or_none(out, review_path(out, name, None, []), record)[0]
+        row = ReviewFile(out, row.folder, record, row.result).whole_row()
     with replacing(out / name) as staging:
-        _write_result(result, staging / names.FAILED, _reviewed_report(result, reviews.current), asap=False)
+        _write_result(row.result, staging / names.FAILED, _reviewed_report(row), asap=False)
         if graded.array:
-            _write_array([Row.of(result, f"{name}/{names.FAILED}", reviews)], graded.array, staging / names.FAILED)
+            _write_array([row], graded.array, staging / names.FAILED)
         save_record(staging, record.model_copy(update={"is_pending": False}))
         _stage_removal_of_the_rest(out / name, staging, [names.FAILED])
 
@@ -96,8 +97,8 @@ def update_reports(out: Path, listing: Listing) -> None:
     for row in listing.rows:
         path = review_path(out, listing.name, listing.record.position(row.result.core), files)
         if path in files and _is_behind(out / row.folder / names.REPORT, path):
-            review = reviews_or_none(out, path, listing.record)[0].current
-            write_atomically(out / row.folder / names.REPORT, _reviewed_report(load_result(out / row.folder), review))
+            whole = ReviewFile(out, row.folder, listing.record, load_result(out / row.folder)).whole_row()
+            write_atomically(out / row.folder / names.REPORT, _reviewed_report(whole))
     is_behind = listing.record.positions and any(_is_behind(top / names.REPORT, path) for path in files)
     if is_behind and listing.rows and (picture := load_array(top)):
         write_atomically(top / names.REPORT, array_report(listing.rows, picture))
@@ -107,10 +108,8 @@ def _is_behind(report: Path, review: Path) -> bool:
     return not report.exists() or report.stat().st_mtime_ns <= review.stat().st_mtime_ns
 
 
-def _reviewed_report(result: Result, review: Review | None) -> str:
-    """After a regrade the outlines would lie on foci that the reviewer never saw, so only the figures are shown."""
-    reviewed = corrected(result, review) if review and review.confirmed and review.is_for(result) else None
-    return slide_report(result, review, reviewed)
+def _reviewed_report(row: Row) -> str:
+    return slide_report(row.result, row, as_reviewed(row) if row.confirmed else None)
 
 
 def _write_array(rows: list[Row], picture: ArrayPicture, folder: Path) -> None:

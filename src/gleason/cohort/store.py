@@ -13,7 +13,8 @@ from gleason.cohort.identity import SlideFinder
 from gleason.cohort.listing import Listing, flagged_rows, read_cache, read_listing, write_cache
 from gleason.cohort.locks import ReadOnlyError, write_lock
 from gleason.cohort.migrations.folders import holds_results, upgrade_folder
-from gleason.cohort.reviews import ReviewFile, pass_on_reviews, reviewed_slides
+from gleason.cohort.review_file import ReviewFile
+from gleason.cohort.reviews import pass_on_reviews, reviewed_slides
 from gleason.cohort.saving import update_reports
 from gleason.cohort.storage import LaterFormatError, load_array, load_result
 from gleason.cohort.tables import Tables, rows_by_case
@@ -98,11 +99,11 @@ class Cohort:
         return load_result(self.out / self.row(folder).folder, with_maps=with_maps)
 
     def reviews(self, folder: str) -> Reviews:
-        return self._review_file(folder).reviews
+        return self.review_file(folder).reviews
 
     def whole_row(self, folder: str) -> Row:
-        """With its result's maps and its reviews' outlines."""
-        return Row.of(self.result(folder), folder, self.reviews(folder))
+        """With its result's maps, its reviews' outlines, and the result that its confirmed review was made on."""
+        return self.review_file(folder).whole_row()
 
     def array(self, folder: str) -> ArrayPicture | None:
         """The picture of the microarray that a core, or a failure, belongs to."""
@@ -113,9 +114,9 @@ class Cohort:
         """Where the very slide of a result is now. Raises SlideError if it is gone, or was replaced."""
         return self._finder.find(slide_folder(folder), self.record(folder))
 
-    def open_slide(self, folder: str) -> Slide:
-        """The slide at `slide_path`, at the scale that it was graded with."""
-        graded = self.row(folder).result.slide
+    def open_slide(self, folder: str, result: Result | None = None) -> Slide:
+        """The slide at `slide_path`, at the scale of `result`, or else of its present result."""
+        graded = (result or self.row(folder).result).slide
         return open_slide(self.slide_path(folder), graded.given_mpp if graded else self.record(folder).mpp)
 
     def _folders(self) -> set[str]:
@@ -149,33 +150,42 @@ class Cohort:
 
     # Reviewing. `based_on` is the `Row.version` that the reviewer saw: if it is no longer, ConflictError is raised.
 
-    def save_review(self, folder: str, corrections: Corrections, based_on: str | None = None) -> Row:
-        """Save a draft or a confirmed review. After a conflict, `corrections` are in the history."""
-        return self._review(folder, lambda file: file.save(corrections, based_on))
+    def save_review(
+        self, folder: str, corrections: Corrections, based_on: str | None = None, *, keep_draft: bool = False
+    ) -> Row:
+        """Save a draft or a confirmed review. After a conflict, `corrections` are in the history.
+
+        With `keep_draft`, the reviewer's own draft goes to the history too, and is not merely continued.
+        """
+        return self._review(folder, lambda file: file.save(corrections, based_on, keep_draft=keep_draft))
 
     def discard_draft(self, folder: str, based_on: str | None = None) -> Row:
-        return self._review(folder, lambda file: file.change(file.reviews.without_draft(), based_on))
+        return self._review(folder, lambda file: file.change(file.reviews.with_draft(None, "discarded"), based_on))
 
     def withdraw(self, folder: str, reviewer: str = "", based_on: str | None = None) -> Row:
-        """Move the confirmed review to the history, so that the model's result counts again."""
-        return self._review(folder, lambda file: file.change(file.reviews.without_confirmed(reviewer), based_on))
+        """Move a reading to the history, so that another reader's counts again, or else the model's result."""
+        return self._review(folder, lambda file: file.withdraw(reviewer, based_on))
+
+    def settle(self, folder: str, reader: str, by: str, based_on: str | None = None) -> Row:
+        """End a disagreement: the reading of `reader` stands. Every reading is kept as it is."""
+        return self._review(folder, lambda file: file.settle(reader, by, based_on))
 
     def save_reviews(self, corrections: Mapping[str, Corrections]) -> None:
         """Save a review for each folder, and update the tables once."""
         with self._reviewing():
             for folder, entered in corrections.items():
-                self._review_file(folder).save(entered, based_on=None)
+                self.review_file(folder).save(entered, based_on=None)
                 self._read_slide(slide_folder(folder))
 
     def _review(self, folder: str, change: Callable[[ReviewFile], None]) -> Row:
         with self._reviewing():
             try:
-                change(self._review_file(folder))
+                change(self.review_file(folder))
             finally:
                 self._read_slide(slide_folder(folder))
             return self.row(folder)
 
-    def _review_file(self, folder: str) -> ReviewFile:
+    def review_file(self, folder: str) -> ReviewFile:
         listing = self._listing(folder)
         if all(row.folder != folder for row in listing.rows):
             raise KeyError(folder)
@@ -268,8 +278,8 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
         cohort.save_review(folder, corrections)
     except KeyError:
         raise UsageError(f"{out} has no result in {folder}") from None
-    file = ReviewFile(cohort.out, folder, cohort.record(folder))
-    return file.reviews.latest or file.review_of(corrections)
+    file = cohort.review_file(folder)
+    return file.reviews.start_for(corrections.reviewer) or file.review_of(corrections, file.basis_of(corrections))
 
 
 @lru_cache(maxsize=1)

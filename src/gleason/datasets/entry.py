@@ -39,6 +39,8 @@ class Entry:
     """Likewise for its case."""
     rater_scores: tuple[Score | None, ...] = ()
     """One per rater, in order; None where a rater did not score this image."""
+    raters: tuple[str, ...] = ()
+    """Their names, in that order. They are written, and never read back."""
     twin_group: str = ""
     """Shared by images that show the same tissue, once `mark_twins` has looked for them."""
 

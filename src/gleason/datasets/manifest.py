@@ -179,6 +179,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
         row[name] = str(getattr(entry, name) or "")
     for rater, score in enumerate(entry.rater_scores, 1):
         row[f"score_{rater}"] = str(score or "")
+    row |= {f"reader_{rater}": name for rater, name in enumerate(entry.raters, 1)}
     for name in ("patient", "case", "part", "site", "mpp", "split"):
         row[name] = getattr(entry, name)
     row["tma_map"] = listed(entry.tma_map)

@@ -21,8 +21,8 @@ from gleason.geometry import Array, Box
 from gleason.grading.drawing import drawn_values, redrawn_cores
 from gleason.grading.measure import measured_result
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet
-from gleason.results import Corrections, Findings, Maps, Measurements, Result, Review
-from gleason.results.corrections import TISSUE_CLASSES, UNGRADED_CANCER
+from gleason.results import Corrections, Findings, Maps, Measurements, Result, Row
+from gleason.results.corrections import TISSUE_CLASSES, UNGRADED_CANCER, Assessment
 from gleason.results.provenance import Bounds
 from gleason.scoring import BENIGN_SCORE, Score, grade_map, parse_score
 
@@ -61,19 +61,44 @@ def remeasure(result: Result, corrections: Corrections) -> Measurements:
     return Measurements(**{name: getattr(revised, name) for name in Measurements.model_fields})
 
 
-def as_reviewed(result: Result, review: Review | None) -> Result:
-    """`result` with the outlines and score of `review`, even if that was made on an earlier result."""
-    return corrected(result, carried_over(review, result)) if review else result
+def as_reviewed(row: Row) -> Result:
+    """What counts for a whole row: the reading that stands, with the map and figures that were signed, or the model."""
+    if not (row.confirmed and row.basis):
+        return row.result
+    return corrected(row.basis, row.confirmed).model_copy(update={**dict(row.final), "status": row.final_status})
 
 
-def carried_over(review: Review | None, result: Result) -> Corrections:
-    """What was entered in `review`, to go on from on `result`.
+def without_the_model(result: Result) -> Result:
+    """The tissue and cores of `result` on a clean map, and nothing that tells what the network made of them."""
+    if result.maps is None:
+        return result
+    tissue = np.minimum(result.maps.classes, BENIGN)
+    clean = _measured(result, tissue, tissue)
+    if clean.total_unexamined_mm2 > (clean.tissue_mm2 or 0):
+        clean = _with_grade(clean, None).model_copy(update={"status": "not_gradable"})
+    reasons = [reason for reason in result.review_reasons if reason.kind == "unexamined"]
+    identity = {name: getattr(result, name) for name in ("image", "core", "core_circle", "patient", "case", "part")}
+    return clean.model_copy(update=identity | {"review_reasons": reasons})
 
-    "The rest is benign" speaks of the foci that the reviewer saw, so it does not outlive a regrade.
-    """
-    if review is None:
-        return Corrections()
-    return review.entries.model_copy(update={"rest_is_benign": review.rest_is_benign and review.is_for(result)})
+
+def contradictions(result: Result, corrections: Corrections) -> list[str]:
+    """A sentence for each way in which a report of `corrections` would contradict itself."""
+    found = []
+    if corrections.intraductal_in_grade and corrections.intraductal is Assessment.ABSENT:
+        found.append("Intraductal carcinoma is marked absent, but also as present within the graded tumour.")
+    if result.maps and corrections.outlines and corrections.score not in (None, str(BENIGN_SCORE)):
+        drawn = drawn_values(corrections.outlines, result.maps, erased=BENIGN)
+        could_be_tumour = result.maps.classes > (BENIGN if result.tumour_mm2 else GLASS)
+        if np.isin(drawn[could_be_tumour], (BENIGN, UNLABELLED)).all() and not is_cancer(drawn).any():
+            found.append(
+                f"The score is {corrections.score}, but all that could be tumour is painted benign or excluded. "
+                "Paint the cancer, or let the score follow the map."
+            )
+    return found
+
+
+def is_cancer(values: Array) -> Array:
+    return (values > BENIGN) & (values != UNLABELLED)
 
 
 def reviewed_mask(result: Result, corrections: Corrections) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gleason.errors import SlideError
 from gleason.geometry import CELL_MM2, Array
-from gleason.grading.corrections import corrected, reviewed_mask
+from gleason.grading.corrections import corrected, is_cancer, reviewed_mask
 from gleason.grading.drawing import drawn_values, outline_around, tissue_of
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED
 from gleason.results import Corrections, Result
@@ -17,10 +17,6 @@ from gleason.scoring import BENIGN_SCORE
 from gleason.thresholds import SMALLEST_FOCUS_MM2
 
 _LABELS = {member.value: name for name, member in TISSUE_CLASSES.items()} | {UNLABELLED: EXCLUDED}
-
-
-def is_cancer(values: Array) -> Array:
-    return (values > BENIGN) & (values != UNLABELLED)
 
 
 def outlines_as_values(result: Result, corrections: Corrections) -> Array:

@@ -118,6 +118,8 @@ def slide_lines(row: Row) -> list[str]:
     if review := row.confirmed:
         lines = [f"{grade_in_words(row.final, row.final_status)}. Confirmed {signature(review)}.", f"Model: {model}."]
         lines += [row.final.grade_note] if row.final.suspicious and row.final.grade_note else []
+        lines += [row.second_opinion] if row.second_opinion else []
+        lines += [f"Settled by {row.reviews.settled_by} ({row.reviews.in_words})."] if row.reviews.settled_by else []
         lines += [f"Note: {review.note}"] if review.note else []
     elif row.result.status in UNEXAMINED_STATUSES:
         return [f"{model}.", " ".join(open_reasons(row))]

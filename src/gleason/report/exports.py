@@ -22,7 +22,7 @@ _TILE = 256
 
 def to_geojson(result: Result, slide: SlideInfo) -> bytes:
     """For QuPath: a feature per focus, in level-0 pixels from the start of the scanned area."""
-    return feature_collection(focus_features(result, slide))
+    return feature_collection([*focus_features(result, slide), *doubt_features(result, slide)])
 
 
 def feature_collection(features: list[Feature]) -> bytes:
@@ -37,6 +37,13 @@ def focus_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[F
         measurements = {"Area mm^2": focus.area_mm2, "Cancer probability": focus.probability}
         features.append(feature(shape, slide, f"{prefix}Focus {focus.number}", kind.title, kind.colour, measurements))
     return features
+
+
+def doubt_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[Feature]:
+    """A frame round each suspicious focus. Its class is QuPath's own for what says nothing of the tissue within."""
+    places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
+    frames = [shapely.box(*slide.to_cells(*place[:2]), *slide.to_cells(*place[2:])) for place in places]
+    return [feature(frame, slide, f"{prefix}Suspicious focus", "Region*", (155, 44, 0), {}) for frame in frames]
 
 
 def feature(

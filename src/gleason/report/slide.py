@@ -7,21 +7,20 @@ from gleason.report.drawing import Frame, MapDrawing, letters_by_place, mark_rea
 from gleason.report.pages import render
 from gleason.report.shading import heat_map, heat_scale
 from gleason.report.words import GROUPS, group_of, identity
-from gleason.results import ArrayPicture, Result, Review, Reviews, Row
+from gleason.results import ArrayPicture, Result, Row
 from gleason.results.scan import UNEXAMINED
 
 
-def slide_report(result: Result, review: Review | None = None, reviewed: Result | None = None) -> str:
-    """One self-contained page. It leads with `review` if that is confirmed, and with its map if `reviewed` has one."""
-    confirmed = review if review and review.confirmed else None
+def slide_report(result: Result, row: Row | None = None, reviewed: Result | None = None) -> str:
+    """One self-contained page. It leads with the confirmed review of `row`, which `reviewed` is the result of."""
     reasons, maps = mark_reasons(result), result.maps
     return render(
         "slide.html",
         title=result.title,
         owner=identity(result.patient, result.case, result.part),
         result=result,
-        draft=None if confirmed else review,
-        row=Row.of(result, "", Reviews(confirmed=confirmed)) if confirmed else None,
+        draft=row and row.draft,
+        row=row if row and row.confirmed else None,
         reviewed=reviewed,
         drawing=MapDrawing.of(result, maps) if maps else None,
         reviewed_drawing=MapDrawing.of(reviewed, reviewed.maps) if reviewed and reviewed.maps else None,

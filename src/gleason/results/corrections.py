@@ -1,4 +1,4 @@
-"""All that a reviewer can enter. Positions are in level-0 pixels, so that they outlive any regrade."""
+"""All that a reviewer can enter. Positions are in level-0 pixels, so that they fit any map of the slide."""
 
 import getpass
 from enum import StrEnum
@@ -82,7 +82,7 @@ ASSESSMENTS = {
 """The title of each field of `Assessments` that is an `Assessment`, in the order of a report."""
 
 _SIGNS_OF_CANCER = (
-    *("intraductal", "intraductal_in_grade", "perineural_invasion", "lymphovascular_invasion"),
+    *("cribriform", "intraductal", "intraductal_in_grade", "perineural_invasion", "lymphovascular_invasion"),
     *("fat_invasion", "seminal_vesicle_invasion", "atypical_glands"),
 )
 
@@ -129,6 +129,10 @@ class Corrections(Assessments):
     confirmed: bool = False
     """Until then the review is a draft, and counts in no table of cases and no export."""
     reviewer: str = Field("", max_length=200)
+    blind: bool = False
+    """Whether it was made on a clean map, without sight of the model or of other readers."""
+    basis: str | None = Field(None, pattern=r"^\w{1,64}$")
+    """The fingerprint of the result to correct. By default, that of the review that this one goes on from."""
     score: str | None = None
     """The reviewer's own score. Without one, the score follows the corrected map."""
     note: str = Field("", max_length=20_000)
@@ -153,6 +157,6 @@ class Corrections(Assessments):
 
     @property
     def entries(self) -> "Corrections":
-        """What was entered about the slide, without who did it or whether it was confirmed."""
-        names = set(Corrections.model_fields) - {"confirmed", "reviewer"}
+        """What was entered about the slide, without who did it, how, or whether it was confirmed."""
+        names = set(Corrections.model_fields) - {"confirmed", "reviewer", "blind"}
         return Corrections.model_construct(**{name: getattr(self, name) for name in names})

@@ -3,6 +3,8 @@
 HIDDEN = ".gleason"
 """Holds what only serves gleason itself, such as its cache."""
 REVIEWS, CASE_PAGES = "reviews", "cases"
+FROZEN = ".frozen"
+"""The suffix of the folder, beside a file of reviews, that holds the results that they were made on."""
 SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
 
 RECORD = "slide.json"

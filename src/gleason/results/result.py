@@ -84,8 +84,14 @@ class Result(Measurements):
         return [(focus, self.maps.focus_outlines[focus.number]) for focus in self.foci] if self.maps else []
 
     @property
+    def fingerprint(self) -> str:
+        """Changes with all that was found, but not with where the slide is or whose it is."""
+        identity = {"product_version", "image", "path", "core", "patient", "case", "part", "content", "sample"}
+        return checksum(self.model_dump_json(exclude=identity, exclude_defaults=True))[:12]
+
+    @property
     def digest(self) -> str:
-        """Changes whenever the findings do, so that a review can tell whether it still describes them."""
+        """Of the foci. Unlike the fingerprint, it is the same in every release: by it, a review knows its result."""
         # Spelled out, so that a field added in a later release does not orphan every stored review.
         foci = [(focus.name, focus.area_mm2, focus.bounds) for focus in self.foci]
         cores = [(core.number, core.tissue_mm2) for core in self.cores]

@@ -2,23 +2,43 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from gleason.records import Record
 from gleason.results.corrections import Corrections
 from gleason.results.findings import Measurements
-from gleason.results.result import Result
+from gleason.results.result import Result, verdict_of
+from gleason.scoring import Specimen
 
 Fate = Literal["replaced", "discarded", "withdrawn", "conflict"]
 
 
 class Review(Corrections):
+    """A draft, or once it is confirmed, a reading. The result that it was made on is frozen with it."""
+
     result_digest: str
     mpp: tuple[float, float] | None = None
     """The scale of the result that was reviewed. Reviews of format 1 do not say."""
+    specimen: Specimen | None = None
+    """What that result took the slide for. Reviews of formats 1 and 2 do not say."""
     saved_at: datetime
     measured: Measurements
-    """The result as corrected, kept so that the review still stands on its own after a regrade."""
+    """The figures as they were saved."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_basis(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Formats 1 and 2 knew their result by its digest alone."""
+        return fields | {"basis": fields.get("basis") or fields["result_digest"][:12]}
+
+    @property
+    def verdict(self) -> str:
+        return verdict_of(self.measured, "graded") if self.measured.call else "no score"
+
+    def is_by(self, reader: str) -> bool:
+        return self.reviewer.strip().casefold() == reader.strip().casefold()
 
     def is_at_scale_of(self, result: Result) -> bool:
         return self.mpp is None or result.slide is None or self.mpp == result.slide.mpp
@@ -26,9 +46,9 @@ class Review(Corrections):
     def is_for(self, result: Result) -> bool:
         return self.result_digest == result.digest and self.is_at_scale_of(result)
 
-    def state(self, result: Result) -> str:
-        stage = "confirmed" if self.confirmed else "draft"
-        return stage if self.is_for(result) else f"{stage} on an earlier result"
+    def agrees_with(self, other: Measurements) -> bool:
+        """In the answer and the Grade Group."""
+        return (self.measured.call, self.measured.grade_group) == (other.call, other.grade_group)
 
 
 class PastReview(Record):
@@ -48,9 +68,15 @@ class Reviews(Record):
     sample: str = ""
     """These two name the slide, as in `SlideRecord`, so that the reviews outlast its folder."""
     revision: int = 0
-    """Counts the changes to `confirmed` and `draft`."""
+    """Counts the changes to the readings and to `draft`."""
     confirmed: Review | None = None
+    """The reading that stands: the latest, or the one that a disagreement was settled for."""
+    others: list[Review] = []
+    """The reading of each other reader, oldest first."""
+    settled_by: str = ""
     draft: Review | None = None
+    blind_drafts: list[Review] = []
+    """One for each reader, who alone is shown it."""
     history: list[PastReview] = []
     """Oldest first."""
 
@@ -61,35 +87,92 @@ class Reviews(Record):
 
     @property
     def latest(self) -> Review | None:
-        """The review to go on working from."""
         return self.draft or self.confirmed
+
+    @property
+    def readings(self) -> list[Review]:
+        """One for each reader. The last stands."""
+        return [*self.others, self.confirmed] if self.confirmed else []
+
+    @property
+    def every(self) -> list[Review]:
+        drafts = [self.draft] if self.draft else []
+        return [*self.readings, *drafts, *self.blind_drafts, *(past.review for past in self.history)]
+
+    @property
+    def is_disputed(self) -> bool:
+        return not self.settled_by and not all(other.agrees_with(self.readings[-1].measured) for other in self.others)
+
+    @property
+    def in_words(self) -> str:
+        """The readings, as in `A: 3+4, blind; B: 4+3`."""
+        return "; ".join(
+            f"{each.reviewer or 'unnamed'}: {each.verdict}{', blind' if each.blind else ''}" for each in self.readings
+        )
+
+    def reading_of(self, reader: str) -> Review | None:
+        return next((reading for reading in self.readings if reading.is_by(reader)), None)
+
+    def start_for(self, reader: str) -> Review | None:
+        """The review that `reader` goes on working from."""
+        return self.draft or self.reading_of(reader) or self.confirmed
+
+    def was_read_by(self, reader: str) -> bool:
+        withdrawn = [past.review for past in self.history if past.fate == "withdrawn"]
+        return bool(reader) and any(reading.is_by(reader) for reading in (*self.readings, *withdrawn))
+
+    def seen_blind_by(self, reader: str) -> "Reviews":
+        """Their own blind work alone, with a revision that no other reader changes."""
+        draft = next((each for each in self.blind_drafts if each.is_by(reader)), None)
+        history = [past for past in self.history if past.review.blind and past.review.is_by(reader)]
+        return Reviews(revision=round(draft.saved_at.timestamp() * 1e6) if draft else 0, draft=draft, history=history)
 
     def version(self, result: Result) -> str:
         """Changes with these reviews and with the result: what a save must be based on."""
-        return f"{self.revision}-{result.digest[:12]}"
+        return f"{self.revision}-{result.fingerprint}"
+
+    def with_draft(self, draft: Review | None, fate: Fate | None, by: str = "", *, blind: bool = False) -> "Reviews":
+        """With another draft, or none. Without a `fate`, the last one is merely continued, and is not kept."""
+        if blind:
+            last, others = self.seen_blind_by(by).draft, [each for each in self.blind_drafts if not each.is_by(by)]
+            changed = self.model_copy(update={"blind_drafts": [*others, draft] if draft else others})
+        else:
+            last, changed = self.draft, self.model_copy(update={"draft": draft, "revision": self.revision + 1})
+        if not (last or draft):
+            return self
+        return changed._keeping([last], fate, by) if fate else changed
 
     def with_review(self, review: Review, *, continues_draft: bool) -> "Reviews":
-        """A draft never touches the confirmed review. One that `review` merely continues is not kept in the history."""
-        replaced = [None if continues_draft else self.draft]
+        """A draft touches no reading. A reading replaces only its own reader's, and one that bears no name."""
+        fate: Fate | None = None if continues_draft else "replaced"
         if not review.confirmed:
-            return self._changed(replaced, "replaced", review.saved_at, review.reviewer, draft=review)
-        replaced.insert(0, self.confirmed)
-        return self._changed(replaced, "replaced", review.saved_at, review.reviewer, confirmed=review, draft=None)
+            return self.with_draft(review, fate, review.reviewer, blind=review.blind)
+        replaced = [each for each in self.readings if each.is_by(review.reviewer) or not each.reviewer]
+        changed = self._keeping(replaced, "replaced", review.reviewer)
+        changed = changed.with_draft(None, fate, review.reviewer, blind=review.blind)
+        changed = changed.with_draft(None, "replaced", review.reviewer, blind=True)  # if it was begun blind
+        if any(each.blind and each.measured == review.measured for each in replaced):  # as when a note is added
+            review = review.model_copy(update={"blind": True})
+        is_still_settled = self.confirmed is not None and review.agrees_with(self.confirmed.measured)
+        readings = [*(each for each in self.readings if each not in replaced), review]
+        return changed._with_readings(readings, self.settled_by if is_still_settled else "")
 
     def with_conflict(self, refused: Review) -> "Reviews":
-        past = PastReview(review=refused, fate="conflict", at=refused.saved_at, by=refused.reviewer)
-        return self.model_copy(update={"history": [*self.history, past]})
+        return self._keeping([refused], "conflict", refused.reviewer)
 
-    def without_draft(self, by: str = "") -> "Reviews":
-        return self._changed([self.draft], "discarded", datetime.now(UTC), by, draft=None) if self.draft else self
+    def without_reading(self, reading: Review, by: str) -> "Reviews":
+        readings = [each for each in self.readings if each is not reading]
+        settled_by = "" if reading is self.confirmed else self.settled_by
+        return self._keeping([reading], "withdrawn", by)._with_readings(readings, settled_by)
 
-    def without_confirmed(self, by: str = "") -> "Reviews":
-        if not self.confirmed:
-            return self
-        return self._changed([self.confirmed], "withdrawn", datetime.now(UTC), by, confirmed=None)
+    def settled_for(self, reading: Review, by: str) -> "Reviews":
+        """With `reading` as the one that stands. No reading changes."""
+        return self._with_readings([*(each for each in self.readings if each is not reading), reading], by)
 
-    def _changed(
-        self, ended: Iterable[Review | None], fate: Fate, at: datetime, by: str, **standing: Review | None
-    ) -> "Reviews":
-        past = [PastReview(review=review, fate=fate, at=at, by=by) for review in ended if review]
-        return self.model_copy(update={"revision": self.revision + 1, "history": [*self.history, *past], **standing})
+    def _with_readings(self, readings: list[Review], settled_by: str) -> "Reviews":
+        standing = {"confirmed": readings[-1] if readings else None, "others": readings[:-1]}
+        return self.model_copy(update={"revision": self.revision + 1, "settled_by": settled_by, **standing})
+
+    def _keeping(self, ended: Iterable[Review | None], fate: Fate, by: str) -> "Reviews":
+        past = [PastReview(review=review, fate=fate, at=datetime.now(UTC), by=by) for review in ended if review]
+        return self.model_copy(update={"history": [*self.history, *past]})

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from pydantic import Field
+
 from gleason.records import Record
 from gleason.results.findings import Measurements
 from gleason.results.folder import slide_folder
-from gleason.results.result import Result, Status, verdict_of
+from gleason.results.result import Result, Status
 from gleason.results.review import Review, Reviews
 from gleason.results.slide_record import Copy
+from gleason.scoring import Specimen
 
 M = TypeVar("M", bound=Measurements)
 
@@ -17,13 +20,15 @@ class Row(Record):
     folder: str
     """Relative to the cohort's folder, with forward slashes."""
     result: Result
-    confirmed: Review | None = None
-    draft: Review | None = None
-    review_state: str = ""
+    reviews: Reviews = Reviews()
+    basis: Result | None = Field(None, exclude=True)
+    """Only in a whole row: the result that the confirmed review was made on."""
     version: str = ""
     """What a save of its review must be based on."""
     flags: list[str] = []
     """Reasons for review that an earlier confirmation does not answer."""
+    second_opinion: str = ""
+    """How a result that the reviewer did not start from differs from their reading."""
     copies: list[Copy] = []
     copy_of: str = ""
     """Only in a row from `for_file`: the image that counts in its place."""
@@ -35,22 +40,28 @@ class Row(Record):
     @classmethod
     def of(cls, result: Result, folder: str, reviews: Reviews | None = None, flags: Sequence[str] = ()) -> "Row":
         reviews = reviews or Reviews()
-        doubt = _doubt_after_regrade(reviews.confirmed, result) if reviews.confirmed else ""
+        dispute = [f"The readers disagree ({reviews.in_words})."] if reviews.is_disputed else []
         return cls(
             folder=folder,
             result=result,
-            confirmed=reviews.confirmed,
-            draft=reviews.draft,
-            review_state=reviews.current.state(result) if reviews.current else "",
+            reviews=reviews,
             version=reviews.version(result),
-            flags=[*flags, doubt] if doubt else list(flags),
+            flags=[*flags, *dispute],
+            second_opinion=_second_opinion(reviews.confirmed, result) if reviews.confirmed else "",
         )
 
     def without_shapes(self) -> "Row":
-        """Light enough to hold ten thousand. Its result has lost its foci, and with them its true `digest`."""
+        """Light enough to hold ten thousand. It has no foci, no outlines, and of its history only withdrawals."""
         result = _without_axes(self.result).model_copy(update={"foci": [], "maps": None})
-        reviews = {"confirmed": _without_outlines(self.confirmed), "draft": _without_outlines(self.draft)}
-        return self.model_copy(update={"result": result, **reviews})
+        withdrawn = [past for past in self.reviews.history if past.fate == "withdrawn"]
+        reviews = {
+            "confirmed": self.confirmed and _without_outlines(self.confirmed),
+            "draft": self.draft and _without_outlines(self.draft),
+            "others": list(map(_without_outlines, self.reviews.others)),
+            "blind_drafts": list(map(_without_outlines, self.reviews.blind_drafts)),
+            "history": [past.model_copy(update={"review": _without_outlines(past.review)}) for past in withdrawn],
+        }
+        return self.model_copy(update={"result": result, "reviews": self.reviews.model_copy(update=reviews)})
 
     def for_file(self, copy: Copy | None = None) -> "Row":
         """The row of the slide's own file, or of one of its `copies`, with a note that names the other."""
@@ -61,6 +72,18 @@ class Row(Record):
         note = f"The file is identical to {other}{more}, and counts once in cases and totals."
         result = self.result.model_copy(update={**dict(copy or {}), "notes": [note, *self.result.notes]})
         return self.model_copy(update={"result": result, "copy_of": other if copy else ""})
+
+    @property
+    def confirmed(self) -> Review | None:
+        return self.reviews.confirmed
+
+    @property
+    def draft(self) -> Review | None:
+        return self.reviews.draft
+
+    @property
+    def review_state(self) -> str:
+        return "confirmed" if self.confirmed else "draft" if self.draft else ""
 
     @property
     def slide_folder(self) -> str:
@@ -76,21 +99,21 @@ class Row(Record):
 
     @property
     def message(self) -> str:
-        return " ".join(filter(None, [*self.flags, self.result.message]))
+        return " ".join(filter(None, [*self.flags, self.second_opinion, self.result.message]))
 
     @property
     def awaits_review(self) -> bool:
         return bool(self.flags or (self.result.needs_review and not self.confirmed))
 
     @property
-    def is_reviewed(self) -> bool:
-        """False after a regrade too, since the reviewer has not seen the new foci."""
-        return self.review_state == "confirmed"
-
-    @property
     def final(self) -> Measurements:
         """The findings that count: the confirmed review's, or else the model's."""
         return self.confirmed.measured if self.confirmed else self.result
+
+    @property
+    def specimen(self) -> Specimen:
+        """That of `final`."""
+        return (self.confirmed and self.confirmed.specimen) or self.result.settings.specimen
 
     @property
     def final_status(self) -> Status:
@@ -104,25 +127,19 @@ class Row(Record):
         return "no_tissue" if self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2 else "not_gradable"
 
 
-def _doubt_after_regrade(review: Review, result: Result) -> str:
-    """Why a confirmed review should be looked at again, if it should. It stands meanwhile."""
-    if review.is_for(result) or result.status in ("failed", "pending"):
+def _second_opinion(reading: Review, result: Result) -> str:
+    if reading.basis in (result.fingerprint, result.digest[:12]) or result.status in ("failed", "pending"):
         return ""
-    if not review.is_at_scale_of(result):
-        return "Its review was confirmed at another scale, and stands until it is confirmed again."
-    if result.suspicious or (result.score, result.grade_group) != (review.measured.score, review.measured.grade_group):
-        answer = verdict_of(review.measured, "graded")
-        return f"Its review ({answer}) is of an earlier result, and stands; the model now says {result.verdict}."
-    if result.total_unexamined_mm2 > review.measured.total_unexamined_mm2 and result.needs_review:
-        return "Its review is of an earlier result, and stands; more of its tissue now counts as unexamined."
-    return ""
+    if not reading.is_at_scale_of(result):
+        return f"The reading ({reading.verdict}) was measured at another scale. The model now says {result.verdict}."
+    if reading.agrees_with(result):
+        return ""
+    return f"Second opinion: the model says {result.verdict}. The reading ({reading.verdict}) stands."
 
 
 def _without_axes(measured: M) -> M:
     return measured.model_copy(update={"cores": [core.model_copy(update={"axis": []}) for core in measured.cores]})
 
 
-def _without_outlines(review: Review | None) -> Review | None:
-    if review is None:
-        return None
+def _without_outlines(review: Review) -> Review:
     return review.model_copy(update={"outlines": [], "core_outlines": [], "measured": _without_axes(review.measured)})

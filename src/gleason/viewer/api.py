@@ -1,25 +1,28 @@
 """The routes by which the page reads results and saves reviews."""
 
 import numpy as np
-from flask import Blueprint, abort, request
+from flask import Blueprint, abort, current_app, request
 
 from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
+from gleason.cohort.review_file import ReviewFile
 from gleason.errors import GleasonError
-from gleason.grading.corrections import carried_over, corrected
+from gleason.grading.corrections import contradictions, corrected
 from gleason.grading.drawing import outline_around, tissue_of
+from gleason.results import Corrections, Reviews, Row
 from gleason.results.corrections import EXCLUDED
 from gleason.viewer.entries import Edit
 from gleason.viewer.findings import Json, describe_findings, describe_slide
 from gleason.viewer.rows import (
     describe_array,
     describe_case,
+    describe_entries,
     describe_form,
     describe_history,
     describe_reviews,
     describe_row,
 )
-from gleason.viewer.slides import ShownSlides, as_sentence, listed_row
+from gleason.viewer.slides import ShownSlides, as_sentence, is_hidden, listed_row, reader
 
 _EXPORT = "reviewed.csv"
 
@@ -35,36 +38,49 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
     def sent_edit() -> Edit:
         return Edit.model_validate_json(request.get_data())
 
+    def seen(file: ReviewFile, row: Row) -> Reviews:
+        return file.reviews.seen_blind_by(reader()) if is_hidden(row) else file.reviews
+
+    def require_named() -> None:
+        if not reader():
+            abort(400, "Enter your name first.")
+
     @routes.get("/worklist")
     def worklist() -> Json:
         cohort.read()
-        return {"name": cohort.out.name, "form": describe_form(), "rows": list(map(describe_row, cohort.rows))}
+        rows = [describe_row(row) for row in cohort.rows]
+        return {"name": cohort.out.name, "is_blind": current_app.config["BLIND"], "form": describe_form(), "rows": rows}
 
     @routes.get("/results/<path:folder>")
     def result(folder: str) -> Json:
-        row = cohort.row(folder)
+        """The slide under the review that the reader goes on from, on the result that this was made on."""
+        row, file = cohort.row(folder), cohort.review_file(folder)
+        start = seen(file, row).start_for(reader())
         try:
-            slide = shown.open(folder, row)
-            reviews = cohort.reviews(folder)
+            slide = shown.open(row, start.basis if start else None)
+            model = None if is_hidden(row) else cohort.result(folder, with_maps=False)
         except GleasonError as error:
             return {"row": describe_row(row), "damage": as_sentence(str(error))}
-        return {
-            "slide": describe_slide(slide),
-            "findings": describe_findings(slide.result, carried_over(reviews.latest, slide.result)),
-            "reviews": describe_reviews(reviews, slide.result),
-            "row": describe_row(row),
+        entries = file.entries_of(start) if start else Corrections(basis=slide.result.fingerprint)
+        is_map_lost = start is not None and not start.is_for(slide.result)
+        return stored(folder) | {
+            "entries": describe_entries(entries),
+            "slide": describe_slide(slide, model) | {"basis": entries.basis, "is_map_lost": is_map_lost},
+            "findings": describe_findings(slide.result, entries, start if start and start.confirmed else None),
         }
 
     @routes.post("/measurements/<path:folder>")
     def measure(folder: str) -> Json:
         """What an edit makes of the slide. Nothing is stored."""
-        return describe_findings(shown.get(folder).result, sent_edit().corrections())
+        corrections = sent_edit().corrections()
+        return describe_findings(shown.get(folder, corrections.basis).result, corrections)
 
     @routes.post("/core-outlines/<path:folder>")
     def core_outline(folder: str) -> Json:
         """The rings round some cores, as they are after an edit."""
         edit = sent_edit()
-        maps = corrected(shown.get(folder).result, edit.corrections()).maps or abort(404)
+        corrections = edit.corrections()
+        maps = corrected(shown.get(folder, corrections.basis).result, corrections).maps or abort(404)
         cells = np.isin(maps.cores, edit.cores) & tissue_of(maps)
         if not cells.any():
             abort(404, "The slide no longer has this core.")
@@ -72,29 +88,43 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.put("/reviews/<path:folder>")
     def save(folder: str) -> Json:
-        edit = sent_edit()
-        cohort.save_review(folder, edit.corrections(), based_on=edit.version)
-        return saved(folder)
+        """A confirmation that there is an objection to is saved as a draft."""
+        edit, row, objection = sent_edit(), cohort.row(folder), None
+        corrections = edit.corrections().model_copy(update={"reviewer": reader(), "blind": is_hidden(row)})
+        if corrections.confirmed or current_app.config["BLIND"]:
+            require_named()
+        if corrections.confirmed:
+            file = cohort.review_file(folder)
+            objection = _objection(file, seen(file, row), corrections, edit.accepts)
+            corrections = corrections.model_copy(update={"confirmed": objection is None})
+        cohort.save_review(folder, corrections, based_on=edit.version, keep_draft=edit.keep_draft)
+        return stored(folder) | {"objection": objection}
 
     @routes.delete("/reviews/<path:folder>")
     def withdraw(folder: str) -> Json:
-        edit = sent_edit()
-        cohort.withdraw(folder, edit.corrections().reviewer, based_on=edit.version)
-        return saved(folder)
+        require_sight(folder)
+        cohort.withdraw(folder, reader(), based_on=sent_edit().version)
+        return stored(folder)
 
-    @routes.delete("/drafts/<path:folder>")
-    def discard_draft(folder: str) -> Json:
-        cohort.discard_draft(folder, based_on=sent_edit().version)
-        return saved(folder)
+    @routes.post("/settlements/<path:folder>")
+    def settle(folder: str) -> Json:
+        require_sight(folder)
+        cohort.settle(folder, request.args.get("of", ""), reader(), based_on=sent_edit().version)
+        return stored(folder)
 
-    def saved(folder: str) -> Json:
-        row = cohort.row(folder)
-        reviews = describe_reviews(cohort.reviews(folder), cohort.result(folder, with_maps=False))
-        return {"row": describe_row(row), "reviews": reviews}
+    def require_sight(folder: str) -> None:
+        require_named()
+        if is_hidden(cohort.row(folder)):
+            abort(403, "Confirm your own reading first.")
+
+    def stored(folder: str) -> Json:
+        row, file = cohort.row(folder), cohort.review_file(folder)
+        return {"row": describe_row(row), "reviews": describe_reviews(seen(file, row), file)}
 
     @routes.get("/history/<path:folder>")
     def history(folder: str) -> Json:
-        return {"history": describe_history(cohort.reviews(folder), cohort.result(folder, with_maps=False))}
+        file = cohort.review_file(folder)
+        return {"history": describe_history(seen(file, cohort.row(folder)), file)}
 
     @routes.get("/cases/<path:folder>")
     def case(folder: str) -> Json:
@@ -110,8 +140,25 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.post("/export")
     def export() -> Json:
+        if current_app.config["BLIND"]:
+            abort(403, "An export holds every reader's work. Run gleason export instead.")
         cohort.read()
         exported = export_manifest(cohort, cohort.out / _EXPORT)
         return {"count": len(exported.entries), "path": str(cohort.out / _EXPORT), "left_out": exported.left_out}
 
     return routes
+
+
+def _objection(file: ReviewFile, seen: Reviews, corrections: Corrections, accepted: str) -> Json | None:
+    """Why not to confirm at once. With a `verdict`, the reader may accept that and go ahead."""
+    basis = file.basis_of(corrections)
+    if found := contradictions(basis, corrections):
+        return {"text": " ".join(found)}
+    verdict = file.review_of(corrections, basis).verdict
+    for signed in filter(None, (seen.reading_of(reader()), seen.confirmed)):
+        if verdict not in (signed.verdict, accepted):
+            text = f"This changes the signed diagnosis from {signed.verdict} to {verdict}."
+            if signed.reviewer and not signed.is_by(reader()):
+                text += f" The reading of {signed.reviewer} is kept beside yours."
+            return {"text": text, "verdict": verdict}
+    return None

@@ -16,12 +16,17 @@ from gleason.viewer.slides import ShownSlides, as_sentence
 _MAX_REQUEST_BYTES = 16 << 20
 
 
-def make_app(out: StrPath, slides: StrPath | None = None, access: Access | None = None) -> Flask:
-    """`slides` is a folder to look in for slides that have moved since they were graded."""
+def make_app(
+    out: StrPath, slides: StrPath | None = None, access: Access | None = None, *, blind: bool = False
+) -> Flask:
+    """`slides` is a folder to look in for slides that have moved since they were graded.
+
+    With `blind`, a reader is shown neither the model nor the other readers until they have confirmed a slide.
+    """
     cohort = Cohort.open(out, slides)
     shown = ShownSlides(cohort)
     app = Flask(__name__, static_folder=None)
-    app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
+    app.config.update(MAX_CONTENT_LENGTH=_MAX_REQUEST_BYTES, BLIND=blind)
     (access or Access()).guard(app)
     app.register_blueprint(file_routes(cohort, shown))
     app.register_blueprint(api_routes(cohort, shown), url_prefix="/api")

@@ -33,6 +33,10 @@ class Edit(Record):
     entries: dict[str, Any] = {}
     """The fields of `Corrections`, but for its outlines."""
     outlines: list[Stroke | Outline] = Field([], max_length=MAX_OUTLINES)
+    keep_draft: bool = False
+    """Whether it sets the draft aside, and does not merely continue it."""
+    accepts: str = ""
+    """The verdict that the reader has agreed to put in place of a signed one."""
     cores: list[int] = []
     """The numbers of the cores to outline."""
 

@@ -2,18 +2,19 @@
 
 from pathlib import Path, PurePosixPath
 
-from flask import Blueprint, Response, abort, send_from_directory
+from flask import Blueprint, Response, abort, request, send_from_directory
 from xstatic.pkg import leaflet
 
 from gleason.cohort import Cohort
 from gleason.geometry import MAP_MPP, Box
-from gleason.grading.corrections import as_reviewed
+from gleason.grading.corrections import as_reviewed, corrected
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.report.case import case_file_stem
 from gleason.report.pages import TEMPLATES
 from gleason.report.shading import heat_map, uncertainty_map
 from gleason.results.corrections import UNGRADED_CANCER
 from gleason.results.folder import REPORT, THUMBNAIL
-from gleason.viewer.slides import MAX_ZOOM, TILE, ZOOM_0_MPP, ShownSlides, listed_row
+from gleason.viewer.slides import MAX_ZOOM, TILE, ZOOM_0_MPP, ShownSlides, is_hidden, listed_row
 
 _STATIC = Path(__file__).with_name("static")
 # Spelled out, because Windows takes types from its registry, which may call a script plain text.
@@ -26,6 +27,7 @@ _TYPES = {
 }
 _CLOSE_UP_PIXELS, _CLOSE_UP_MPP = 256, 1.5
 _PICTURE_SIDE = 480
+_HIDDEN = "This shows the model's result, so it is hidden until you have confirmed your own reading."
 
 
 def _send(folder: str | Path, name: str) -> Response:
@@ -48,11 +50,13 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
     def stored_file(name: str) -> Response:
         """The pages that link to each other, at their own places."""
         folder, _, file = name.rpartition("/")
-        is_of_a_slide = file in (REPORT, THUMBNAIL) and any(
-            folder in (row.folder, row.slide_folder) for row in cohort.rows
-        )
-        if not (is_of_a_slide or folder == "cases" or name == "index.html"):
+        rows = [row for row in cohort.rows if folder in (row.folder, row.slide_folder)]
+        if not ((rows and file in (REPORT, THUMBNAIL)) or folder == "cases" or name == "index.html"):
             abort(404)
+        if folder == "cases":
+            rows = [row for row in cohort.rows if file.startswith(f"{case_file_stem(row.case_key)}.")]
+        if any(map(is_hidden, rows or cohort.rows)):
+            abort(403, _HIDDEN)
         return _send(cohort.out.absolute(), name)
 
     @routes.get(f"/tiles/<int(max={MAX_ZOOM}):zoom>/<int(max=999999):column>/<int(max=999999):row>/<path:folder>")
@@ -70,6 +74,8 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.get("/<any(heat, uncertainty):kind>/<path:folder>")
     def shading(kind: str, folder: str) -> Response:
+        if is_hidden(listed_row(cohort, folder)):
+            abort(403, _HIDDEN)
         result = shown.get(folder).result
         maps = result.maps or abort(404)
         picture = heat_map(maps, result.classes) if kind == "heat" else uncertainty_map(maps)
@@ -77,12 +83,17 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
 
     @routes.get("/pictures/<path:folder>")
     def picture(folder: str) -> Response:
-        """The whole slide with its tumour tinted, as its confirmed review has it, or else the model."""
-        listed_row(cohort, folder)
-        result, review = cohort.result(folder), cohort.reviews(folder).confirmed
-        maps = (as_reviewed(result, review)).maps or abort(404)
+        """The whole slide with its tumour tinted: as the reader named in `of` has it, or else as it counts."""
+        is_blind, file = is_hidden(listed_row(cohort, folder)), cohort.review_file(folder)
+        reading = file.reviews.reading_of(request.args["of"]) if "of" in request.args else None
+        if is_blind:
+            result = cohort.result(folder)
+        else:
+            result = corrected(file.basis_of(reading), reading) if reading else as_reviewed(file.whole_row())
+        maps = result.maps or abort(404)
         overview = fitted(from_jpeg(maps.overview, _PICTURE_SIDE), _PICTURE_SIDE)
-        return _jpeg(to_jpeg(tinted(overview, maps.classes, (*result.classes.cancers, UNGRADED_CANCER))))
+        cancers = (*result.classes.cancers, UNGRADED_CANCER)
+        return _jpeg(to_jpeg(overview if is_blind else tinted(overview, maps.classes, cancers)))
 
     @routes.get("/arrays/<path:folder>")
     def array(folder: str) -> Response:

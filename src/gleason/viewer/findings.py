@@ -4,20 +4,22 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+import cv2
 import numpy as np
 import shapely
 
-from gleason.geometry import MAP_MPP
-from gleason.grading.corrections import corrected
+from gleason.geometry import MAP_MPP, Box
+from gleason.grading.corrections import contradictions, corrected
 from gleason.grading.drawing import drawn_values
 from gleason.labels import BENIGN, UNLABELLED, css_colour
 from gleason.report.shading import UNCERTAINTY_SCALE, heat_scale
 from gleason.report.words import headline, likely_groups, unexamined_areas
-from gleason.results import Corrections, Findings, Maps, Result, SlideInfo
+from gleason.results import Corrections, Findings, Maps, Result, Review, ReviewReason, SlideInfo
 from gleason.results.corrections import EXCLUDED, UNGRADED_CANCER
 from gleason.results.outlines import outline
 from gleason.results.provenance import Bounds
 from gleason.results.result import verdict_of
+from gleason.results.scan import UNEXAMINED
 from gleason.viewer.slides import MAX_ZOOM, TILE, ZOOM_0_MPP, ShownSlide
 
 Json = dict[str, Any]
@@ -25,12 +27,23 @@ Json = dict[str, Any]
 _SMOOTHING_CELLS = 0.3  # a line through the middles of cells' edges passes 0.35 from the nearest centre
 
 
-def describe_slide(shown: ShownSlide) -> Json:
-    """What no review changes: the slide's place and scale, and the model's own result."""
+def describe_slide(shown: ShownSlide, model: Result | None) -> Json:
+    """The slide's place and scale, and the result under review. `model` is the present one, unless it is hidden."""
     result = shown.result
-    return result.model_dump(mode="json", include={"status", "review_reasons", "notes"}) | {
+    return result.model_dump(mode="json", include={"status", "notes", "core_circle"}) | {
+        "review_reasons": [
+            reason.model_dump(mode="json") | {"centres": [_centre(result, reason, place) for place in reason.places]}
+            for reason in result.review_reasons
+        ],
+        "remedies": list(dict.fromkeys(UNEXAMINED[cause].remedy for cause in result.unexamined_mm2)),
         "headline": headline(result, result.status),
-        "likely": likely_groups(result),
+        "model": model
+        and {
+            "basis": model.fingerprint,
+            "is_shown": model.fingerprint == result.fingerprint,
+            "headline": headline(model, model.status),
+            "likely": likely_groups(model),
+        },
         "classes": [
             {"name": member.name, "title": member.title, "colour": css_colour(member.colour)}
             for member in (*result.classes.classes, UNGRADED_CANCER)
@@ -43,14 +56,35 @@ def describe_slide(shown: ShownSlide) -> Json:
     }
 
 
-def describe_findings(result: Result, corrections: Corrections) -> Json:
-    """The figures and shapes of the corrected result."""
+def _centre(result: Result, reason: ReviewReason, place: Bounds) -> tuple[float, float]:
+    """The point to show close up. The middle of a curved or scattered place may be glass, or tissue in no doubt."""
+    if (maps := result.maps) and (slide := result.slide):
+        box = Box.between(*map(round, (*slide.to_cells(*place[:2]), *slide.to_cells(*place[2:])))) & maps.box
+        window = box.within(maps.box)
+        doubted = maps.unexamined[window] > 0 if reason.kind == "unexamined" else maps.classes[window] > BENIGN
+        if doubted.any():
+            weight = cv2.distanceTransform(np.pad(doubted, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+        else:  # no focus was called here, so take where cancer is likeliest
+            weight = (256 - maps.probabilities[window][..., 0].astype(np.float32)) * (maps.classes[window] > 0)
+        if weight.any():
+            row, column = divmod(int(cv2.blur(weight, (9, 9), borderType=cv2.BORDER_CONSTANT).argmax()), box.width)
+            return slide.to_pixels(box.x + column + 0.5, box.y + row + 0.5)
+    return (place[0] + place[2]) / 2, (place[1] + place[3]) / 2
+
+
+def describe_findings(result: Result, corrections: Corrections, signed: Review | None = None) -> Json:
+    """The figures and shapes of the corrected result. If `corrections` are those of `signed`, its figures stand."""
     drawn = corrected(result, corrections.model_copy(update={"score": None}))
     final = corrected(drawn, corrections.model_copy(update={"outlines": [], "core_outlines": []}))
+    if signed:
+        final = final.model_copy(
+            update={**dict(signed.measured), "status": "graded" if signed.measured.call else final.status}
+        )
     described = describe_figures(final) | {
         "headline": headline(final, final.status),
         "drawn_verdict": verdict_of(drawn, drawn.status),
         "grade_note": final.grade_note,
+        "contradictions": contradictions(result, corrections),
         "has_signs_of_cancer": bool(corrections.signs_of_cancer),
         "cores": [describe_figures(core) for core in final.cores],
         "nodules": [describe_figures(nodule) for nodule in final.nodules],
@@ -88,7 +122,9 @@ def _view(result: Result, slide: SlideInfo) -> Json:
         bounds = slide.to_bounds(result.maps.box)
     elif result.core_circle:
         x, y, radius = result.core_circle
-        bounds = (x - 1.5 * radius, y - 1.5 * radius, x + 1.5 * radius, y + 1.5 * radius)
+        places = [place for reason in result.review_reasons for place in reason.places]  # where a lost core may lie
+        boxes = [shapely.Point(x, y).buffer(1.5 * radius), *(shapely.box(*place) for place in places)]
+        bounds = shapely.union_all(boxes).bounds
     finest_zoom = min(MAX_ZOOM, math.ceil(math.log2(ZOOM_0_MPP / min(slide.mpp)) - 0.1))
     return {"bounds": bounds, "mpp": slide.mpp, "finest_zoom": finest_zoom, "tile": TILE}
 

@@ -54,16 +54,18 @@ class Server(serving.ThreadedWSGIServer):
         return f"http://{HOST}:{self.port}/{query}"
 
 
-def make_server(out: StrPath, port: int = 0, slides: StrPath | None = None, *, token: str | None = None) -> Server:
+def make_server(
+    out: StrPath, port: int = 0, slides: StrPath | None = None, *, token: str | None = None, blind: bool = False
+) -> Server:
     """A server that answers only a browser that has opened its `address`. Port 0 takes any free one.
 
     The address holds `token`, or else a new random one. An empty `token` lets in every user of this computer.
     """
     access = Access(new_token() if token is None else token)
-    return Server(make_app(out, slides, access), access, port)
+    return Server(make_app(out, slides, access, blind=blind), access, port)
 
 
-def resume_server(out: Path, port: int, slides: Path | None, *, with_token: bool) -> Server:
+def resume_server(out: Path, port: int, slides: Path | None, *, with_token: bool, blind: bool = False) -> Server:
     """A server with the folder's last token, and with its last port if `port` is 0, so that open tabs carry on."""
     path = Path(get_app_dir("gleason"), "viewer", f"{checksum(out.resolve().as_uri())[:16]}.json")
     try:
@@ -71,7 +73,7 @@ def resume_server(out: Path, port: int, slides: Path | None, *, with_token: bool
     except (OSError, ValidationError):
         last = _Address()
     access = Access(last.token if with_token else "")
-    app = make_app(out, slides, access)
+    app = make_app(out, slides, access, blind=blind)
     try:
         server = Server(app, access, port or last.port)
     except UsageError:

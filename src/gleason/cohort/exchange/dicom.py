@@ -11,7 +11,6 @@ from gleason.cohort.exchange.dicom_segmentation import segmentation
 from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, rows_by_slide, rows_with_maps
 from gleason.cohort.store import Cohort
 from gleason.errors import SlideError
-from gleason.results import Row
 from gleason.slides import slide_files
 from gleason.slides.readers.dicom_frames import DicomFile
 
@@ -25,7 +24,7 @@ def export_dicom(cohort: Cohort, target: Path) -> Exported:
         for folder, rows in slides.items():
             with exported.leaving_out(rows[0].result.file_name):
                 levels = _levels(slide_files(cohort.slide_path(rows[0].folder)))
-                mapped = _without_regraded(rows_with_maps(cohort, rows, exported), exported)
+                mapped = rows_with_maps(cohort, rows, exported)
                 if not mapped:
                     continue
                 try:
@@ -40,17 +39,6 @@ def export_dicom(cohort: Cohort, target: Path) -> Exported:
         if not exported.written:
             raise exported.nothing(f"{cohort.out} has no DICOM slide with a map to export")
     return exported
-
-
-def _without_regraded(rows: Sequence[Row], exported: Exported) -> list[Row]:
-    """An archive gets the reviewer's result or the model's, and never a mixture of the two."""
-    kept = []
-    for row in rows:
-        if row.confirmed and not row.is_reviewed:
-            exported.left_out.append(f"{row.title}: its review is of an earlier result; confirm it again.")
-        else:
-            kept.append(row)
-    return kept
 
 
 def _levels(files: Sequence[Path]) -> list[Dataset]:

@@ -65,8 +65,8 @@ def _own(value: str, meaning: str) -> Code:
 
 
 def _result_groups(row: Row, source: Dataset) -> Iterator[_Group]:
-    final = as_reviewed(row.result, row.confirmed)
-    maps, slide = row.result.maps, row.result.slide
+    final = as_reviewed(row)
+    maps, slide = (row.basis or row.result).maps, final.slide
     assert maps
     assert slide
     if row.confirmed:
@@ -84,7 +84,7 @@ def _result_groups(row: Row, source: Dataset) -> Iterator[_Group]:
     name, whole = f"Position {final.core}" if final.core else "Slide", around(tissue)
     yield _group(name, final, state, whole)
     for core in final.cores:
-        cells = tissue & (maps.cores == core.number)
+        cells = tissue & ((final.maps or maps).cores == core.number)
         region = around(cells) if cells.any() else whole
         yield _group(f"Core {core.number}" if core.number else "Fragments", core, state, region)
     for number, nodule in enumerate(final.nodules, 1):

@@ -51,7 +51,7 @@ def new_series(number: int) -> dict[str, Any]:
 
 def segmentation(mapped: Sequence[Row], levels: Sequence[Dataset]) -> highdicom.seg.Segmentation:
     """The maps of one slide's results, with a segment for each class that they hold. `levels` are its headers."""
-    slide = mapped[0].result.slide
+    slide = (mapped[0].basis or mapped[0].result).slide
     assert slide
     cells = _whole_map(mapped, slide)
     values = np.unique(cells[cells > 0]).tolist() or [BENIGN]
@@ -108,7 +108,7 @@ def _whole_map(mapped: Sequence[Row], slide: SlideInfo) -> Array:
     width, height = slide.to_cells(slide.width, slide.height)
     whole = Box(0, 0, max(1, round(width)), max(1, round(height)))
     cells = np.zeros((whole.height, whole.width), np.uint8)
-    for maps in filter(None, (as_reviewed(row.result, row.confirmed).maps for row in mapped)):
+    for maps in filter(None, (as_reviewed(row).maps for row in mapped)):
         shared = maps.box & whole
         own = np.where(maps.unexamined > 0, np.uint8(_NOT_EXAMINED), maps.classes)[shared.within(maps.box)]
         np.copyto(cells[shared.within()], own, where=own > 0)

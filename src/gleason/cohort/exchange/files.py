@@ -25,11 +25,11 @@ class Exported:
     entries: list[Entry] = field(default_factory=list)
     """The rows, if it is a manifest."""
     unreviewed: int = 0
-    """How many of the results have no confirmed review, or only one of an earlier result."""
+    """How many of the results have no confirmed review."""
 
     def add(self, rows: Sequence[Row], *files: Path) -> None:
         self.written += files
-        self.unreviewed += sum(not row.is_reviewed for row in rows)
+        self.unreviewed += sum(not row.confirmed for row in rows)
 
     @contextmanager
     def leaving_out(self, title: str) -> Iterator[None]:
@@ -87,8 +87,11 @@ def rows_with_maps(cohort: Cohort, rows: Sequence[Row], exported: Exported) -> l
             continue
         with exported.leaving_out(row.title):
             whole = cohort.whole_row(row.folder)
-            if whole.result.maps is None:
-                raise GleasonError(f"it has no map ({row.result.verdict})")
+            basis = whole.basis or whole.result
+            if basis.maps is None:
+                raise GleasonError(f"it has no map ({basis.verdict})")
+            if whole.confirmed and not whole.confirmed.is_for(basis):
+                raise GleasonError("the map that its reading was made on is lost")
             found.append(whole)
     return found
 

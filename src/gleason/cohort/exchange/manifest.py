@@ -15,13 +15,13 @@ from gleason.cohort.store import Cohort
 from gleason.datasets import Entry, write_manifest
 from gleason.errors import GleasonError, UsageError
 from gleason.files import Written, checksum, write_atomically
-from gleason.geometry import MAP_MPP, Array, Box
-from gleason.grading.corrections import carried_over, reviewed_mask
+from gleason.geometry import MAP_MPP, Array, Box, Raster
+from gleason.grading.corrections import reviewed_mask
 from gleason.grading.drawing import drawn_values
-from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+from gleason.labels import CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
 from gleason.report.exports import whole_slide_mask
 from gleason.results import Result, Review, Row
-from gleason.scoring import parse_score
+from gleason.scoring import Score, parse_score
 
 _FINEST_CUT_OUT_MPP = 0.25
 _VALUES_BEYOND_THE_SCHEME = (*GROUP_VALUES, PATTERN_4_OR_5)
@@ -55,11 +55,13 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
     if manifest.suffix.lower() != ".csv":
         raise UsageError(f"a manifest is written as CSV, so {manifest} must end in .csv; or choose another --format")
     exported, pictures = Exported(), _Pictures(manifest)
+    names = {each.reviewer.casefold(): each.reviewer for row in cohort.rows for each in row.reviews.readings}
+    readers = sorted(names.values()) if any(row.reviews.others for row in cohort.rows) else []
     try:
         for row in cohort.rows:
             if row.confirmed:
                 with exported.leaving_out(row.title):
-                    exported.entries.append(_entry(cohort, row, pictures, exported))
+                    exported.entries.append(_entry(cohort, row, pictures, readers))
             if row.draft:
                 exported.left_out.append(f"{row.title}: its draft, which is not confirmed.")
         if exported.entries:
@@ -77,50 +79,56 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
     raise exported.nothing(cause)
 
 
-def _entry(cohort: Cohort, row: Row, pictures: _Pictures, exported: Exported) -> Entry:
-    review, result = cohort.reviews(row.folder).confirmed, cohort.result(row.folder)
+def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) -> Entry:
+    """The score is that of the reading that stands. With `readers`, each has a score and a mask, in that order."""
+    file = cohort.review_file(row.folder)
+    review = file.reviews.confirmed
     assert review
     if review.measured.suspicious:
         raise GleasonError("it was confirmed as suspicious, which is no score")
-    if review.measured.call is None:
-        raise GleasonError("its review gives no score")
-    slide, mask = result.slide, _mask(result, review)
-    if mask is None and not review.measured.score:
+    result = file.basis_of(review)
+    readings = list(map(file.reviews.reading_of, readers)) or [review]
+    masks = [_mask(file.basis_of(each), each, result) if each else None for each in readings]
+    if review.measured.call is None or (not review.measured.score and all(mask is None for mask in masks)):
         raise GleasonError("its review gives no score")
     entry = Entry(
         slide_or_last_path(cohort, row.folder),
-        score=parse_score(review.measured.score) if review.measured.score else None,
+        score=_score(review),
+        rater_scores=tuple(map(_score, readings)) if readers else (),
+        raters=tuple(readers),
         patient=row.result.patient,
         case=row.result.case,
         part=row.result.part,
-        mpp=slide.given_mpp if slide else cohort.record(row.folder).mpp,
+        mpp=result.slide.given_mpp if result.slide else cohort.record(row.folder).mpp,
     )
     if row.result.core:  # a manifest's row is a whole image
         pixels, mpp = _cut_out(cohort, row, result)
         entry = replace(entry, image=pictures.add(row, pixels, ".jpg"), mpp=mpp)
-    if result.maps and not review.is_for(result):
-        exported.left_out.append(
-            f"{row.title}: the foci that were accepted as they were, since it was graded again; confirm it again."
-        )
-    return entry if mask is None else replace(entry, masks=(pictures.add(row, mask, ".png"),))
+    paths = tuple(None if mask is None else pictures.add(row, mask, ".png") for mask in masks)
+    return replace(entry, masks=paths) if any(paths) else entry
 
 
-def _mask(result: Result, review: Review) -> Array | None:
-    """What the review vouches for, over the whole image. None if that is nothing."""
-    if not (result.maps and result.slide):
+def _score(review: Review | None) -> Score | None:
+    score = review.measured.score if review and not review.measured.suspicious else None
+    return parse_score(score) if score else None
+
+
+def _mask(result: Result, review: Review, standing: Result) -> Array | None:
+    """What a review of `result` vouches for, over the image that is exported for `standing`. None if nothing."""
+    if not (result.maps and result.slide and standing.maps and review.is_at_scale_of(standing)):
         return None
-    entered, drawn = carried_over(review, result), drawn_values(review.outlines, result.maps)
-    if review.measured.call == "benign" and (drawn == UNLABELLED).any():
+    entered = review.model_copy(update={"rest_is_benign": review.rest_is_benign and review.is_for(result)})
+    if review.measured.call == "benign" and (drawn_values(review.outlines, result.maps) == UNLABELLED).any():
         # Without a mask, the row's score would call the excluded tissue benign too.
         entered = entered.model_copy(update={"score": review.measured.score})
     mask = reviewed_mask(result, entered)
-    if not review.is_for(result):  # its outlines stand, but the reviewer has not seen the new foci
-        mask[(drawn == 0) & (mask != BENIGN)] = UNLABELLED
     if (mask == UNLABELLED).all():
         return None
     for value in _VALUES_BEYOND_THE_SCHEME:
         mask[mask == value] = CANCER
-    return mask if result.core else whole_slide_mask(mask, result.maps.box, result.slide, UNLABELLED)
+    if result.core:
+        return Raster(mask, result.maps.box, MAP_MPP).crop(standing.maps.box, UNLABELLED).values
+    return whole_slide_mask(mask, result.maps.box, result.slide, UNLABELLED)
 
 
 def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:
@@ -132,5 +140,5 @@ def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:
     corners = (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius))
     box = result.maps.box if result.maps else Box.between(*map(round, corners))
     factor = max(1, int(MAP_MPP / max(_FINEST_CUT_OUT_MPP, *slide.mpp)))
-    with cohort.open_slide(row.folder) as source:
+    with cohort.open_slide(row.folder, result) as source:
         return source.read(box.scaled(factor), MAP_MPP / factor), MAP_MPP / factor

@@ -17,11 +17,11 @@ from gleason.cohort.store import Cohort
 from gleason.datasets.tables.rows import table_text
 from gleason.files import as_bytes, checksum
 from gleason.geometry import CELL_MM2, Array
-from gleason.grading.corrections import as_reviewed, carried_over
+from gleason.grading.corrections import as_reviewed
 from gleason.grading.imported_maps import outlines_as_values
 from gleason.labels import BENIGN, UNLABELLED
-from gleason.report.exports import Feature, feature, feature_collection, focus_features
-from gleason.results import Row
+from gleason.report.exports import Feature, doubt_features, feature, feature_collection, focus_features
+from gleason.results import Corrections, Row
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.outlines import outline
 
@@ -48,12 +48,12 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
                 name, record = f"{stems[folder]}.geojson", cohort.record(folder)
                 features: list[Feature] = []
                 for row in mapped:
-                    values = outlines_as_values(row.result, carried_over(row.confirmed, row.result))
+                    values = outlines_as_values(row.basis or row.result, row.confirmed or Corrections())
                     features += _features(row, values)
-                    checksums.add(map_checksum(folder, row.result.core, values))
+                    checksums.add(map_checksum(folder, row.result.core, values, is_reviewed=bool(row.confirmed)))
                 (staging / name).write_bytes(feature_collection(features))
                 exported.add(mapped, target / name)
-                is_reviewed = all(row.is_reviewed for row in mapped)
+                is_reviewed = all(row.confirmed for row in mapped)
                 line = {"image": image.as_posix(), "mask": name, "reviewed": is_reviewed}
                 lines.append(line | record.model_dump(include={"patient", "case", "part", "mpp"}))
         if not lines:
@@ -63,9 +63,9 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
     return exported
 
 
-def map_checksum(slide_folder: str, core: str, values: Array) -> str:
+def map_checksum(slide_folder: str, core: str, values: Array, *, is_reviewed: bool) -> str:
     """Stands for one result's outlines, given in the terms of `outlines_as_values`."""
-    return checksum(f"{slide_folder}/{core}".encode() + values.tobytes())
+    return checksum(f"{slide_folder}/{core} {is_reviewed}".encode() + values.tobytes())
 
 
 def exported_checksums(folder: Path) -> set[str]:
@@ -77,12 +77,14 @@ def exported_checksums(folder: Path) -> set[str]:
 
 
 def _features(row: Row, values: Array) -> Iterable[Feature]:
-    """The foci, and the tissue that a review excludes or endorses as benign."""
-    result = row.result
+    """The foci, the suspicious places, and the tissue that a review excludes or endorses as benign."""
+    result = row.basis or row.result
     assert result.slide and result.maps
     prefix = f"{result.core} " if result.core else ""
-    final = as_reviewed(result, row.confirmed)
-    yield from focus_features(final, result.slide, prefix if row.is_reviewed else f"{prefix}Unreviewed ")
+    final = as_reviewed(row)
+    yield from focus_features(final, result.slide, prefix if row.confirmed else f"{prefix}Unreviewed ")
+    if any(each.suspicious for each in (final, *final.cores)):
+        yield from doubt_features(result, result.slide, prefix)
     for value, (title, colour) in _OTHER_CLASSES.items():
         cells = values == value
         if cells.any():

@@ -42,7 +42,7 @@ def _summarise(part: str, rows: list[Row]) -> Summary:
     scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
     suspicious = [where for row in graded for where in _suspicious_places(row)]
-    counted = [row for row in graded if row.result.settings.specimen != "resection"]
+    counted = [row for row in graded if row.specimen != "resection"]
     types = {row.confirmed.histological_type for row in rows if row.confirmed} - {"not assessed"}
     return Summary(
         part=part,
@@ -88,9 +88,7 @@ def _pooled_scores(cancers: Sequence[Row]) -> list[Score]:
         return []
     if len(scores) == 1:
         return [parse_score(cancers[0].final.score or "")]
-    specimen: Specimen = (
-        "resection" if all(row.result.settings.specimen == "resection" for row in cancers) else "biopsy"
-    )
+    specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
     return sorted(possible_global_scores([row.final for row in cancers], specimen), key=_severity)
 
 
@@ -178,14 +176,14 @@ def _suspicious_places(row: Row) -> list[str]:
 
 
 def _cores(row: Row) -> int | None:
-    if row.result.settings.specimen != "biopsy":
+    if row.specimen != "biopsy":
         return 1
     return len(row.final.counted_cores) if row.final.cores else None
 
 
 def _positive_cores(row: Row) -> int | None:
     is_cancer = row.final.call == "cancer"
-    if row.result.settings.specimen != "biopsy":
+    if row.specimen != "biopsy":
         return int(is_cancer)
     return None if is_cancer and not row.final.tumour_mm2 else row.final.positive_cores
 
@@ -214,6 +212,8 @@ def _notes_on_the_call(
 ) -> Iterator[str]:
     if suspicious:
         yield f"Suspicious focus: {'; '.join(suspicious)}."
+    if disputed := [f"{row.title} ({row.reviews.in_words})" for row in rows if row.reviews.is_disputed]:
+        yield f"The readers disagree on {', '.join(disputed)}."
     if unexamined_slides:
         yield f"Images that could not be examined: {len(unexamined_slides)} of {len(rows)}."
     if hiding := [row.title for row in graded if _may_hide_a_focus(row)]:
@@ -229,9 +229,7 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
     if unmeasured := [row.title for row in cancers if not row.final.tumour_mm2]:
         yield f"The cancer in {', '.join(unmeasured)} was scored but not outlined, so its extent is not known."
     if open_scores:
-        titles = ", ".join(
-            row.title for row in cancers if not is_score_measured(row.final, row.result.settings.specimen)
-        )
+        titles = ", ".join(row.title for row in cancers if not is_score_measured(row.final, row.specimen))
         yield (
             f"The global score lies from {' to '.join(open_scores)}. "
             f"To settle it, outline the patterns in {titles}, and let the score follow the map."

@@ -19,6 +19,7 @@ COLUMNS = (
     *("review", *_REVIEWED, "cribriform", "intraductal", "review_note"),
     *("cancer_probability", "unexamined_mm2"),
     *("reviewed_unexamined_mm2", "reviewer", "reviewed_at", "has_draft", "copy_of"),
+    *("blind", "readings", "readers_disagree", "settled_by"),
 )
 CASE_COLUMNS = (
     *("patient", "case", "part", "images", "graded", "cores", "positive_cores", "highest_score"),
@@ -59,6 +60,10 @@ def _summary_row(row: Row) -> dict[str, str]:
             "reviewer": review.reviewer,
             "reviewed_at": review.saved_at.isoformat(timespec="seconds"),
             "has_draft": row.draft is not None,
+            "blind": review.blind,
+            "readings": row.reviews.in_words,
+            "readers_disagree": row.reviews.is_disputed,
+            "settled_by": row.reviews.settled_by,
         }
     return {name: _text(fields.get(name)) for name in COLUMNS}
 

@@ -1,5 +1,7 @@
 // Talking to the server.
 
+import { reader } from "./reader.js";
+
 const TIMEOUT_MS = 20_000;
 
 export class RequestError extends Error {
@@ -10,8 +12,11 @@ export class RequestError extends Error {
   }
 }
 
-/** The path at which `route` serves the result in `folder`. */
-export const pathTo = (route, folder) => `/${route}/${folder.split("/").map(encodeURIComponent).join("/")}`;
+/** The path at which `route` serves the result in `folder` to this reader. */
+export function pathTo(route, folder, more = {}) {
+  const query = new URLSearchParams({ reader: reader(), ...more });
+  return `/${route}${folder && `/${folder.split("/").map(encodeURIComponent).join("/")}`}?${query}`;
+}
 
 export async function request(path, method = "GET", body = undefined) {
   const content = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };

@@ -18,6 +18,7 @@ function coreLink(row, colour, isCurrent) {
     { href: linkTo({ slide: row.folder }), class: row.status, "aria-label": description, "aria-current": isCurrent },
     svgElement("title", {}, [description, ...row.reasons].join("\n")),
     svgElement("circle", { cx: x, cy: y, r: 1.05 * radius, class: "ring", fill: colour, stroke: colour }),
+    isCurrent && svgElement("circle", { cx: x, cy: y, r: 1.3 * radius, class: "open-core" }),
     svgElement("text", { x, y, "font-size": 0.62 * radius }, row.core),
     row.awaits_review ? badge("!", "doubt-badge") : row.is_confirmed && badge("✓", "done-badge"),
   );
@@ -39,12 +40,13 @@ export function arrayMap({ bounds, rows }, groups, current) {
     ...shown.map(({ title, colour }) => element("li", {}, swatch(colour), title)),
     element("li", {}, element("span", { className: "doubt-label" }, "!"), "Needs review"),
     element("li", {}, element("span", { className: "done-label" }, "✓"), "Confirmed"),
+    element("li", {}, element("span", { className: "open-label" }), "Open"),
   ];
   return [map, element("ul", { className: "shares" }, legend)];
 }
 
 export function arraySheet(array, groups, current) {
-  const cores = array.rows.filter((row) => row.status !== "no_tissue");
+  const cores = array.rows.filter((row) => row.status !== "no_tissue" || row.awaits_review);
   const rows = cores.map((row) => {
     const name = element("a", { href: linkTo({ slide: row.folder }) }, row.core);
     const state = element("span", { className: "tags" }, stateTags(row));

@@ -1,17 +1,10 @@
 // A whole case: each of its slides, and its report as text.
 
 import { pathTo } from "./api.js";
-import { button, element, swatch, toast, warning } from "./dom.js";
+import { button, element, muted, swatch, toast, warning } from "./dom.js";
 import { linkTo } from "./place.js";
-import { number, percent, stateTags } from "./words.js";
+import { figuresOf, nameOf, stateTags } from "./words.js";
 import { Worklist } from "./worklist.js";
-
-function figuresOf({ tumour_mm2, tumour_length_mm, length_mm, percent: shares }) {
-  if (!tumour_mm2) return [];
-  const length = `${number(tumour_length_mm, 1)} of ${number(length_mm, 1, " mm")}`;
-  const extent = `Tumour: ${tumour_length_mm ? length : number(tumour_mm2, 2, " mm²")}`;
-  return shares[4] ? [extent, `Pattern 4: ${percent(shares[4])}`] : [extent];
-}
 
 function card(row, groups) {
   const { colour } = groups.find((group) => group.name === row.group);
@@ -20,7 +13,7 @@ function card(row, groups) {
     "a",
     { href: linkTo({ slide: row.folder }) },
     element("span", { className: "thumbnail" }, picture),
-    element("div", { className: "name" }, row.part && element("b", {}, `${row.part} `), row.title),
+    nameOf(row),
     element("div", { className: "tags" }, element("strong", {}, swatch(colour), row.verdict), stateTags(row)),
     figuresOf(row.figures).map((line) => element("small", { className: "muted" }, line)),
   );
@@ -28,17 +21,19 @@ function card(row, groups) {
 }
 
 export function caseSheet({ rows, notes, facts, text, page }, groups) {
+  const cards = Worklist.sorted(rows).map((row) => card(row, groups));
+  const slides = element("ul", { className: "cards" }, cards);
+  if (!facts) return [slides, muted("The summary is hidden until you have confirmed every slide of this case.")];
   const copy = () =>
     navigator.clipboard.writeText(text).then(
       () => toast("The report is on the clipboard."),
       () => toast("The browser did not allow copying. Select the text, and copy it."),
     );
   const printable = element("a", { href: pathTo("out/cases", page), target: "_blank" }, "Page to print");
-  const cards = Worklist.sorted(rows).map((row) => card(row, groups));
   const items = facts.map(([item, answer]) => element("div", {}, element("dt", {}, item), element("dd", {}, answer)));
   return [
     notes.length > 0 && warning(notes.join(" ")),
-    element("ul", { className: "cards" }, cards),
+    slides,
     element("h2", {}, "Summary"),
     element("dl", { className: "items" }, items),
     element("h2", {}, "Report", element("span", { className: "buttons" }, printable, button("Copy as text", copy))),

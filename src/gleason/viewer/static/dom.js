@@ -66,3 +66,13 @@ export function toast(message) {
     byId("toast").hidden = true;
   }, 6000);
 }
+
+/** Show a dialog. Resolves to whether it was closed by its button of the value `yes`. */
+export function ask(id) {
+  const dialog = byId(id);
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}

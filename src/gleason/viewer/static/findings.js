@@ -15,15 +15,22 @@ const letterOf = (index) => String.fromCharCode("A".charCodeAt(0) + (index % 26)
 
 /** Every place that a reason for review points to. */
 export function placesOf(slide) {
-  return slide.review_reasons.flatMap(({ kind, text, places }, index) =>
-    places.map((bounds) => ({ bounds, kind, text, letter: letterOf(index), reason: index })),
+  return slide.review_reasons.flatMap(({ kind, text, places, centres }, index) =>
+    places.map((bounds, place) => ({
+      bounds,
+      centre: centres[place],
+      kind,
+      text,
+      letter: letterOf(index),
+      reason: index,
+    })),
   );
 }
 
 export function drawReasons(folder, slide, places, onPlace) {
   const closeUp = (place, index) => {
-    const [left, top, right, bottom] = place.bounds;
-    const src = pathTo(`close-ups/${Math.round((left + right) / 2)}/${Math.round((top + bottom) / 2)}`, folder);
+    const point = place.centre.map((value) => Math.max(0, Math.round(value)));
+    const src = pathTo(`close-ups/${point.join("/")}`, folder, { basis: slide.basis });
     const properties = { className: "close-up", ariaLabel: `Go to place ${index + 1} of reason ${place.letter}` };
     return button(element("img", { src, alt: "" }), () => onPlace(place), properties);
   };
@@ -39,7 +46,10 @@ export function drawReasons(folder, slide, places, onPlace) {
       own.length > CLOSE_UPS_SHOWN && element("small", {}, `W steps through all ${own.length} places.`),
     );
   });
-  fill("reasons", items.length > 0 && warning(element("strong", {}, "The model's doubts"), element("ul", {}, items)));
+  const title = element("strong", {}, slide.model ? "The model's doubts" : "Not examined");
+  const remedy = [...slide.remedies, "read it yourself and paint it"].join("; or ");
+  const advice = slide.remedies.length > 0 && element("p", {}, `For the tissue in grey: ${remedy}.`);
+  fill("reasons", items.length > 0 && warning(title, element("ul", {}, items), advice));
 }
 
 export function drawSummary(slide, findings) {
@@ -56,7 +66,7 @@ export function drawSummary(slide, findings) {
     findings.tissue_mm2 > 0 && fact("Examined", number(findings.tissue_mm2, 2, " mm²")),
     findings.unexamined.map((area) => fact("Not examined", area)),
   ];
-  const likely = slide.likely
+  const likely = (slide.model?.likely ?? [])
     .filter(([, share]) => Number.parseInt(share, 10) >= 5)
     .map(([name, share]) => `${name} ${share}`.replaceAll(" ", "\u00a0"));
   const hasSuspiciousFocus =
@@ -67,12 +77,14 @@ export function drawSummary(slide, findings) {
     element("dl", {}, facts),
     findings.grade_note && muted(findings.grade_note),
     hasSuspiciousFocus && element("p", {}, SUSPICIOUS),
-    muted(
-      `The model: ${slide.headline[0]}`,
-      likely.length > 0 && ` (${likely.join(", ")})`,
-      ". ",
-      slide.status === "graded" && slide.notes.join(" "),
-    ),
+    findings.contradictions.map((text) => warning(text)),
+    slide.model &&
+      muted(
+        `The model: ${slide.model.headline[0]}`,
+        likely.length > 0 && ` (${likely.join(", ")})`,
+        ". ",
+        slide.status === "graded" && slide.notes.join(" "),
+      ),
   );
 }
 
@@ -147,7 +159,7 @@ export function drawFoci(slide, foci, selected, actions) {
   );
 }
 
-/** `actions` has `goTo(bounds)` and `edit(changes)`. */
+/** `actions` has `goTo(bounds)`, `edit(changes)` and `replace(changes)`. */
 export function drawOutlines(slide, entries, actions) {
   const item = (field, index, title, colour) => {
     const { rings, path } = entries[field][index];
@@ -167,7 +179,7 @@ export function drawOutlines(slide, entries, actions) {
   });
   const cores = entries.core_outlines.map((_, index) => item("core_outlines", index, "one core", "none"));
   const total = entries.outlines.length + cores.length;
-  const removeAll = button("Remove all", () => actions.edit({ outlines: [], core_outlines: [] }));
+  const removeAll = button("Remove all", () => actions.replace({ outlines: [], core_outlines: [] }));
   const heading = element("h2", {}, `Your ${counted(total, "outline")}`, removeAll);
   fill("outlines", total > 0 && [heading, element("ul", { className: "rows" }, cores, painted.reverse())]);
 }

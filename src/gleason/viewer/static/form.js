@@ -24,7 +24,8 @@ export class Form {
     });
     byId("rest-absent").addEventListener("click", () => {
       const open = this.#assessments.filter((name) => this.#fields[name].value === NOT_ASSESSED);
-      onEdit(Object.fromEntries(open.map((name) => [name, "absent"])));
+      const isImplied = (name) => name === "intraductal" && this.#fields.intraductal_in_grade.value === "present";
+      onEdit(Object.fromEntries(open.map((name) => [name, isImplied(name) ? "present" : "absent"])));
     });
   }
 

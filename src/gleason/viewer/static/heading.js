@@ -17,11 +17,11 @@ export function drawHeading(title, ...belongs) {
 
 export function drawSlideHeading(row) {
   drawHeading(
-    row.title,
+    row.core ? `${row.core} · ${row.file_name}` : row.title,
     caseName(row) && element("a", { href: linkTo({ case: row.folder }), title: "The whole case (G)" }, caseName(row)),
     row.part && element("span", {}, `Part ${row.part}`),
     row.core && element("a", { href: linkTo({ array: row.folder }), title: "The whole array (M)" }, "Array"),
-    element("a", { href: `${pathTo("out", row.folder)}/report.html`, target: "_blank" }, "Report"),
+    !row.is_hidden && element("a", { href: pathTo("out", `${row.folder}/report.html`), target: "_blank" }, "Report"),
   );
 }
 

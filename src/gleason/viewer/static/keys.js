@@ -24,7 +24,7 @@ const LISTED = [
   ["[, ]", "A smaller or larger brush"],
   ["D", "Draw at the centre of the view"],
   ["Enter, Backspace", "Close an outline; take back its last corner"],
-  ["Ctrl+Z, Ctrl+Shift+Z", "Undo, redo"],
+  ["Ctrl+Z, Ctrl+Shift+Z", "Undo, redo; in an open outline, take back a corner"],
   ["S, I, T", "Go to the score, the assessments, the note"],
   ["O, H, U", "Outlines, heat map, uncertainty"],
   ["Esc", "Leave a field, an outline or a tool"],
@@ -69,12 +69,13 @@ function actionOf(event, page, pages) {
   const key = event.key.toLowerCase();
   if (key === "escape" && target.matches(`${TEXT_FIELDS}, ${USE_ARROWS}`)) return () => target.blur();
   if (target.matches(TEXT_FIELDS) || document.querySelector("dialog[open]")) return undefined;
-  if (target.matches("select") && /^[\d+]$/.test(key)) return undefined; // typing 4+3 chooses it
   const isAltGraph = event.getModifierState("AltGraph");
   if ((event.ctrlKey || event.metaKey) && !isAltGraph) {
     if (key === "y" || (key === "z" && shiftKey)) return () => page.review?.redo();
-    return key === "z" ? () => page.review?.undo() : undefined;
+    if (key !== "z") return undefined;
+    return page.tools.hasCorners ? () => page.tools.stepBack() : () => page.review?.undo();
   }
+  if (target.matches("select")) return undefined; // typing chooses from it
   if ((event.altKey && !isAltGraph) || (event.repeat && key === "c")) return undefined;
 
   const everywhere = {

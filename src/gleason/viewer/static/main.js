@@ -1,9 +1,10 @@
 // Starting the page.
 
-import { request } from "./api.js";
+import { pathTo, request } from "./api.js";
 import { byId, element, fill, toast, warning } from "./dom.js";
 import { listenForKeys } from "./keys.js";
 import { Pages } from "./pages.js";
+import { listenForReader, reader, requireReader } from "./reader.js";
 import { counted } from "./words.js";
 
 /** Resolves to sentences that say what was written, and what was not. */
@@ -22,7 +23,14 @@ async function showExport(pages) {
   byId("exported").showModal();
 }
 
-function start(cohort) {
+async function start() {
+  let cohort = await request(pathTo("api/worklist", ""));
+  if (cohort.is_blind && !reader()) {
+    while (!(await requireReader()));
+    cohort = await request(pathTo("api/worklist", ""));
+  }
+  byId("blind").hidden = !cohort.is_blind;
+  byId("export").hidden = cohort.is_blind;
   const pages = new Pages(cohort);
   const onClick = (id, action) => byId(id).addEventListener("click", action);
   onClick("previous", () => pages.step(-1));
@@ -32,6 +40,7 @@ function start(cohort) {
   onClick("toggle-worklist", ({ target }) => {
     target.ariaExpanded = String(target.ariaExpanded !== "true");
   });
+  listenForReader(() => pages.changeReader().catch((error) => toast(error.message)));
   listenForKeys(pages.slide, pages);
   addEventListener("hashchange", () => pages.open());
   // A server that has stopped is reported by the next save or slide, not by a glance at the tab.
@@ -40,7 +49,7 @@ function start(cohort) {
   pages.open();
 }
 
-request("/api/worklist").then(start, (error) => {
+start().catch((error) => {
   byId("sheet").hidden = false;
   fill("sheet", warning(error.message));
 });

@@ -7,12 +7,13 @@ import { byId, element, fill, swatch } from "./dom.js";
 const GLANDS_VISIBLE_ZOOM = 5.5; // from here the fills thin, so that the tissue can be read through them
 const SHADINGS = ["heat", "uncertainty"];
 const GREY = "#555";
+const SETTINGS = "overlays";
 
 export class Overlays {
   #stage;
   #actions;
   #controls = byId("layers").elements;
-  #hiddenClasses = new Set();
+  #hiddenClasses;
   #slide;
   #shadings = new Map();
   #markers = L.layerGroup();
@@ -27,6 +28,10 @@ export class Overlays {
     this.#actions = actions;
     stage.map.on("zoomend", () => this.#restyle());
     byId("layers").addEventListener("input", () => this.#restyle());
+    const { ticked, opacity, hidden } = JSON.parse(sessionStorage.getItem(SETTINGS) ?? "{}");
+    for (const name of ticked ? ["outlines", ...SHADINGS] : []) this.#controls[name].checked = ticked.includes(name);
+    if (opacity) this.#controls.opacity.value = opacity;
+    this.#hiddenClasses = new Set(hidden);
   }
 
   clear() {
@@ -43,10 +48,16 @@ export class Overlays {
     this.clear();
     this.#slide = slide;
     const bounds = this.#stage.toBounds(slide.view.bounds);
-    for (const kind of slide.has_map ? SHADINGS : []) {
+    for (const kind of SHADINGS) this.#controls[kind].parentElement.hidden = !slide.model;
+    for (const kind of slide.has_map && slide.model ? SHADINGS : []) {
       // Among the tiles, it can tint them as a stain would, and leave the nuclei dark.
       const options = { pane: "tilePane", className: "shading", zIndex: 2 };
-      this.#shadings.set(kind, L.imageOverlay(pathTo(kind, folder), bounds, options));
+      this.#shadings.set(kind, L.imageOverlay(pathTo(kind, folder, { basis: slide.basis }), bounds, options));
+    }
+    if (slide.core_circle) {
+      const [x, y, radius] = slide.core_circle;
+      const style = { radius: radius * slide.view.mpp[0], className: "open-core", interactive: false };
+      L.circle(this.#stage.toLatLng([x, y]), style).addTo(this.#markers);
     }
     for (const place of places) this.#mark(place);
     this.#drawToggles();
@@ -56,6 +67,7 @@ export class Overlays {
     this.#shapes.clearLayers();
     this.#sketches.clearLayers();
     this.#foci.clear();
+    byId("grey-legend").hidden = !areas.some(({ kind }) => kind === "unexamined");
     for (const { kind, rings } of areas) {
       const style = { color: this.colourOf(kind), className: `area ${kind}`, interactive: false };
       this.#polygon(rings, style).addTo(this.#shapes);
@@ -101,7 +113,7 @@ export class Overlays {
   }
 
   /** Nobody should draw what they cannot see. */
-  reveal(label) {
+  reveal(label = undefined) {
     this.#controls.outlines.checked = true;
     this.#hiddenClasses.delete(label);
     this.#drawToggles();
@@ -139,8 +151,16 @@ export class Overlays {
     fill("class-toggles", toggles);
   }
 
+  /** So that they outlast a reload. */
+  #keepSettings() {
+    const ticked = ["outlines", ...SHADINGS].filter((name) => this.#controls[name].checked);
+    const settings = { ticked, opacity: this.#controls.opacity.value, hidden: [...this.#hiddenClasses] };
+    sessionStorage.setItem(SETTINGS, JSON.stringify(settings));
+  }
+
   #restyle() {
     if (!this.#slide) return;
+    this.#keepSettings();
     const display = (layer, isShown, parent = this.#stage.map) => parent[isShown ? "addLayer" : "removeLayer"](layer);
     const opacity = Number(this.#controls.opacity.value);
     const shaded = [...this.#shadings.keys()].filter((kind) => this.#controls[kind].checked);

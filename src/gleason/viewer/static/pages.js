@@ -3,13 +3,16 @@
 import { pathTo, request } from "./api.js";
 import { arrayMap, arraySheet } from "./array.js";
 import { caseSheet } from "./case.js";
-import { button, byId, element, fill, toast, warning } from "./dom.js";
+import { ask, button, byId, element, fill, toast, warning } from "./dom.js";
 import { drawHeading, drawSlideHeading, drawVerdict } from "./heading.js";
 import { currentPlace, goTo, remember } from "./place.js";
+import { reader, requireReader } from "./reader.js";
 import { Reviews } from "./reviews.js";
 import { SlidePage } from "./slide.js";
 import { caseName } from "./words.js";
 import { Worklist } from "./worklist.js";
+
+const NOT_FOUND = 404;
 
 export class Pages {
   #groups;
@@ -17,13 +20,18 @@ export class Pages {
   /** Stands for the latest opening, so that the answer to an earlier one is dropped. */
   #opening;
   #array;
+  #isBlind;
+  #sheetAddress;
+  /** Whether the next slide is to open once this one is confirmed. */
+  #goesOn = false;
 
-  constructor({ rows, form }) {
+  constructor({ rows, form, is_blind }) {
+    this.#isBlind = is_blind;
     this.#groups = form.groups;
     this.#worklist = new Worklist(rows, form.groups);
-    this.slide = new SlidePage(form);
+    this.slide = new SlidePage(form, () => this.open());
     this.reviews = new Reviews({
-      defaultReviewer: form.reviewer,
+      onObjection: (review, objection) => this.#object(review, objection),
       onChange: (review) => this.#follow(review),
       onResolved: (review) => review === this.slide.review && this.open(),
     });
@@ -32,6 +40,7 @@ export class Pages {
   async open() {
     const opening = Symbol();
     this.#opening = opening;
+    this.#goesOn = false;
     this.slide.close();
     byId("confirm").ariaDisabled = "true";
     byId("toggle-worklist").ariaExpanded = "false";
@@ -54,15 +63,39 @@ export class Pages {
       else if (inCase) this.#showCase(answer);
       else this.#showArray(answer, folder);
     } catch (error) {
-      if (opening === this.#opening) this.#showTrouble(error.message);
+      const hadFailed = error.status === NOT_FOUND && (folder.endsWith("/failed") || row?.status === "pending");
+      const successor = hadFailed && (await this.#successorOf(folder, row));
+      if (opening !== this.#opening) return;
+      if (!successor) return this.#showTrouble(error.message);
+      remember({ [place.slide ? "slide" : inCase ? "case" : "array"]: successor.folder });
+      await this.open();
     }
+  }
+
+  async #successorOf(folder, row) {
+    await this.#loadWorklist().catch(() => {});
+    const successor = this.#worklist.successorOf(folder, row);
+    return successor?.folder !== folder && successor;
+  }
+
+  async #loadWorklist() {
+    this.#worklist.update((await request(pathTo("api/worklist", ""))).rows, { areAll: true });
+  }
+
+  /** Another reader has other readings, and may see other things. */
+  async changeReader() {
+    await this.reviews.saveAll();
+    await this.#loadWorklist();
+    const { review } = this.slide;
+    const isUnread = review && !this.#isBlind && review.stored.readings.length === 0;
+    if (!isUnread) await this.open();
   }
 
   /** Take in what other tabs and other runs have changed. */
   async refresh() {
     const { review } = this.slide;
     const before = review?.row;
-    const { rows } = await request("/api/worklist");
+    const { rows } = await request(pathTo("api/worklist", ""));
     if (review && review.row !== before) return; // it was saved meanwhile, so these rows are already old
     const hasChanged = this.#worklist.update(rows, { areAll: true });
     const isOutOfDate = review?.isSaved && this.#worklist.row(review.folder)?.version !== review.row.version;
@@ -74,14 +107,29 @@ export class Pages {
     const row = this.#worklist.neighbour(step);
     if (row) this.#goTo({ slide: row.folder });
     else toast(`This is the ${step > 0 ? "last" : "first"} slide in the worklist.`);
+    return Boolean(row);
   }
 
-  confirm({ thenNext = false } = {}) {
+  async confirm({ thenNext = false } = {}) {
     const { review, tools } = this.slide;
     if (!review) return;
     tools.finish();
-    review.confirm();
-    if (thenNext) this.step(1);
+    this.#goesOn = thenNext;
+    if (reader() || (await requireReader())) await this.#confirm(review);
+  }
+
+  async #confirm(review, accepts = "") {
+    await review.confirm(accepts);
+    const isDone = review === this.slide.review && review.isConfirmed && review.isSaved;
+    if (isDone && this.#goesOn && !this.step(1)) await this.open();
+  }
+
+  /** The server kept a confirmation as a draft. With a `verdict`, it needs only the reader's word. */
+  async #object(review, { text, verdict }) {
+    byId("objection-title").textContent = `${review.row.title} is not confirmed yet`;
+    byId("objection-text").textContent = text;
+    Object.assign(byId("accept"), { textContent: `Confirm as ${verdict}`, hidden: !verdict });
+    if (await ask("objection")) await this.#confirm(review, verdict);
   }
 
   /** Open the `case` or `array` that the present slide belongs to. */
@@ -108,6 +156,9 @@ export class Pages {
   #follow(review) {
     this.#worklist.update([review.row]);
     if (review !== this.slide.review) return;
+    const isRevealed = this.slide.isBlind && !review.row.is_hidden;
+    const goesOn = this.#goesOn && review.isConfirmed;
+    if (review.isSaved && !goesOn && (isRevealed || this.slide.hasOtherBasis)) return this.open();
     this.slide.drawReview();
     if (review.isSaved) this.#drawArrayBeside(review);
   }
@@ -119,6 +170,7 @@ export class Pages {
     const review = this.reviews.of(answer.row.folder);
     review.load(answer);
     byId("sheet").hidden = true;
+    this.#sheetAddress = undefined;
     byId("confirm").hidden = false;
     this.slide.open(review, answer, at);
     this.#drawArrayBeside(review);
@@ -137,7 +189,7 @@ export class Pages {
   #showCase(answer) {
     this.#worklist.update(answer.rows);
     drawHeading(caseName(answer.rows[0]), answer.progress);
-    drawVerdict(answer.headline);
+    drawVerdict(answer.headline ?? ["", ""]);
     this.#showSheet(caseSheet(answer, this.#groups));
   }
 
@@ -155,6 +207,8 @@ export class Pages {
     byId("slide-view").hidden = byId("confirm").hidden = true;
     byId("sheet").hidden = false;
     fill("sheet", content);
+    if (this.#sheetAddress !== location.hash) byId("sheet").scrollTop = 0;
+    this.#sheetAddress = location.hash;
     byId("sheet").focus({ preventScroll: true });
   }
 }

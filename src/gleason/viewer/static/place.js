@@ -21,3 +21,10 @@ export function goTo(page) {
 export function remember(changes) {
   history.replaceState(null, "", `/${addressOf({ ...currentPlace(), ...changes })}`);
 }
+
+// A link is made when it is drawn, and the filters may have changed since.
+addEventListener("click", ({ target }) => {
+  const link = target.closest("a[href^='#']");
+  const page = link && new URLSearchParams(link.getAttribute("href").slice(1));
+  if (link) link.setAttribute("href", linkTo(Object.fromEntries(page)));
+});

@@ -2,14 +2,16 @@
 // Entries are never changed in place, so that an old object is a true record of an old state.
 
 import { asEdit, pathTo, request } from "./api.js";
+import { reader } from "./reader.js";
 
 const PAUSE_MS = 800;
 const RETRY_MS = 3000;
 const CONFLICT = 409;
 const BAD_REQUEST = 400;
 
-/** A version is the count of a review's changes, and the digest of its result. */
-const digestOf = (row) => row.version.split("-")[1];
+function unlessConflict(error) {
+  if (error.status !== CONFLICT) throw error;
+}
 
 export class Review {
   entries;
@@ -21,12 +23,13 @@ export class Review {
   #past = [];
   #future = [];
   #lastField;
+  #reader;
   #owed = [];
   #sending;
   #timer;
   #hooks;
 
-  /** `hooks` gives the `reviewer()`'s name, and hears `onChange(review)`. `unsaved` is from `toJSON`. */
+  /** `hooks` hears `onChange(review)` and `onObjection(review, objection)`. `unsaved` is from `toJSON`. */
   constructor(folder, hooks, unsaved = undefined) {
     this.folder = folder;
     this.#hooks = hooks;
@@ -51,7 +54,7 @@ export class Review {
   /** Whether there is nothing left to confirm. */
   get isConfirmed() {
     if (!this.isSaved) return this.#owed.at(-1).confirmed;
-    return Boolean(this.stored?.confirmed?.is_current) && !this.stored.draft && !this.row.awaits_review;
+    return Boolean(this.stored?.readings.some((reading) => reading.is_own)) && !this.stored.draft;
   }
 
   get canUndo() {
@@ -63,15 +66,17 @@ export class Review {
   }
 
   /** Take the server's state, unless this tab has something newer. */
-  load({ row, reviews }) {
+  load({ row, reviews, entries }) {
     this.stored = reviews;
     if (!this.isSaved) return;
-    if (row.version !== this.row?.version) {
-      this.entries = reviews.entries;
+    const hasChanged = row.version !== this.row?.version || reader() !== this.#reader;
+    if (hasChanged || entries.basis !== this.entries.basis || !(this.canUndo || this.canRedo)) this.entries = entries;
+    if (hasChanged) {
       this.#past = [];
       this.#future = [];
     }
     this.row = row;
+    this.#reader = reader();
   }
 
   /** A run of edits that name the same `field` is one step to undo. */
@@ -80,6 +85,15 @@ export class Review {
     this.#future = [];
     this.#change({ ...this.entries, ...changes });
     this.#lastField = field;
+  }
+
+  /** An edit that sets the work so far aside. That is saved first, and then kept in the history. */
+  replace(changes) {
+    for (const save of this.#owed) save.mustBeSent = true;
+    this.edit(changes);
+    this.#owed.at(-1).keepsDraft = true;
+    this.#hooks.onChange(this);
+    this.save();
   }
 
   undo() {
@@ -94,36 +108,40 @@ export class Review {
     this.#change(this.#future.pop());
   }
 
-  confirm() {
-    if (!this.isConfirmed) this.#owe(true);
+  /** `accepts` is the verdict that the reader agrees to put in place of a signed one. */
+  confirm(accepts = "") {
+    if (!this.isConfirmed) this.#owe(true, { accepts });
     return this.save();
   }
 
-  async withdraw() {
-    await this.save();
-    this.load(await this.#remove("api/reviews", this.row.version));
-    this.#hooks.onChange(this);
+  withdraw() {
+    return this.#decide(pathTo("api/reviews", this.folder), "DELETE");
   }
 
-  /** End a conflict. This tab's entries become the draft, or else give way, and are then one undo away. */
+  /** Let this reading stand. */
+  settleFor({ reviewer }) {
+    return this.#decide(pathTo("api/settlements", this.folder, { of: reviewer }), "POST");
+  }
+
+  /** End a conflict. This tab's entries become the draft, or else give way, and are then in the history. */
   async resolve({ keepMine }) {
-    let latest = await request(pathTo("api/results", this.folder));
-    if (latest.damage) throw new Error(latest.damage);
-    if (keepMine && latest.reviews.draft) {
-      // Into the history with it: merely saved over, it would count as an earlier stage of this draft.
-      latest = await this.#remove("api/drafts", latest.row.version);
+    if (!keepMine) {
+      // Only what was first refused has reached the history. Being refused is how the rest gets there.
+      const saves = this.#owed.filter((save) => !save.wasSent);
+      for (const save of saves) await this.#send({ ...save, confirmed: false }).catch(unlessConflict);
     }
-    const { row, reviews } = latest;
-    // The tick spoke of the foci that there were before the regrade.
-    if (digestOf(row) !== digestOf(this.row)) this.entries = { ...this.entries, rest_is_benign: false };
-    Object.assign(this, { row, stored: reviews, failure: undefined });
+    const { row, reviews, entries, slide, damage } = await request(pathTo("api/results", this.folder));
+    if (damage) throw new Error(damage);
+    // The outlines move to the stored version's map. If that is another, the tick spoke of other foci.
+    const mine = { ...this.entries, basis: slide.basis };
+    if (slide.basis !== this.entries.basis) mine.rest_is_benign = false;
+    Object.assign(this, { row, stored: reviews, failure: undefined, entries: keepMine ? mine : entries });
     this.#owed = [];
     if (keepMine) {
-      this.#owe(false);
+      this.#owe(false, { keepsDraft: true });
       await this.save();
     } else {
-      this.#past.push(this.entries);
-      this.entries = reviews.entries;
+      this.#past.push(mine);
       this.#hooks.onChange(this);
     }
   }
@@ -137,8 +155,9 @@ export class Review {
     return this.#sending;
   }
 
-  #remove(route, version) {
-    return request(pathTo(route, this.folder), "DELETE", { version, entries: { reviewer: this.#hooks.reviewer() } });
+  async #decide(path, method) {
+    await this.save();
+    await request(path, method, { version: this.row.version });
   }
 
   #change(entries) {
@@ -148,11 +167,11 @@ export class Review {
     this.#saveIn(PAUSE_MS);
   }
 
-  #owe(confirmed) {
+  #owe(confirmed, more = {}) {
     if (this.failure?.status === BAD_REQUEST && !this.#sending) this.#owed = [];
     // A save that was sent may have been stored, so it is repeated as it was. A draft that was not is overtaken.
-    this.#owed = this.#owed.filter((save) => save.confirmed || save.wasSent);
-    this.#owed.push({ entries: this.entries, confirmed, reviewer: this.#hooks.reviewer() });
+    this.#owed = this.#owed.filter((save) => save.confirmed || save.wasSent || save.mustBeSent || save.keepsDraft);
+    this.#owed.push({ entries: this.entries, confirmed, reviewer: reader(), ...more });
     this.#hooks.onChange(this);
   }
 
@@ -161,15 +180,21 @@ export class Review {
     this.#timer = setTimeout(() => this.save(), milliseconds);
   }
 
+  #send({ entries, confirmed, reviewer, accepts, keepsDraft }) {
+    const edit = { ...asEdit(entries, { confirmed }), version: this.row.version, accepts, keep_draft: keepsDraft };
+    return request(pathTo("api/reviews", this.folder, { reader: reviewer }), "PUT", edit);
+  }
+
   async #sendOwed() {
     while (!this.isSaved && !this.hasConflict) {
       const [save] = this.#owed;
       save.wasSent = true;
-      const edit = asEdit(save.entries, { confirmed: save.confirmed, reviewer: save.reviewer });
       try {
-        const answer = await request(pathTo("api/reviews", this.folder), "PUT", { ...edit, version: this.row.version });
+        const answer = await this.#send(save);
         Object.assign(this, { row: answer.row, stored: answer.reviews, failure: undefined });
         this.#owed.shift();
+        this.#reader = save.reviewer;
+        if (answer.objection) this.#hooks.onObjection(this, answer.objection);
       } catch (error) {
         this.failure = error;
         this.#saveIn(RETRY_MS);

@@ -5,7 +5,6 @@ import { linkTo } from "./place.js";
 import { Review } from "./review.js";
 
 const UNSAVED = "unsaved-reviews";
-const REVIEWER = "reviewer";
 
 export class Reviews {
   #byFolder = new Map();
@@ -13,13 +12,10 @@ export class Reviews {
   #onResolved;
   #marked = "";
 
-  constructor({ defaultReviewer, onChange, onResolved }) {
-    const name = byId("reviewer");
-    name.value = localStorage.getItem(REVIEWER) ?? defaultReviewer;
-    name.addEventListener("input", () => localStorage.setItem(REVIEWER, name.value));
+  constructor({ onChange, onObjection, onResolved }) {
     this.#onResolved = onResolved;
     this.#hooks = {
-      reviewer: () => name.value.trim(),
+      onObjection,
       onChange: (review) => {
         this.#keepUnsaved();
         this.#markFailures();
@@ -88,7 +84,7 @@ export class Reviews {
       "p",
       {},
       start,
-      "It was reviewed elsewhere, or graded again, since you opened it. Both versions stay in its history. ",
+      "It was reviewed elsewhere, or graded again, since you opened it. Whichever you choose, its history keeps the other. ",
       button("Show the stored version", () => resolve(false)),
       button("Keep mine as the draft", () => resolve(true)),
     );

@@ -27,6 +27,11 @@ export class Selection {
     this.#set(all.filter((focus) => before.has(identity(focus))));
   }
 
+  /** Such as `3 of 6`. */
+  placeOf(focus) {
+    return `${this.#all.indexOf(focus) + 1} of ${this.#all.length}`;
+  }
+
   only(focus) {
     this.#last = focus;
     this.#set([focus]);

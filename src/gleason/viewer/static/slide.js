@@ -1,12 +1,13 @@
 // The page of one slide, and what each action does to its review. With no slide open, no action does anything.
 
 import { asEdit, pathTo, request } from "./api.js";
-import { byId, fill, toast } from "./dom.js";
+import { byId, fill, linkButton, toast } from "./dom.js";
 import { drawCores, drawFoci, drawOutlines, drawReasons, drawSummary, placesOf } from "./findings.js";
 import { Form } from "./form.js";
 import { drawVerdict } from "./heading.js";
 import { Overlays } from "./overlays.js";
 import { currentPlace, remember } from "./place.js";
+import { requireReader } from "./reader.js";
 import { Selection } from "./selection.js";
 import { Stage } from "./stage.js";
 import { drawHistory, drawStanding, explanation } from "./standing.js";
@@ -19,8 +20,16 @@ const giveSameFindings = (one, other) =>
 export class SlidePage {
   /** The open slide: its `review`, the `slide`, its `findings`, and the entries that they were `measured` for. */
   #open;
+  #actions;
 
-  constructor(formDescription) {
+  /** `reopen()` loads the open slide again. */
+  constructor(formDescription, reopen) {
+    this.#actions = {
+      preview: (title, entries) => this.#preview(title, entries).catch((error) => toast(error.message)),
+      async decide(change) {
+        if (await requireReader()) await change().then(reopen, (error) => toast(error.message));
+      },
+    };
     this.stage = new Stage((at) => currentPlace().slide === this.review?.folder && remember({ at }));
     this.selection = new Selection(() => this.#drawSelection());
     this.form = new Form(formDescription, (changes, field) => this.review?.edit(changes, field));
@@ -47,6 +56,15 @@ export class SlidePage {
     return this.#open?.review;
   }
 
+  get isBlind() {
+    return !this.#open.slide.model;
+  }
+
+  /** Whether the open review now lies on another result than the one that is shown. */
+  get hasOtherBasis() {
+    return this.review.entries.basis !== this.#open.slide.basis;
+  }
+
   close() {
     this.stage.reportView();
     this.#open = undefined;
@@ -68,7 +86,7 @@ export class SlidePage {
     byId("layers").hidden = !slide.has_map;
     fill("no-picture", explanation(slide));
     if (slide.view) {
-      this.stage.show(review.folder, slide.view, at);
+      this.stage.show(review.folder, slide, at);
       this.overlays.show(review.folder, slide, places);
     }
     this.selection.reset(slide.classes);
@@ -84,10 +102,11 @@ export class SlidePage {
   drawReview() {
     const { review, slide, findings, measured } = this.#open;
     this.form.draw(review.entries, slide, findings);
-    drawStanding(review, slide);
+    drawStanding(review, slide, this.#actions);
     drawOutlines(slide, review.entries, {
       goTo: (bounds) => this.stage.goTo(bounds),
       edit: (changes) => review.edit(changes),
+      replace: (changes) => review.replace(changes),
     });
     const isStale = !giveSameFindings(measured, review.entries);
     document.body.classList.toggle("stale", isStale);
@@ -110,17 +129,20 @@ export class SlidePage {
   stepFocus(step) {
     this.tools.choose("select");
     const focus = this.selection.step(step);
-    if (focus) this.stage.goTo(focus.bounds);
+    if (!focus) return toast("This slide has no foci.");
+    toast(`Focus ${this.selection.placeOf(focus)}`);
+    this.stage.goTo(focus.bounds);
   }
 
   stepPlace(step) {
     const { places, placeIndex } = this.#open;
-    if (places.length === 0) return toast("The model has no doubts to show on this slide.");
+    if (places.length === 0) return toast("There are no doubts to show on this slide.");
     this.#goToPlace(places.at((placeIndex < 0 ? Math.min(step, 0) : placeIndex + step) % places.length));
   }
 
   #goToPlace(place) {
     this.#open.placeIndex = this.#open.places.indexOf(place);
+    toast(`Place ${this.#open.placeIndex + 1} of ${this.#open.places.length}: ${place.text}`);
     this.selection.clear();
     this.stage.goTo(place.bounds);
   }
@@ -153,6 +175,21 @@ export class SlidePage {
     }
   }
 
+  /** Show other outlines in place of the reader's own, until these change. */
+  async #preview(title, entries) {
+    const open = this.#open;
+    const findings = await request(pathTo("api/measurements", open.review.folder), "POST", asEdit(entries));
+    if (open !== this.#open) return;
+    this.selection.clear();
+    if (open.slide.view) {
+      this.overlays.reveal();
+      this.overlays.drawFindings(findings);
+    }
+    const back = linkButton("Back to yours", () => this.#drawFindings());
+    fill("preview", `${title}: ${findings.headline.filter(Boolean).join(", ")}. `, back);
+    byId("preview").hidden = false;
+  }
+
   /** One request at a time: edits that come meanwhile are measured together. */
   async #measure() {
     const open = this.#open;
@@ -175,6 +212,7 @@ export class SlidePage {
 
   #drawFindings() {
     const { slide, findings } = this.#open;
+    byId("preview").hidden = true;
     drawVerdict(findings.headline);
     drawSummary(slide, findings);
     drawCores(findings, {
@@ -213,6 +251,6 @@ export class SlidePage {
   #drawHistory() {
     const open = this.#open;
     if (!open || !byId("history").open) return fill("versions");
-    drawHistory(open.review, () => open === this.#open).catch((error) => toast(error.message));
+    drawHistory(open.review, () => open === this.#open, this.#actions).catch((error) => toast(error.message));
   }
 }

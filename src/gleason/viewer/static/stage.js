@@ -2,7 +2,7 @@
 
 import * as L from "/leaflet/leaflet-src.esm.js";
 import { pathTo } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, fill, linkButton } from "./dom.js";
 
 const ZOOM_0_MPP = 128; // as the server cuts its tiles
 const CLOSEST_JUMP_ZOOM = 7; // 1 µm to a pixel, as under a 10× objective
@@ -81,11 +81,12 @@ export class Stage {
   clear() {
     this.#view = undefined;
     this.#tiles?.remove();
+    byId("lost-tiles").hidden = true;
     this.map.stop();
   }
 
-  /** Show a slide at the centre and zoom `at`, or whole. */
-  show(folder, view, at = "") {
+  /** Show a slide at the centre and zoom `at`, or whole. Its scale is that of the result `basis`. */
+  show(folder, { view, basis }, at = "") {
     this.clear();
     this.#view = view;
     const maxZoom = view.finest_zoom + 2;
@@ -98,7 +99,8 @@ export class Stage {
       this.map.options.maxZoom = maxZoom;
       if ([x, y, zoom].every(Number.isFinite)) this.map.setView(this.toLatLng([x, y]), zoom, { reset: true });
       else this.fit({ reset: true });
-      this.#tiles = L.tileLayer(pathTo("tiles/{z}/{x}/{y}", folder), options).addTo(this.map);
+      this.#tiles = L.tileLayer(pathTo("tiles/{z}/{x}/{y}", folder, { basis }), options).addTo(this.map);
+      this.#tiles.on("tileerror", ({ tile }) => view === this.#view && this.#markLost(tile));
       this.reportView();
     });
   }
@@ -120,6 +122,17 @@ export class Stage {
   /** By pixels of the screen. */
   pan(x, y) {
     this.#whenStill(() => this.map.panBy([x, y], { animate: false }));
+  }
+
+  /** Left white, it would pass for glass. */
+  #markLost(tile) {
+    tile.classList.add("lost-tile");
+    const retry = () => {
+      byId("lost-tiles").hidden = true;
+      this.#tiles.remove().addTo(this.map);
+    };
+    fill("lost-tiles", "The hatched parts could not be loaded. ", linkButton("Try again", retry));
+    byId("lost-tiles").hidden = false;
   }
 
   /** Leaflet drops a move that is asked for while it zooms. One that waits must not reach another slide. */

@@ -123,6 +123,10 @@ export class Tools {
     return Boolean(this.#gesture);
   }
 
+  get hasCorners() {
+    return this.#gesture instanceof Polygon && this.#gesture.points.length > 0;
+  }
+
   finish() {
     this.#gesture?.finish();
   }

@@ -2,13 +2,16 @@
 
 import { pathTo } from "./api.js";
 import { button, byId, element, fill, swatch } from "./dom.js";
-import { currentPlace, FILTERS, linkTo, remember } from "./place.js";
-import { caseName, counted, stateTags } from "./words.js";
+import { currentPlace, FILTERS, goTo, linkTo, remember } from "./place.js";
+import { caseName, counted, nameOf, stateTags } from "./words.js";
 
 const PAGE = 100;
+const DOUBLE_CLICK_MS = 1000;
 const STATES = {
   "": () => true,
   awaits: (row) => row.awaits_review,
+  disputed: (row) => row.is_disputed,
+  differs: (row) => Boolean(row.second_opinion),
   open: (row) => !row.is_confirmed || row.has_draft,
   draft: (row) => row.has_draft,
   confirmed: (row) => row.is_confirmed,
@@ -30,6 +33,7 @@ export class Worklist {
   #rows = [];
   #groups;
   #page = {};
+  #clickedAt = 0;
   #shown = { from: 0, to: PAGE };
   /** Items are kept between drawings, so that their pictures are not fetched again. */
   #items = new WeakMap();
@@ -42,21 +46,33 @@ export class Worklist {
       new Option("Any group", ""),
       ...groups.map(({ name, title }) => new Option(title, name)),
     );
-    form.addEventListener("submit", (event) => event.preventDefault());
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      const match = this.#rows.find(this.#filter());
+      if (match) goTo({ slide: match.folder });
+    });
     form.addEventListener("input", () => {
       remember(Object.fromEntries(new FormData(form)));
       this.#shown = { from: 0, to: PAGE };
       this.#draw();
     });
-    // A link is made when it is drawn, and the filters may have changed since.
-    byId("worklist").addEventListener("click", ({ target }) => {
-      const link = target.closest("a");
-      if (link) link.href = linkTo(link.dataset);
+    byId("worklist").addEventListener("click", () => {
+      this.#clickedAt = Date.now();
     });
   }
 
   row(folder) {
     return this.#rows.find((row) => row.folder === folder);
+  }
+
+  /** What has become of a slide that had failed: it has the same folder now or, if its file was mended, name. */
+  successorOf(folder, last) {
+    const [own] = folder.split("/");
+    const stem = (name) => name.split("/")[0].replace(/-[0-9a-f]+$/, "");
+    const isAlike = (row) => stem(row.folder) === stem(own) && (!last || caseKey(row) === caseKey(last));
+    const alike = this.#rows.filter(isAlike);
+    const isOneSlide = new Set(alike.map((row) => row.folder.split("/")[0])).size === 1;
+    return alike.find((row) => row.folder.split("/")[0] === own) ?? (isOneSlide ? alike[0] : undefined);
   }
 
   /** `rows` in the order of the list. */
@@ -84,13 +100,15 @@ export class Worklist {
   /** Mark the page that the address names, and take its filters. */
   follow() {
     this.#page = currentPlace();
+    const isClicked = Date.now() - this.#clickedAt < DOUBLE_CLICK_MS;
     for (const name of FILTERS) byId("filters").elements[name].value = this.#page[name] ?? "";
     const index = this.#indexOfPage(this.#rows.filter(this.#filter()));
     if (index >= 0 && (index < this.#shown.from || index >= this.#shown.to)) {
       this.#shown = { from: Math.max(0, index - PAGE / 2), to: index + PAGE };
     }
     this.#draw();
-    byId("worklist").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    // Under the pointer the list must hold still, or a second click would land on another patient.
+    if (!isClicked) byId("worklist").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
   /** Take new rows for some results, or with `areAll` for the whole cohort. Returns whether any changed. */
@@ -111,11 +129,14 @@ export class Worklist {
 
   #filter() {
     const { search = "", group, state = "" } = currentPlace();
-    const words = search.toLowerCase().split(/\s+/);
+    const words = search.toLowerCase().match(/(grade )?group \d|\S+/g) ?? [];
+    const titles = new Map(this.#groups.map(({ name, title }) => [name, title]));
     const hasState = STATES[state] ?? STATES[""];
     return (row) => {
-      const text = [row.title, row.patient, row.case, row.part, row.verdict].join(" ").toLowerCase();
-      const isEmptyPosition = row.core && row.status === "no_tissue";
+      const text = [row.title, row.patient, row.case, row.part, row.verdict, titles.get(row.group)]
+        .join(" ")
+        .toLowerCase();
+      const isEmptyPosition = row.core && row.status === "no_tissue" && !row.awaits_review && !row.is_confirmed;
       const isInGroup = group ? row.group === group : !isEmptyPosition;
       return isInGroup && hasState(row) && words.every((word) => text.includes(word));
     };
@@ -141,19 +162,20 @@ export class Worklist {
       const startsCase = index === 0 ? hasCase(row) : caseKey(row) !== caseKey(shown[index - 1]);
       return [startsCase && this.#heading(row), this.#item(row)];
     });
+    const { scrollTop } = byId("worklist");
     fill(
       "worklist",
       from > 0 && more("Show earlier ones", { from: Math.max(0, from - PAGE), to }),
       items,
       to < rows.length && more("Show more", { from, to: to + PAGE }),
     );
+    byId("worklist").scrollTop = scrollTop;
   }
 
   #heading(row) {
     if (!hasCase(row)) return element("li", { className: "case" }, element("span", {}, "No patient or case"));
     const openCase = this.#page.case && this.row(this.#page.case);
     const link = element("a", { href: linkTo({ case: row.folder }) }, caseName(row));
-    link.dataset.case = row.folder;
     link.ariaCurrent = openCase && caseKey(openCase) === caseKey(row) ? "page" : null;
     return element("li", { className: "case" }, link);
   }
@@ -161,15 +183,17 @@ export class Worklist {
   #item(row) {
     if (!this.#items.has(row)) this.#items.set(row, this.#newItem(row));
     const item = this.#items.get(row);
+    item.firstChild.href = linkTo({ slide: row.folder });
     item.firstChild.ariaCurrent = row.folder === this.#page.slide ? "page" : null;
     return item;
   }
 
   #newItem(row) {
-    const picture = row.is_confirmed ? pathTo("pictures", row.folder) : `${pathTo("out", row.folder)}/thumbnail.jpg`;
+    const isModels = !row.is_confirmed && !row.is_hidden;
+    const picture = isModels ? pathTo("out", `${row.folder}/thumbnail.jpg`) : pathTo("pictures", row.folder);
     const thumbnail = row.has_picture && element("img", { alt: "", loading: "lazy", src: picture });
     const { colour } = this.#groups.find((group) => group.name === row.group);
-    const name = element("div", { className: "name" }, row.part && element("b", {}, `${row.part} `), row.title);
+    const name = nameOf(row);
     const verdict = element(
       "div",
       { className: "tags" },
@@ -178,11 +202,10 @@ export class Worklist {
     );
     const link = element(
       "a",
-      { href: linkTo({ slide: row.folder }), title: row.title },
+      { title: row.title },
       element("span", { className: "thumbnail" }, thumbnail),
       element("div", { className: "about" }, name, verdict),
     );
-    link.dataset.slide = row.folder;
     return element("li", { className: "slide" }, link);
   }
 }
