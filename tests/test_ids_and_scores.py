@@ -1,8 +1,10 @@
 """Whose image a row is, and what its score is, however a lab has typed them."""
 
 import pytest
+from helpers import rows_of
 from hypothesis import given
 from hypothesis import strategies as st
+from labs import Lab
 
 from gleason import GleasonError
 from gleason.datasets import Entry, read_manifest, read_manifests, write_manifest
@@ -50,6 +52,17 @@ def test_a_row_without_a_patient_takes_that_of_its_case_in_any_table(tmp_path):
         assert [(each.patient, each.case) for each in entries] == [("P1", "S-1")] * 2
 
 
+def test_a_later_run_cannot_type_a_case_otherwise_unless_it_lists_all_of_it(tmp_path):
+    lab = Lab(tmp_path)
+    lab.scan("a.bmp", 4)
+    lab.scan("b.bmp", 1)
+    lab.grade({"a.bmp": "P1"})
+    with pytest.raises(GleasonError, match=r"a\.bmp, graded earlier\) may be one patient"):
+        lab.grade({"b.bmp": "p01"})
+    lab.grade({"a.bmp": "p01", "b.bmp": "p01"})
+    assert [row["patient"] for row in rows_of(lab.out / "cases.csv")] == ["p01"]
+
+
 def test_ids_that_plainly_differ_stay_apart(tmp_path):
     ids = [("1-1", "1"), ("11", "1"), ("11", "2"), ("110", "1"), ("1.10", "1"), ("Øy", "1"), ("Åy", "1")]
     entries = as_graded(table(tmp_path, "image,patient,case", *(f"{p}{c},{p},{c}" for p, c in ids)))
@@ -75,9 +88,9 @@ def test_images_without_a_patient_are_written_so_that_they_read_back(tmp_path):
 
 
 def test_grading_is_stopped_by_no_column_that_it_does_not_use(tmp_path):
-    header = "image,patient,score,label,mask_scheme,class_map,split,case_score,note,note,isup,isup grade"
-    (entry,) = as_graded(table(tmp_path, header, "a,p,#N/A,x,x,x,x,7,one,two,8,9"))
-    assert entry == Entry(tmp_path / "a", patient="p", case="p")
+    header = "image,patient,site,score,label,mask_scheme,class_map,split,case_score,note,note,isup,isup grade"
+    (entry,) = as_graded(table(tmp_path, header, "a,p,#N/A,#N/A,x,x,x,x,7,one,two,8,9"))
+    assert (entry.patient, entry.score) == ("p", None)
 
 
 FORMS = [

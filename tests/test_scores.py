@@ -93,6 +93,14 @@ def test_scores_alone_teach_which_region_has_which_pattern(lab, tmp_path):
         assert result.tumour_mm2 == pytest.approx(0 if score == "benign" else 24 * 0.128**2, rel=0.15)
 
 
+def test_grade_groups_alone_are_enough_to_train_on(lab, tmp_path):
+    rows = (f"s{number}.svs,{(0, 2, 0, 3, 5)[number % 5]},p{number}" for number in range(40))
+    (tmp_path / "groups.csv").write_text("\n".join(["image,isup_grade,patient", *rows]))
+    gleason.train(tmp_path / "groups.csv", tmp_path / "model", changes=QUICK, features=lab / "features")
+    result = gleason.grade(write_trident(tmp_path, "new", *drawn_features("4+5", 99)), model=tmp_path / "model")
+    assert np.argmax(result.group_probabilities) == 5
+
+
 def test_a_pattern_that_is_only_ever_secondary_is_likeliest_in_its_own_region(lab, tmp_path):
     result = gleason.grade(write_trident(tmp_path, "new", *drawn_features("4+5", 99)), model=lab / "model")
     tissue = result.maps.probabilities[result.maps.classes > 0].reshape(-1, COLUMNS, 16, 4)

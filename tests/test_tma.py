@@ -205,7 +205,9 @@ def test_headings_are_told_from_patients(tmp_path, text, patients):
     assert read_tma_map(tmp_path / "map.csv", 2, 3).patients == patients
 
 
-LABELS = st.sampled_from([None, "ABC", "abc", "123", ("01", "02", "03"), ("Row 1", "Row 2", "Row 3")])
+LABELS = st.sampled_from(
+    [None, "ABC", "abc", "123", ("01", "02", "03"), ("1.0", "2.0", "3.0"), ("Row 1", "Row 2", "Row 3")]
+)
 
 
 @given(
@@ -234,7 +236,8 @@ def test_no_heading_title_or_footer_is_a_patient(tmp_path_factory, top, left, co
         ("position,patient\nC0,a", "numbered from 1"),
         ("position,patient\nA1,a\nA1,b", "twice"),
         ("p01,P1", r"'p01' \(A1\) and 'P1' \(A2\) may be one patient"),
-        (",1,2\nA,p,q\nC,r,s", "row headings stop counting at 'C'"),
+        (",1,2\nA,p,q\nC,r,s", "headings stop counting at 'C'"),
+        ("Sector 1,1,2,4\n1,p,q,r", "headings stop counting at '4'"),
     ],
 )
 def test_a_map_that_makes_no_sense_is_an_error(tmp_path, text, cause):

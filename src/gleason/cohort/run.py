@@ -17,6 +17,7 @@ from gleason.cohort.reviews import reviewed_slides
 from gleason.cohort.storage import read_result
 from gleason.cohort.store import Cohort, WriteError
 from gleason.cohort.tables import unrecorded_marks
+from gleason.datasets.ids import require_known_spellings
 from gleason.files import StrPath, Written
 from gleason.inference.graphs import Device
 from gleason.models import Model, model_for_run
@@ -73,6 +74,9 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
         cohort.catch_up()
         records = {name: listing.record for name, listing in cohort.listings.items()}
         matches = match_inputs(out, inputs, records, runner.cores or usable_cpus())
+        others = (records[name] for name in sorted(records.keys() - {match.name for match in matches}))
+        earlier = ((each.patient, each.case, each.image) for each in others if not each.is_superseded)
+        require_known_spellings([match.entry for match in matches], earlier)
         _mention_archived(matches)
         jobs = plan_jobs(matches, options, cohort.next_order)
         pending = [

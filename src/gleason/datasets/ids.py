@@ -13,6 +13,7 @@ from gleason.datasets.entry import Entry
 from gleason.datasets.tables.rows import refuse
 
 _PLACES_SHOWN = 5
+_UNCERTAIN = "it is not certain whose images these are:"
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,17 @@ def with_settled_ids(rows: Sequence[ManifestRow], *, uses_cases: bool = True) ->
         entries.append(replace(row.entry, patient=patient, case=_case(row)))
     if uses_cases:
         faults += [fault for patient, members in by_patient.items() for fault in _split_cases(patient, members)]
-    refuse("it is not certain whose images these are:", faults)
+    refuse(_UNCERTAIN, faults)
     return entries
+
+
+def require_known_spellings(entries: Sequence[Entry], earlier: Iterable[tuple[str, str, str]]) -> None:
+    """Refuse a case that an earlier run may have typed otherwise. `earlier` gives a patient, a case and an image."""
+    ids = [(f"{entry.patient} / {entry.case}", str(entry.image)) for entry in entries if entry.case]
+    listed = {_skeleton(text) for text, _ in ids}
+    stored = ((f"{patient} / {case}", f"{image}, graded earlier") for patient, case, image in earlier)
+    ids += [(text, place) for text, place in stored if _skeleton(text) in listed]
+    refuse(_UNCERTAIN, list(alike_ids("patient and case", ids)))
 
 
 def alike_ids(kind: str, ids: Iterable[tuple[str, object]]) -> Iterator[str]:

@@ -51,9 +51,10 @@ def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True)
 
     columns = _SLIDE_COLUMNS + _TRUTH_COLUMNS if with_truth else _SLIDE_COLUMNS
     records = read_table(table, ["image"], columns, others=with_truth)
+    checked = [name for name in ("image", *columns) if with_truth or name != "site"]
     return [
         ManifestRow(entry, table, number, is_blank=not records[number].keys() & {"patient", "case"})
-        for number, entry in parse_records(table, records, parse, ["image", *columns]).items()
+        for number, entry in parse_records(table, records, parse, checked).items()
     ]
 
 

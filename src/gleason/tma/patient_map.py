@@ -123,15 +123,15 @@ def _inside_headings(path: Path, grid: Grid) -> Grid:
     if len(grid) < 2:
         return []
     (corner, *headings), *body = grid
-    labelled = _count([row[0] for row in body])
-    if corner.isdecimal() or corner.lower() == _MARKER or not labelled or not _are_counted(headings):
+    labelled, filled = _count([row[0] for row in body]), [cell for cell in headings if cell]
+    if corner.isdecimal() or corner.lower() == _MARKER or not labelled or not _count(filled):
         return []
-    for row in body[labelled:]:
-        if sum(map(bool, row)) > 2 and row[1:] != headings:  # which is no footer
-            raise TableError(
-                f"{path}: the row headings stop counting at {row[0]!r}; "
-                "give one grid, with its rows headed A, B, C or 1, 2, 3 from the top"
-            )
+    strays = [row[0] for row in body[labelled:] if sum(map(bool, row)) > 2 and row[1:] != headings]  # no footers
+    if strays := filled[_count(filled) :] or strays:
+        raise TableError(
+            f"{path}: the headings stop counting at {strays[0]!r}; "
+            "give one grid, whose rows and columns are headed A, B, C or 1, 2, 3 from the top left"
+        )
     labels, *columns = _transposed(grid[: labelled + 1])
     columns = [column[1:] for column in columns if column != ["", *labels[1:]]]  # they may be repeated at the right
     return [list(row) for row in zip(*columns, strict=True)]
@@ -167,30 +167,27 @@ def _is_note(row: list[str]) -> bool:
 
 def _is_heading(row: list[str], below: Grid) -> bool:
     """Whether `row` counts the columns, as against holding patients 1, 2, 3 and so on."""
-    count, ids = sum(map(bool, row)), [cell for line in below for cell in line]
-    if not any(map(str.isdecimal, row)):
-        return _are_counted(row) and not any(len(cell) == 1 and cell.isalpha() for cell in ids)
-    return _are_counted(row) and not count < _least_number(ids) <= 3 * count
+    filled, ids = [cell for cell in row if cell], [cell for line in below for cell in line]
+    if _count(filled) < len(filled):
+        return False
+    if filled[0][0].isdecimal():
+        return not len(filled) < _least_number(ids) <= 3 * len(filled)
+    return not any(len(cell) == 1 and cell.isalpha() for cell in ids)
 
 
 def _are_row_labels(column: list[str], others: Grid) -> bool:
     """Numbers count the rows only if the patients beside them are not numbered likewise."""
     least = _least_number([cell for line in others for cell in line])
-    return _count(column) == len(column) and not (column[0].isdecimal() and 0 < least <= 3 * len(column))
+    return _count(column) == len(column) and not (column[0][0].isdecimal() and 0 < least <= 3 * len(column))
 
 
 def _least_number(cells: list[str]) -> int:
     return min((int(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}", cell)), default=0)
 
 
-def _are_counted(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return 0 < _count(filled) == len(filled)
-
-
 def _count(cells: list[str]) -> int:
     """How many of the first cells count A, B, C or 1, 2, 3, as `Row A` and `Column 01` do too."""
     for index, cell in enumerate(cells):
-        if re.sub(r"^(ROW|COLUMN|COL)?[\s._]*0*", "", cell.upper()) not in (_row_letters(index), str(index + 1)):
+        if re.sub(r"^(ROW|COLUMN|COL)?[\s._]*0*|\.0$", "", cell.upper()) not in (_row_letters(index), str(index + 1)):
             return index
     return len(cells)

@@ -55,7 +55,9 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
                 exported.add(mapped, target / name)
                 is_reviewed = all(row.confirmed for row in mapped)
                 line = {"image": image.as_posix(), "mask": name, "reviewed": is_reviewed}
-                lines.append(line | record.model_dump(include={"patient", "case", "part", "mpp"}))
+                lines.append(
+                    line | {"patient": record.patient or "NA"} | record.model_dump(include={"case", "part", "mpp"})
+                )
         if not lines:
             raise exported.nothing(f"{cohort.out} has no outlines to export")
         (staging / MANIFEST).write_bytes(as_bytes(table_text(lines)))

@@ -14,7 +14,7 @@ from gleason.errors import UsageError
 from gleason.features.files import read_vectors
 from gleason.geometry import Array
 from gleason.labels import PATTERNS
-from gleason.scoring import BENIGN_SCORE, Score
+from gleason.scoring import BENIGN_SCORE, GradeGroupAlone, Score
 from gleason.training.feed import Batch, Feed
 from gleason.training.recipe import Recipe
 
@@ -168,9 +168,10 @@ def _joined(parts: Sequence[Tiles]) -> Tiles:
 def _targets(bag: Bag) -> dict[str, Array]:
     """A bag's row of each target that has one for every bag."""
     steps, score = np.arange(5), bag.score or BENIGN_SCORE
+    named = BENIGN_SCORE if isinstance(score, GradeGroupAlone) else score
     patterns = {
-        "primary": np.equal(PATTERNS, score.primary).astype(np.float32),
-        "secondary": np.equal(PATTERNS, score.secondary).astype(np.float32),
+        "primary": np.equal(PATTERNS, named.primary).astype(np.float32),
+        "secondary": np.equal(PATTERNS, named.secondary).astype(np.float32),
     }
     if bag.score:
         return patterns | {"passed": steps < score.grade_group, "asked": steps <= score.grade_group}
