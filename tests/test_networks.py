@@ -39,6 +39,28 @@ def pixels(height, width):
     return torch.randint(256, (2, height, width, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
+class AsOnApplesGpu(torch.Tensor):
+    """Stands in for hardware that the tests lack. It refuses to pool as that does, until it is copied to the CPU."""
+
+    is_mps = True
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.nn.functional.adaptive_avg_pool2d:
+            assert not np.mod(args[0].shape[2:], args[1]).any()
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+@pytest.mark.parametrize("decoder", ["paper", "pspnet", "dsrl"])
+def test_pooling_to_grids_works_on_apples_gpu_at_odd_sizes(decoder):
+    model = network(decoder=decoder)
+    output = model(pixels(176, 208).as_subclass(AsOnApplesGpu))
+    (output.logits.sum() + output.auxiliary_loss).backward()
+
+
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("backbone", ["drn", "test_vit", *(pytest.param(name, marks=slow) for name in BACKBONES[1:])])
 def test_any_backbone_decoder_and_loss_train_together_at_odd_sizes(backbone, decoder):

@@ -42,6 +42,11 @@ class Normalise(nn.Module):
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
 
+def pool_to_grid(maps: Tensor, size: Any) -> Tensor:
+    """Apple's GPU pools only to a grid whose size divides the map's, so there the map goes by way of the CPU."""
+    return functional.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, size).to(maps.device)
+
+
 def conv_norm(inputs: int, outputs: int, kernel: int = 1, *, relu: bool = True) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), *([nn.ReLU(inplace=True)] if relu else []))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gleason.training.networks.common import conv_norm, resize
+from gleason.training.networks.common import conv_norm, pool_to_grid, resize
 from gleason.training.recipe import Architecture
 
 
@@ -27,7 +27,7 @@ class HierarchicalDecomposition(nn.Module):
             if self.windows:  # pooling commutes with the 1x1 convolution, and is cheaper after it
                 views.append(_window_means(branch(maps), side).relu())
             else:
-                views.append(resize(branch(functional.adaptive_avg_pool2d(maps, side)).relu(), maps.shape[2:]))
+                views.append(resize(branch(pool_to_grid(maps, side)).relu(), maps.shape[2:]))
         return self.fuse(torch.cat(views, dim=1))
 
 
@@ -68,12 +68,19 @@ class UNetDecoder(nn.Module):
         return self.head(self.body([maps[0], *maps]))  # it expects the image first, and ignores it
 
 
+class _GridPool(nn.AdaptiveAvgPool2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        return pool_to_grid(maps, self.output_size)
+
+
 class PSPNetDecoder(nn.Module):
     def __init__(self, channels: Sequence[int], classes: int, architecture: Architecture) -> None:
         from segmentation_models_pytorch.decoders.pspnet.decoder import PSPDecoder  # slow to load
 
         super().__init__()
         self.body = PSPDecoder(list(channels), out_channels=architecture.width)
+        for block in self.body.psp.blocks:
+            block.pool[0] = _GridPool(block.pool[0].output_size)
         self.head = nn.Conv2d(architecture.width, classes, 3, padding=1)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gleason.training.networks.common import conv_norm, resize
+from gleason.training.networks.common import conv_norm, pool_to_grid, resize
 from gleason.training.recipe import Architecture
 
 _RECONSTRUCTION_WEIGHT = 0.1
@@ -57,7 +57,7 @@ def affinity_loss(first: Tensor, second: Tensor) -> Tensor:
 
     def affinities(maps: Tensor) -> Tensor:
         size = (min(maps.shape[2], _AFFINITY_SIDE), min(maps.shape[3], _AFFINITY_SIDE))
-        vectors = functional.normalize(functional.adaptive_avg_pool2d(maps.float(), size).flatten(2), dim=1)
+        vectors = functional.normalize(pool_to_grid(maps.float(), size).flatten(2), dim=1)
         return vectors.transpose(1, 2) @ vectors
 
     return functional.l1_loss(affinities(first), affinities(second))
