@@ -223,6 +223,27 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
     assert bundle.card.architecture["hidden"] == QUICK["hidden"]
 
 
+def test_each_row_takes_its_own_features_and_bad_files_are_named_and_left_out(tmp_path, caplog):
+    features, positions = drawn_features("3+4", 0)
+    write_trident(tmp_path, "empty", np.empty(0, np.float32), positions[:0])
+    write_trident(tmp_path, "nan", features * np.nan, positions)
+    write_trident(tmp_path, "cut", features, positions).write_bytes(b"")
+    (tmp_path / "cut.svs").write_bytes(b"a slide")
+    for name in ("B9", "C~1"):
+        write_trident(tmp_path, name, features, positions)
+    bad = ("empty.svs", "nan.svs", "cut.svs", "B9.2", "C.svs")
+    lines = ["image,score,patient", *(f"{name},3+4,{name}" for name in bad)]
+    for number, suffix in enumerate(["", ".svs", ".ome.tif"] * 2):
+        score = ("benign", "3+4")[number % 2]
+        write_trident(tmp_path, f"A.{number}", *drawn_features(score, number))
+        lines.append(f"A.{number}{suffix},{score},p{number}")
+    (tmp_path / "scores.csv").write_text("\n".join(lines))
+    changes = {"epochs": 1, "steps_per_epoch": 2}
+    gleason.train(tmp_path / "scores.csv", tmp_path / "model", changes=changes, features=tmp_path)
+    assert "5 rows are left out" in caplog.text
+    assert all(f"{name}: " in caplog.text for name in bad)
+
+
 def test_a_clam_file_that_was_cut_short_is_not_called_benign(lab, tmp_path):
     features, positions = drawn_features("3+4", 0)
     with h5py.File(path := write_clam(tmp_path, "a", features, positions), "w") as file:

@@ -29,7 +29,7 @@ from gleason.training.bundles import write_bundle
 from gleason.training.encoders.opening import EncoderChoice
 from gleason.training.from_scores.bags import BagFeed, TiledSlide, make_bags, sample_features
 from gleason.training.from_scores.disputes import write_disputes
-from gleason.training.from_scores.sources import find_features, make_features, warn_of_left_out
+from gleason.training.from_scores.sources import find_features, make_features, usable_rows
 from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Run, fit
@@ -98,7 +98,7 @@ class FromScores(Method):
         if features is not None and not choice:
             self.rows = find_features(entries, Path(features), partial(on_progress, "Finding features"))
         elif not choice and all(is_feature_file(entry.image) for entry in entries):
-            self.rows = {entry: entry for entry in entries}
+            self.rows = usable_rows(entries, {entry: entry for entry in entries}, {})
         else:
             encoder = encoder_of(start) if start else (choice or EncoderChoice()).open(device=None)
             kept_in = Path(features or folder / "features")
@@ -138,23 +138,19 @@ class FromScores(Method):
         write_disputes(folder, judged, partial(self.on_progress, "Looking for disputed scores"))
 
     def _read_slides(self, entries: Sequence[Entry]) -> dict[Entry, TiledSlide]:
-        def read(entry: Entry) -> TiledSlide | None:
+        def read(entry: Entry) -> TiledSlide:
             row = self.rows[entry]
             try:
                 tiles = read_features(row.image, row.mpp)
                 check_features(tiles, self.encoder.card)
             except SlideError as error:
                 raise UsageError(f"the features of {entry.image} cannot be trained on: {error}") from error
-            if not len(tiles.features):
-                return None
             allowed, score = label_tiles(entry, tiles)
             fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes())
             return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, score, fingerprint)
 
         slides = map_in_threads(read, entries, usable_cpus(), partial(self.on_progress, "Reading features"))
-        found = {entry: slide for entry, slide in zip(entries, slides, strict=True) if slide}
-        warn_of_left_out({entry: "its feature file has no tiles" for entry in entries if entry not in found})
-        return found
+        return dict(zip(entries, slides, strict=True))
 
 
 def _check_recipe(recipe: Recipe) -> None:

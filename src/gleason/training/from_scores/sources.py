@@ -12,13 +12,14 @@ from gleason.datasets import Entry, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS
 from gleason.errors import SlideError, UsageError
 from gleason.features.encoders import Encoder
-from gleason.features.files import feature_files, is_feature_file, read_origin
+from gleason.features.files import feature_files, is_feature_file, read_features, read_origin
 from gleason.files import content_id
 from gleason.running.embedding import embed_slides, slide_names
 from gleason.running.inputs import Input
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import files_by_slide, open_slide
+from gleason.slides.formats import names_of
 from gleason.threads import OnCount, map_in_threads, usable_cpus
 
 _FAULTS_SHOWN = 20
@@ -37,8 +38,8 @@ def make_features(entries: Sequence[Entry], folder: Path, encoder: Encoder, on_s
     found |= {
         entry: _with_features(entry, each.path) for entry, each in zip(slides, outcomes, strict=True) if each.path
     }
-    warn_of_left_out({entry: each.failure for entry, each in zip(slides, outcomes, strict=True) if not each.path})
-    return _without_partial_groups(entries, found)
+    failures = {entry: each.failure for entry, each in zip(slides, outcomes, strict=True) if not each.path}
+    return usable_rows(entries, found, failures)
 
 
 def find_features(entries: Sequence[Entry], folder: Path, on_slide: OnCount) -> dict[Entry, Entry]:
@@ -57,7 +58,7 @@ def find_features(entries: Sequence[Entry], folder: Path, on_slide: OnCount) -> 
     def find(entry: Entry) -> Entry | None:
         if is_feature_file(entry.image) and entry.image.exists():
             return entry
-        paths = by_name.get(entry.image.name) or by_name.get(entry.image.stem, [])
+        paths = next((by_name[name] for name in names_of(entry.image) if name in by_name), [])
         if entry.image in files_of:
             paths = [path for path in paths if _may_be_of(path, files_of[entry.image])]
         if len(paths) > 1:
@@ -70,15 +71,25 @@ def find_features(entries: Sequence[Entry], folder: Path, on_slide: OnCount) -> 
     rows = dict(zip(entries, map_in_threads(find, entries, usable_cpus(), on_slide), strict=True))
     found = {entry: row for entry, row in rows.items() if row}
     _require_own_files(found)
-    warn_of_left_out({entry: f"{folder} holds no features of it" for entry in entries if entry not in found})
-    return _without_partial_groups(entries, found)
+    missing = {entry: f"{folder} holds no features of it" for entry in entries if entry not in found}
+    return usable_rows(entries, found, missing)
 
 
-def warn_of_left_out(causes: dict[Entry, str]) -> None:
-    if causes:
+def usable_rows(entries: Sequence[Entry], found: dict[Entry, Entry], causes: dict[Entry, str]) -> dict[Entry, Entry]:
+    """`found` without the files that cannot be learnt from. Warns of those, and of the `causes` of the other rows."""
+    faults = dict(zip(found, map_in_threads(_fault_of, list(found.values()), usable_cpus()), strict=True))
+    if causes := causes | {entry: fault for entry, fault in faults.items() if fault}:
         lines = [f"  {entry.image}: {cause}" for entry, cause in causes.items()]
         more = [f"  and {len(lines) - _FAULTS_SHOWN} more"] if len(lines) > _FAULTS_SHOWN else []
         _log.warning("%s", "\n".join([f"{len(lines)} rows are left out:", *lines[:_FAULTS_SHOWN], *more]))
+    return _without_partial_groups(entries, {entry: row for entry, row in found.items() if entry not in causes})
+
+
+def _fault_of(row: Entry) -> str:
+    try:
+        return "" if len(read_features(row.image, row.mpp).features) else "its feature file has no tiles"
+    except SlideError as error:
+        return str(error)
 
 
 def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry]) -> dict[Entry, Entry]:
@@ -100,16 +111,19 @@ def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry])
 
 
 def _may_be_of(features: Path, slide: tuple[Path, ...]) -> bool:
-    origin = read_origin(features)
-    return origin is None or origin.content == content_id(*slide, known={origin.stamp: origin.content})
+    with suppress(SlideError):  # a damaged file is named later
+        if origin := read_origin(features):
+            return origin.content == content_id(*slide, known={origin.stamp: origin.content})
+    return True
 
 
 def _with_features(entry: Entry, path: Path) -> Entry:
     """Another tool's file does not state its slide's scale, so that is taken from the slide if it is there."""
     mpp = entry.mpp
-    if mpp is None and entry.image.exists() and read_origin(path) is None:
-        with suppress(SlideError), open_slide(entry.image) as slide:
-            mpp = slide.scale.x
+    with suppress(SlideError):
+        if mpp is None and entry.image.exists() and read_origin(path) is None:
+            with open_slide(entry.image) as slide:
+                mpp = slide.scale.x
     return replace(entry, image=path, masks=(), mpp=mpp)
 
 
