@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from helpers import paint
 from PIL import Image
 from torch.jit._script import script
 
@@ -90,6 +91,26 @@ def test_torchscript_is_said_to_run_and_its_bundle_grades(tmp_path, network, cor
     assert gleason.grade(core_slide, model=tmp_path / "bundle").status == "graded"
     with pytest.raises(UsageError, match="is a bundle already"):
         convert(tmp_path, tmp_path / "bundle")
+
+
+class FindsBlue(torch.nn.Module):
+    """Pattern 3, or else an artefact where a tile is bluer than it is red."""
+
+    def forward(self, images):
+        blueness = (images[:, 2] - images[:, 0]).mean(dim=(1, 2))[:, None]
+        return torch.cat([blueness * 0 + 3, blueness * 0, blueness * 0, 1000 * blueness], dim=1)
+
+
+def test_a_class_to_ignore_counts_as_unexamined(tmp_path, cli):
+    names = ["Grade3", "Grade4or5", "Benign", "Fold"]
+    write_model(tmp_path, FindsBlue(), "torchscript", class_names=names, transform=[], patch_size_pixels=128)
+    assert cli("convert", tmp_path, "-o", tmp_path / "bundle", "--class", "Fold=ignore").status == 0
+    pixels = paint(np.ones((64, 160), np.uint8))
+    pixels[:, :192, 0] -= 30
+    result = gleason.grade(pixels, 2, model=tmp_path / "bundle")
+    assert result.unexamined_mm2 == {"artefact": pytest.approx(0.384 * 0.512, rel=0.05)}
+    assert result.tumour_mm2 == result.tissue_mm2 == pytest.approx(0.896 * 0.512, rel=0.05)
+    assert any("artefact" in reason.text for reason in result.review_reasons)
 
 
 def test_a_model_that_judges_each_class_apart_is_refused(tmp_path):

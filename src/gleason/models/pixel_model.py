@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
     """For a batch of blocks."""
 
     probabilities: Array
-    """(batch, rows, columns, classes), a cell per stride."""
+    """(batch, rows, columns, classes), a cell per stride. What they lack of 1 is the probability of an artefact."""
     novelty: Array
     """(batch, rows, columns), a cell per grain: how far its features lie from any seen in training."""
 
@@ -52,31 +52,39 @@ class PixelModel(Model):
         self, slide: Slide, threads: int = 1, on_progress: OnProgress | None = None, survey: Survey | None = None
     ) -> Examination:
         survey = examinable(slide, self.tiling, threads, survey)
-        probabilities, novelty = self._map(slide, survey.tissue_raster, threads, on_progress)
+        probabilities, novelty, artefacts = self._map(slide, survey.tissue_raster, threads, on_progress)
+        if artefacts.any():
+            survey = survey.without(artefacts & survey.tissue, "artefact")
         examination = without_damage(slide, survey).examination(
             str(slide.path), SlideInfo.of(slide), self.info, probabilities, novelty=novelty
         )
         return with_pictures(examination, slide, survey.overview, threads)
 
-    def _map(self, slide: Slide, tissue: Raster, threads: int, on_progress: OnProgress | None) -> tuple[Array, float]:
-        """The probabilities, from 0 to 255, for the cells of `tissue`, and its median novelty."""
+    def _map(
+        self, slide: Slide, tissue: Raster, threads: int, on_progress: OnProgress | None
+    ) -> tuple[Array, float, Array]:
+        """The probabilities, from 0 to 255, for the cells of `tissue`, its median novelty, and its artefacts."""
         tiling = self.tiling
         if not tissue.values.any():
-            return np.zeros((*tissue.values.shape, len(self.classes)), np.uint8), 0.0
+            return np.zeros((*tissue.values.shape, len(self.classes)), np.uint8), 0.0, tissue.values
         grain_um, cells_per_grain = tiling.grain * tiling.mpp, tiling.grain // tiling.stride
         grains = tissue.box.scaled(MAP_MPP / grain_um)
         novelty, lattice = np.zeros((grains.height, grains.width), np.float32), grains.scaled(cells_per_grain)
         probabilities = np.zeros((lattice.height, lattice.width, len(self.classes)), np.uint8)
+        ignored = np.zeros(probabilities.shape[:2], bool)
 
         def run(blocks: list[Box], pixels: Array) -> None:
             for block, block_probabilities, block_novelty in zip(blocks, *self.predict(pixels), strict=True):
                 probabilities[block.scaled(cells_per_grain).within(lattice)] = block_probabilities * 255 + 0.5
+                ignored[block.scaled(cells_per_grain).within(lattice)] = block_probabilities.sum(axis=2) < 0.5
                 novelty[block.within(grains)] = block_novelty
 
         for_each_batch(run, slide, tissue, tiling, batch_size(tiling), threads, on_progress)
         on_tissue = novelty[tissue.resampled(grains, grain_um, nearest=True).values & (novelty > 0)]
         answers = Raster(probabilities, lattice, tiling.stride * tiling.mpp)
-        return _on_map_lattice(answers, tissue, threads), float(np.median(on_tissue)) if len(on_tissue) else 0.0
+        artefacts = Raster(ignored, lattice, answers.mpp).resampled(tissue.box, MAP_MPP, nearest=True).values
+        usual_novelty = float(np.median(on_tissue)) if len(on_tissue) else 0.0
+        return _on_map_lattice(answers, tissue, threads), usual_novelty, artefacts
 
 
 def _on_map_lattice(answers: Raster, tissue: Raster, threads: int) -> Array:

@@ -23,6 +23,7 @@ UNEXAMINED = {
     "discoloured": Cause(5, "not in the colours of H&E", "check the stain and the coverslip, and scan the slide again"),
     "faded": Cause(6, "too faded to be made out", "stain the slide again"),
     "stray": Cause(7, "at no position of the array", "check the array's picture in the slide's report"),
+    "artefact": Cause(8, "taken for an artefact by the model", "check the slide, and scan it again"),
 }
 
 

@@ -15,6 +15,7 @@ from gleason.labels import CLASS_SETS, ClassSet
 from gleason.records import Record
 
 _BENIGN_NAMES = ("benign", "normal", "negative", "nc", "noncancer", "noncancerous", "nontumor", "nontumour", "stroma")
+_IGNORE = "ignore"
 
 
 class Transform(BaseModel):
@@ -69,7 +70,7 @@ def read_description(path: Path) -> Description:
 class ClassMapping(NamedTuple):
     classes: ClassSet
     matrix: Array
-    """(its classes, ours): 1 where one counts towards the other."""
+    """(its classes, ours): 1 where one counts towards the other. An ignored class counts towards none."""
 
 
 def map_classes(names: list[str], stated: Mapping[str, str]) -> ClassMapping:
@@ -78,13 +79,13 @@ def map_classes(names: list[str], stated: Mapping[str, str]) -> ClassMapping:
         raise UsageError(f"the model has no class {unknown[0]!r}; its classes are {', '.join(names)}")
     ours = [_our_name(stated.get(name, name)) for name in names]
     for classes in CLASS_SETS.values():
-        if set(ours) == set(classes.names):
+        if set(ours) - {_IGNORE} == set(classes.names):
             return ClassMapping(classes, np.equal.outer(ours, classes.names).astype(np.float32))
     choices = "; or ".join(", ".join(classes.names) for classes in CLASS_SETS.values())
     read = ", ".join(f"{name} as {our or 'nothing known'}" for name, our in zip(names, ours, strict=True))
     raise UsageError(
         f"the model's classes were read as: {read}. Together they must be {choices}. "
-        "Say what a class means with --class NAME=MEANING"
+        "Say what a class means with --class NAME=MEANING, such as ignore for an artefact"
     )
 
 
@@ -93,6 +94,8 @@ def _our_name(name: str) -> str:
     plain = re.sub(r"[\s_-]", "", name.lower())
     if plain in _BENIGN_NAMES:
         return "benign"
+    if plain in (_IGNORE, "artefact", "artifact"):
+        return _IGNORE
     if group := re.fullmatch(r"(?:gradegroup|group|isup)([1-5])", plain):
         return f"group_{group[1]}"
     if pattern := re.fullmatch(r"(?:gleason)?(?:grade|pattern|gp|g)?([345]|4(?:or|/|and)?5)", plain):
