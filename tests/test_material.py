@@ -448,6 +448,12 @@ def test_a_poor_scan_or_a_wrong_scale_asks_for_review(cancer, change, mpp, words
     assert any(words in reason.text for reason in result.review_reasons)
 
 
+def test_pixels_that_are_not_square_ask_for_review(cancer, tmp_path):
+    tifffile.imwrite(tmp_path / "s.tif", cancer, resolution=(12_000, 8000), resolutionunit="CENTIMETER")
+    (result,) = grade_entry(Entry(tmp_path / "s.tif"), ORACLE, Settings()).results
+    assert "not square" in result.message
+
+
 def test_a_true_fine_scale_is_not_doubted(cancer):
     quality = surveyed(cv2.resize(cancer, None, fx=4, fy=4, interpolation=cv2.INTER_CUBIC), mpp=0.25).quality
     assert quality.fine_sharpness is not None

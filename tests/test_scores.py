@@ -16,7 +16,9 @@ from gleason import tile_features
 from gleason.errors import GleasonError, UsageError
 from gleason.features.files import read_features
 from gleason.features.tiles import find_neighbours
+from gleason.grading.corrections import corrected
 from gleason.models import load_bundle
+from gleason.results import Corrections
 from gleason.scoring.ordinal import recalibrated
 from gleason.synthetic import draw_tissue
 from gleason.thresholds import Certainty
@@ -86,7 +88,7 @@ def lab(tmp_path_factory):
 
 def test_scores_alone_teach_which_region_has_which_pattern(lab, tmp_path):
     for score, patterns in {"3+4": (1, 3, 4), "4+3": (1, 4, 4), "benign": (1, 1, 1)}.items():
-        result = gleason.grade(write_trident(tmp_path, "new", *drawn_features(score, 99)), model=lab / "model")
+        result = gleason.grade(write_trident(tmp_path, "new", *drawn_features(score, 99)), 0.5, model=lab / "model")
         assert result.score == score
         assert np.argmax(result.group_probabilities) == result.grade_group
         assert tuple(pattern_at(result, 512 + 128 * column, 448) for column in (3, 11, 15)) == patterns
@@ -184,6 +186,21 @@ def test_an_empty_file_of_any_tool_is_no_tissue(lab, tmp_path):
     for write in (write_trident, write_clam, write_stamp):
         path = write(tmp_path, "a", np.empty(0, np.float32), np.empty(0, int))
         assert gleason.grade(path, 0.5, model=lab / "model").status == "no_tissue"
+
+
+@pytest.mark.parametrize("score", ["4+3", "benign"])
+def test_a_magnification_alone_gives_a_score_but_no_lengths_or_areas(lab, tmp_path, cli, score):
+    path, out = write_trident(tmp_path, "a", *drawn_features(score, 98)), tmp_path / "out"
+    (tmp_path / "m.csv").write_text(f"image,patient\n{path},p")
+    assert cli("grade", tmp_path / "m.csv", "--model", lab / "model", "-o", out).status == 0
+    (slide,), (case,) = rows_of(out / "summary.csv"), rows_of(out / "cases.csv")
+    assert (slide["score"], case["highest_score"] or "benign", "--mpp" in slide["message"]) == (score, score, True)
+    assert not any(float(value or 0) for row in (slide, case) for name, value in row.items() if "_mm" in name)
+
+    result = gleason.grade(path, model=lab / "model")
+    assert (result.tissue_mm2, [focus for focus in result.foci if focus.area_mm2]) == (None, [])
+    reviewed = corrected(result, Corrections(score="benign"))
+    assert (reviewed.call, reviewed.foci, reviewed.tissue_mm2) == ("benign", [], None)
 
 
 def test_trident_s_record_of_a_slide_gives_its_true_scale(tmp_path):

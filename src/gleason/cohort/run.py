@@ -140,7 +140,7 @@ def _rows_by_input(cohort: Cohort, matches: Sequence[Match], failures: Mapping[s
 
 
 def _with_shapes(out: Path, row: Row) -> Result:
-    if not row.result.cores and not row.result.tumour_mm2:
+    if not row.result.cores and row.result.call != "cancer":
         return row.result
     stored = read_result(out / row.folder)
     return row.result.model_copy(update={"cores": stored.cores, "foci": stored.foci})

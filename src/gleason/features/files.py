@@ -13,12 +13,13 @@ from pydantic import ValidationError
 
 from gleason.errors import ScaleError, SlideError, explain
 from gleason.features.card import EncoderCard
-from gleason.features.tiles import NOMINAL_SCALE, UNKNOWN_SCALE, TileFeatures, survey_of_tiles
+from gleason.features.tiles import UNKNOWN_SCALE, TileFeatures, survey_of_tiles
 from gleason.files import atomic
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.pictures import from_jpeg, to_jpeg
 from gleason.records import Record
 from gleason.results import SlideInfo
+from gleason.results.provenance import NOMINAL_SCALE
 from gleason.results.scan import Quality
 from gleason.slides.opening import MAX_AREA_MM2
 from gleason.tissue import Survey

@@ -16,8 +16,6 @@ from gleason.tissue import Survey
 
 UNKNOWN_SCALE = "nowhere: positions are in µm, not in the slide's pixels"
 """The `mpp_source` of a slide that is known only by positions in µm. Its `mpp` of 1 says nothing of the scan."""
-NOMINAL_SCALE = "its magnification"
-"""The `mpp_source` of a slide that is known only as, say, 20x: anything from 0.3 to 0.6 µm/px."""
 
 _SCALE_TOLERANCE = 0.12  # scanners' "20x" runs from 0.44 to 0.55 µm/px, and other tools cut by magnification
 _AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1) if x or y])

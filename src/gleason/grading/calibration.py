@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gleason.geometry import Array
+from gleason.geometry import Array, cells_to_mm2
 from gleason.grading import interpret
 from gleason.grading.calls import call_pieces, map_piece, tumours_or_strongest
 from gleason.grading.pieces import pieces_of
@@ -57,7 +57,12 @@ def evidence_of(examination: Examination, truth: Score | None) -> Evidence | Non
     calls = call_pieces(examination, pieces, "biopsy")
     tumours = [tumour.graded.histogram for tumour in tumours_or_strongest(examination, calls, "biopsy")]
     return Evidence(
-        truth, result.tissue_mm2 or 0, examination.novelty, np.array(peaks), tumours, examination.slide_groups
+        truth,
+        cells_to_mm2(np.count_nonzero(examination.examined)),
+        examination.novelty,
+        np.array(peaks),
+        tumours,
+        examination.slide_groups,
     )
 
 

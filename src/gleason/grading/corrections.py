@@ -52,7 +52,7 @@ def corrected(result: Result, corrections: Corrections) -> Result:
     context |= {"group_probabilities": [], "cancer_probability": None, "review_reasons": []}
     if revised.status == "graded":
         context["notes"] = []
-    return revised.model_copy(update=context)
+    return revised.model_copy(update=context).as_far_as_scale_allows()
 
 
 def remeasure(result: Result, corrections: Corrections) -> Measurements:
@@ -175,7 +175,7 @@ def _measured(result: Result, classes: Array, scored: Array) -> Result:
 
 def _follows_its_map(result: Result) -> bool:
     """False if the model found another score likelier for the slide than the one that its patterns give."""
-    if not (result.maps and result.score and result.tumour_mm2 and result.percent):
+    if not (result.maps and result.score and result.foci and result.percent):
         return True
     return str(grade_map(result.maps.scored, result.classes, result.settings.specimen).score) == result.score
 
@@ -186,7 +186,7 @@ def _with_score(result: Result, score: Score) -> Result:
             return result
         return _measured(result, result.maps.scored, result.maps.scored)  # the reviewer rules the other patterns out
     note = ""
-    if result.maps and result.tumour_mm2:
+    if result.maps and result.foci:
         value = CANCER
         if score == BENIGN_SCORE:
             value = BENIGN

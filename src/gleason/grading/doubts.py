@@ -14,7 +14,7 @@ from gleason.results.scan import CHECK_SCALE, UNEXAMINED
 from gleason.scoring import Grade
 from gleason.thresholds import SMALLEST_FOCUS_MM2
 
-_COARSE = 1.5
+_COARSE, _OBLONG = 1.5, 1.1
 _SURE_OF_CANCER, _SURE_OF_GROUP = 0.75, 0.6
 _MAX_PLACES = 20
 _MAX_CORE_WIDTH_MM = 1.6
@@ -51,6 +51,8 @@ def about_the_scan(examination: Examination) -> list[ReviewReason]:
     has_scale = examination.slide.mpp_source != UNKNOWN_SCALE
     if has_scale and model.mpp and (coarseness := max(examination.slide.mpp) / model.mpp) > _COARSE:
         texts.append(f"The scan is {coarseness:.1f} times coarser than the model needs. If it is not, {CHECK_SCALE}.")
+    if max(examination.slide.mpp) > _OBLONG * min(examination.slide.mpp):
+        texts.append(f"The file claims pixels that are not square, which is rare: {CHECK_SCALE}.")
     if model.novelty_limit is not None and examination.novelty > model.novelty_limit:
         texts.append(
             "The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."

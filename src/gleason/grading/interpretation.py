@@ -26,7 +26,7 @@ def interpret(examination: Examination, settings: Settings) -> Result:
     """The result of an examination, by its model's thresholds and by `settings`."""
     result = _findings(examination, settings)
     warnings = examination.warnings if result.status == "graded" else []
-    return result.with_remarks(warnings, examination.notes)
+    return result.with_remarks(warnings, examination.notes).as_far_as_scale_allows()
 
 
 def _findings(examination: Examination, settings: Settings) -> Result:

@@ -14,6 +14,7 @@ from gleason.models.model import Model
 from gleason.models.pictures import with_pictures
 from gleason.pictures import to_jpeg
 from gleason.results import Examination
+from gleason.results.provenance import NOMINAL_SCALE
 from gleason.slides import Slide
 from gleason.threads import OnProgress
 from gleason.tissue import Survey
@@ -85,4 +86,8 @@ def _notes_on(tiles: TileFeatures) -> list[str]:
     )
     if tiles.slide.mpp_source == UNKNOWN_SCALE:
         note += " Outlines are in µm; give --mpp to have them in the slide's pixels."
+    elif tiles.slide.mpp_source == NOMINAL_SCALE:
+        note += (
+            " Only the magnification is known, so no length or area is given; give --mpp, or keep TRIDENT's wsi_states."
+        )
     return [note]

@@ -34,7 +34,8 @@ def focus_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[F
     features = []
     for focus, shape in result.outlined_foci:
         kind = TISSUE_CLASSES[focus.name]
-        measurements = {"Area mm^2": focus.area_mm2, "Cancer probability": focus.probability}
+        area = {} if focus.area_mm2 is None else {"Area mm^2": focus.area_mm2}
+        measurements = area | {"Cancer probability": focus.probability}
         features.append(feature(shape, slide, f"{prefix}Focus {focus.number}", kind.title, kind.colour, measurements))
     return features
 

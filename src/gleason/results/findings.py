@@ -14,6 +14,8 @@ FlatRow = dict[str, str | float | None]
 """Plain values by column, as a data frame takes them."""
 ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
 
+_TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm")
+
 
 class ReviewReason(Record):
     """Why a person should look at a result, and where."""
@@ -61,6 +63,11 @@ class Findings(Record):
         score, group = ("suspicious", None) if is_suspected else ("benign", 0)
         return self.model_copy(update={"suspicious": is_suspected, "score": score, "grade_group": group})
 
+    def without_sizes(self) -> Self:
+        """Without its lengths and areas, but for the one that alone tells of a cancer with no grade."""
+        sizes = ["tissue_mm2", "length_mm", *(_TUMOUR_SIZES if self.grade_group else ())]
+        return self.model_copy(update=dict.fromkeys(sizes))
+
     @property
     def total_unexamined_mm2(self) -> float:
         return round(sum(self.unexamined_mm2.values()), 6)
@@ -107,7 +114,7 @@ class Focus(Record):
     number: int
     name: str
     core: int
-    area_mm2: float
+    area_mm2: float | None
     probability: float
     """Of cancer, averaged over the focus."""
     centre: Point

@@ -17,6 +17,9 @@ Point = tuple[float, float]
 Bounds = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 
+NOMINAL_SCALE = "its magnification"
+"""The `mpp_source` of a slide that is known only as, say, 20x: anything from 0.3 to 0.6 µm/px."""
+
 
 class Settings(Record):
     specimen: Specimen = "biopsy"

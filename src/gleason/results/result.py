@@ -14,7 +14,7 @@ from gleason.labels import ClassSet
 from gleason.results.findings import FlatRow, Focus, Measurements, ReviewReason
 from gleason.results.maps import Maps
 from gleason.results.notebook import summary_html
-from gleason.results.provenance import ModelInfo, Settings, SlideInfo
+from gleason.results.provenance import NOMINAL_SCALE, ModelInfo, Settings, SlideInfo
 from gleason.version import __version__
 
 NOTICE = "For research use only. Not for diagnosis."
@@ -68,6 +68,14 @@ class Result(Measurements):
     def with_remarks(self, reasons: Sequence[ReviewReason] = (), notes: Sequence[str] = ()) -> "Result":
         remarks = {"review_reasons": [*self.review_reasons, *reasons], "notes": [*self.notes, *notes]}
         return self.model_copy(update=remarks)
+
+    def as_far_as_scale_allows(self) -> "Result":
+        """Without any length or area, if the slide's true scale is not known."""
+        if not self.slide or self.slide.mpp_source != NOMINAL_SCALE:
+            return self
+        parts = {name: [part.without_sizes() for part in getattr(self, name)] for name in ("cores", "nodules")}
+        foci = [focus.model_copy(update={"area_mm2": None}) for focus in self.foci]
+        return self.without_sizes().model_copy(update=parts | {"foci": foci})
 
     @property
     def needs_review(self) -> bool:

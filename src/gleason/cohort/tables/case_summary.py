@@ -10,6 +10,7 @@ from gleason.results import Findings, Row
 from gleason.results.case import Case, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.findings import Call
+from gleason.results.provenance import NOMINAL_SCALE
 from gleason.results.result import UNEXAMINED_STATUSES
 from gleason.scoring import BENIGN_SCORE, Score, Specimen, parse_score
 from gleason.thresholds import SMALLEST_FOCUS_MM2
@@ -96,6 +97,7 @@ def _pooled(rows: Sequence[Row], graded: Sequence[Row], score: Score | None) -> 
     slides = [row.final for row in graded]
     cancers = [slide for slide in slides if slide.call == "cancer"]
     with_cores = [slide for slide in slides if slide.needle_cores]
+    has_scale = not any(row.result.slide and row.result.slide.mpp_source == NOMINAL_SCALE for row in graded)
     is_extent_known = bool(slides) and all(slide.tumour_mm2 for slide in cancers)
     has_lengths = is_extent_known and bool(with_cores)
     unexamined: Counter[str] = Counter()
@@ -104,11 +106,11 @@ def _pooled(rows: Sequence[Row], graded: Sequence[Row], score: Score | None) -> 
     return Findings(
         score=str(score) if score else None,
         grade_group=score.grade_group if score else None,
-        tissue_mm2=_total(slide.tissue_mm2 for slide in slides),
+        tissue_mm2=_total(slide.tissue_mm2 for slide in slides) if has_scale else None,
         unexamined_mm2=dict(unexamined),
         tumour_mm2=_total(slide.tumour_mm2 for slide in slides) if is_extent_known else None,
         percent=_pooled_percent(cancers) if is_extent_known else {},
-        length_mm=_total(slide.length_mm for slide in with_cores) if with_cores else None,
+        length_mm=_total(slide.length_mm for slide in with_cores) if with_cores and has_scale else None,
         tumour_length_mm=_total(slide.tumour_length_mm for slide in with_cores) if has_lengths else None,
         tumour_span_mm=_total(slide.tumour_span_mm for slide in with_cores) if has_lengths else None,
     )
@@ -227,7 +229,7 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
     if ungraded := [row.title for row in cancers if row.final.grade_group is None]:
         yield f"The cancer in {', '.join(ungraded)} has no grade, so the highest grade is not known."
     if unmeasured := [row.title for row in cancers if not row.final.tumour_mm2]:
-        yield f"The cancer in {', '.join(unmeasured)} was scored but not outlined, so its extent is not known."
+        yield f"The cancer in {', '.join(unmeasured)} was scored but not measured, so its extent is not known."
     if open_scores:
         titles = ", ".join(row.title for row in cancers if not is_score_measured(row.final, row.specimen))
         yield (
