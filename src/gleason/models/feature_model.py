@@ -80,14 +80,10 @@ class FeatureModel(Model):
 def _notes_on(tiles: TileFeatures) -> list[str]:
     if tiles.encoder:
         return []
-    note = (
-        f"Graded from {tiles.slide.format}. Every tile counts as tissue, so areas and lengths are rough, "
-        "and tissue that has no tile was not examined."
-    )
+    note = f"Graded from {tiles.slide.format}. Tissue that has no tile was not examined."
+    if tiles.slide.mpp_source == NOMINAL_SCALE:
+        return [f"{note} Lengths and areas need the true scale: give --mpp, or keep TRIDENT's wsi_states folder."]
+    note += " Every tile counts as tissue, so areas and lengths are rough."
     if tiles.slide.mpp_source == UNKNOWN_SCALE:
         note += " Outlines are in µm; give --mpp to have them in the slide's pixels."
-    elif tiles.slide.mpp_source == NOMINAL_SCALE:
-        note += (
-            " Only the magnification is known, so no length or area is given; give --mpp, or keep TRIDENT's wsi_states."
-        )
     return [note]

@@ -71,7 +71,7 @@ class Result(Measurements):
 
     def as_far_as_scale_allows(self) -> "Result":
         """Without any length or area, if the slide's true scale is not known."""
-        if not self.slide or self.slide.mpp_source != NOMINAL_SCALE:
+        if self.status != "graded" or not self.slide or self.slide.mpp_source != NOMINAL_SCALE:
             return self
         parts = {name: [part.without_sizes() for part in getattr(self, name)] for name in ("cores", "nodules")}
         foci = [focus.model_copy(update={"area_mm2": None}) for focus in self.foci]
