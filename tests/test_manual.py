@@ -27,7 +27,7 @@ TINY_NETWORK = "--set pretrained=false --set drn_base=test_resnet --set width=32
 STAND_INS = {
     r"--device cuda": "--device cpu",
     r"^gleason view .*": r"\g<0> --no-browser",
-    r"^gleason review .*": r"\g<0> --confirm",  # for the reader's click in the viewer
+    r"^gleason review .*": r"\g<0> --confirm --all",  # for the reader's click in the viewer
     r"^gleason (train|study) .*": rf"\g<0> {FEW_STEPS}",
     r"^gleason (train|study) (?!.*--from).*": rf"\g<0> {TINY_NETWORK}",
     r"decoder_steps=\d+": "decoder_steps=2",

@@ -71,11 +71,8 @@ def test_suspicious_and_pending_slides_open_as_such_with_their_reviews(tmp_path,
     assert (review.is_for(result), review.note) == (True, "Levels are ordered.")
     reviews = cohort.reviews(cancer)
     assert corrected(cohort.result(cancer), reviews.confirmed).score == "4+5"
-    assert (reviews.confirmed.cribriform, reviews.draft.score, reviews.history[0].review.score) == (
-        "present",
-        "5+4",
-        "4+3",
-    )
+    first = reviews.others[0] if stored == "format-3" else reviews.history[0].review  # format 2 kept one reader
+    assert (reviews.confirmed.cribriform, reviews.draft.score, first.score) == ("present", "5+4", "4+3")
 
 
 @pytest.mark.parametrize("stored", ["format-2/suspicious", "format-3"])

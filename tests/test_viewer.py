@@ -7,7 +7,7 @@ import socket
 
 import numpy as np
 import pytest
-from helpers import grade_painted
+from helpers import ORACLE, grade_painted, paint, save
 from hypothesis import given
 from hypothesis import strategies as st
 from viewing import TOKEN, grade_case, two_cores, write_slide
@@ -130,6 +130,17 @@ def test_a_folder_keeps_its_port_and_token_until_the_port_is_taken(out, tmp_path
         assert started()[0] != port
         with pytest.raises(gleason.GleasonError, match=f"port {port} is in use"):
             make_server(out, port)
+
+
+def test_a_close_up_shows_the_tissue_in_doubt_and_not_the_glass_amid_it(tmp_path):
+    mask = np.zeros((200, 200), np.uint8)
+    mask[20:180, 20:50] = mask[150:180, 20:180] = 1
+    pixels = paint(mask)
+    pixels[160:720, 80:200] = pixels[600:720, 80:640] = (20, 110, 60)  # ink, in the shape of an L
+    (folder,) = gleason.grade_cohort(save(tmp_path / "inked.png", pixels), tmp_path / "out", 2, model=ORACLE)
+    reason = make_app(tmp_path / "out").test_client().get(f"/api/results/{folder}").json["slide"]["review_reasons"][0]
+    x, y = map(round, reason["centres"][0])
+    assert (reason["kind"], pixels[y, x].tolist()) == ("unexamined", [20, 110, 60])
 
 
 @pytest.fixture(scope="module")
