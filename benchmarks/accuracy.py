@@ -1,12 +1,12 @@
 """Measure a cross-validated recipe, each image with the fold that never saw it. See docs/model.md.
 
-python benchmarks/accuracy.py BUNDLE.run [MEASURE ...] [--compose "COMMAND {slides} {out}"]
+python benchmarks/accuracy.py BUNDLE.run [MEASURE ...] [--composers FOLDER] [--tumours MANIFEST]
 """
 
 import argparse
-import itertools
-import shlex
+import csv
 import subprocess
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +16,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import tifffile
+from PIL import Image
 
 import gleason
 from gleason import Result, open_slide
@@ -25,13 +26,14 @@ from gleason.evaluation.observations import Observation, observe, summarise
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.labels import BENIGN, CLASS_SETS, UNLABELLED
 from gleason.models import Model, load_model
-from gleason.scoring import Score, score_areas
+from gleason.scoring import Score
 
 PATTERNS = CLASS_SETS["patterns"]
 PATCH_CELLS = 30  # 240 µm, which fits in one of PANDA's patches
 PATCHES_PER_IMAGE = 12
 RESAMPLES = 1000
 MIMICS_SITE = "crc"
+CORES_PER_FOLD = 32
 
 
 def density_of(pixels: Array) -> Array:
@@ -54,6 +56,26 @@ POOR_SCANS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
+class Judged:
+    fold: str
+    entry: Entry
+    result: Result
+
+    @property
+    def is_cancer(self) -> bool:
+        return bool(self.entry.score and self.entry.score.grade_group)
+
+    @property
+    def is_right(self) -> bool:
+        return self.entry.score is not None and self.result.grade_group == self.entry.score.grade_group
+
+    @property
+    def asks(self) -> bool:
+        """For review, because of what the model found. Composed tissue also trips the checks on a scan."""
+        return any(reason.kind in ("suspicious", "grade") for reason in self.result.review_reasons)
+
+
+@dataclass(frozen=True)
 class Fold:
     folder: Path
     model: Model
@@ -66,16 +88,16 @@ class Fold:
     def grade(self, image: Path | Array, mpp: float | None) -> Result:
         return gleason.grade(image, mpp, model=self.model).model_copy(update={"maps": None})
 
+    def judge(self, entries: Sequence[Entry]) -> list[Judged]:
+        return [Judged(self.folder.name, entry, self.grade(entry.image, entry.mpp)) for entry in entries]
 
-@dataclass(frozen=True)
-class Judged:
-    fold: str
-    truth: Score
-    result: Result
-
-    @property
-    def is_right(self) -> bool:
-        return self.result.grade_group == self.truth.grade_group
+    def composed(self, program: Path, *arguments: str) -> Path:
+        """The folder in which `program` has composed slides from this fold's."""
+        slides, out = self.folder / "slides.csv", self.folder / f"composed-{program.stem}"
+        if not out.exists():
+            write_manifest(slides, self.slides)
+            subprocess.run([sys.executable, "-B", program, slides, out, *arguments], check=True)
+        return out
 
 
 def share(name: str, flags: Sequence[bool]) -> None:
@@ -88,28 +110,24 @@ def by_fold(title: str, judged: Sequence[Judged], report: Callable[[Sequence[Jud
     for fold in ("", *sorted({each.fold for each in judged})):
         print(f"{title}, {fold or 'all folds'}")
         report([each for each in judged if fold in ("", each.fold)])
-    for (truth, called), count in sorted(Counter((str(each.truth), verdict(each.result)) for each in judged).items()):
+    for (truth, called), count in sorted(Counter((str(e.entry.score), e.result.verdict) for e in judged).items()):
         print(f"  {truth} called {called}: {count}")
 
 
-def verdict(result: Result) -> str:
-    return (result.score if result.call == "cancer" else result.call) or result.status
-
-
 def report_calls(judged: Sequence[Judged]) -> None:
-    benign = [each.result for each in judged if not each.truth.grade_group]
-    cancers = [each for each in judged if each.truth.grade_group]
+    benign, cancers = ([each for each in judged if each.is_cancer == kind] for kind in (False, True))
     for call in ("benign", "suspicious", "cancer"):
-        share(f"Benign called {call}", [result.call == call for result in benign])
-    share("Benign called Grade Group 4 or 5", [(result.grade_group or 0) >= 4 for result in benign])
+        share(f"Benign called {call}", [each.result.call == call for each in benign])
+    high = [(each.result.grade_group or 0) >= 4 and not each.asks for each in benign]
+    share("Benign called Grade Group 4 or 5 with no review", high)
     share("Cancer called cancer", [each.result.call == "cancer" for each in cancers])
-    unflagged = [each.result.call == "benign" and not each.result.needs_review for each in cancers]
-    share("Cancer called benign with no review", unflagged)
-    report_groups(cancers)
-    share("Right results that ask for review", [each.result.needs_review for each in judged if each.is_right])
+    share("Cancer called benign with no review", [each.result.call == "benign" for each in cancers])
+    for score in (Score(3, 3), Score(4, 4)):
+        share(f"{score} scored {score}", [each.is_right for each in cancers if each.entry.score == score])
+    report_reviews(judged)
     observations = [
         Observation(
-            Entry(Path(str(number)), score=each.truth),
+            Entry(Path(str(number)), score=each.entry.score),
             call=each.result.call,
             cancer_probability=each.result.cancer_probability,
         )
@@ -118,29 +136,49 @@ def report_calls(judged: Sequence[Judged]) -> None:
     print(f"  AUC {summarise(observations, PATTERNS, RESAMPLES)['detection'].metrics['auc']}")
 
 
-def report_groups(judged: Sequence[Judged]) -> None:
-    share("Cancer in the exact Grade Group", [each.is_right for each in judged])
-    share("Those that are not, and ask for review", [each.result.needs_review for each in judged if not each.is_right])
-
-
-def judge(fold: Fold, entries: Sequence[Entry]) -> list[Judged]:
-    return [Judged(fold.folder.name, e.score, fold.grade(e.image, e.mpp)) for e in entries if e.score]
+def report_reviews(judged: Sequence[Judged]) -> None:
+    share("Right results that ask for review", [each.asks for each in judged if each.is_right])
+    share("Wrong results that ask for review", [each.asks for each in judged if not each.is_right])
 
 
 def fragments(folds: Sequence[Fold]) -> None:
-    by_fold("Fragments", [each for fold in folds for each in judge(fold, fold.slides)], report_calls)
+    by_fold("Fragments", [each for fold in folds for each in fold.judge(fold.slides)], report_calls)
 
 
-def cores(folds: Sequence[Fold], compose: str) -> None:
-    """`compose` makes whole cores of the manifest {slides}, and lists them in {out}/cores.csv."""
-    judged = []
+def cores(folds: Sequence[Fold], composers: Path) -> None:
+    tables = {fold.folder: fold.composed(composers / "cores.py", str(CORES_PER_FOLD)) / "cores.csv" for fold in folds}
+    by_fold("Cores", [each for fold in folds for each in fold.judge(read_manifest(tables[fold.folder]))], report_calls)
+
+
+def mixtures(folds: Sequence[Fold], composers: Path) -> None:
+    mixed, small, percent_4 = [], [], {}
     for fold in folds:
-        with tempfile.TemporaryDirectory() as scratch:
-            slides, out = Path(scratch, "slides.csv"), Path(scratch, "cores")
-            write_manifest(slides, fold.slides)
-            subprocess.run([word.format(slides=slides, out=out) for word in shlex.split(compose)], check=True)
-            judged += judge(fold, read_manifest(out / "cores.csv"))
-    by_fold("Composed cores", judged, report_calls)
+        out = fold.composed(composers / "mixtures.py")
+        mixed += fold.judge(read_manifest(out / "mixed.csv"))
+        small += fold.judge(read_manifest(out / "small.csv"))
+        with (out / "mixed.csv").open() as table:
+            percent_4 |= {out / row["image"]: int(row["pattern_4_percent"]) for row in csv.DictReader(table)}
+
+    def report_mixed(judged: Sequence[Judged]) -> None:
+        for title, percents in (("30 or 70%", (30, 70)), ("10%", (10,))):
+            chosen = [each for each in judged if percent_4[each.entry.image] in percents]
+            share(f"{title} of pattern 4, scored with 3 and 4", [e.result.score in ("3+4", "4+3") for e in chosen])
+            share("  scored 3+3 with no review", [e.result.score == "3+3" and not e.asks for e in chosen])
+        share("In the exact Grade Group", [each.is_right for each in judged])
+        report_reviews(judged)
+        errors: dict[str, list[float]] = defaultdict(list)
+        for each in judged:
+            errors[each.fold + each.entry.patient].append(abs(each.result.percent["4"] - percent_4[each.entry.image]))
+        means = np.array([np.mean(each) for each in errors.values()])
+        low, high = np.percentile(np.random.default_rng(0).choice(means, (RESAMPLES, len(means))).mean(1), (2.5, 97.5))
+        print(f"  Mean error of percent pattern 4: {means.mean():.1f} ({low:.1f} to {high:.1f})")
+
+    def report_small(judged: Sequence[Judged]) -> None:
+        share("Not passed in silence", [each.result.call != "benign" for each in judged if each.is_cancer])
+        share("Their twins with no focus, called benign", [each.is_right for each in judged if not each.is_cancer])
+
+    by_fold("Mixed cores", mixed, report_mixed)
+    by_fold("Foci of 0.08 mm²", small, report_small)
 
 
 def pixels_of(entry: Entry) -> Array:
@@ -148,31 +186,33 @@ def pixels_of(entry: Entry) -> Array:
         return slide.read(slide.box(1), 1)
 
 
-def pairs(folds: Sequence[Fold]) -> None:
-    """Each 3+3 slide beside each 4+4, with the score of their masks together: no real slide here is mixed."""
+def sample_of(fold: Fold) -> list[Entry]:
+    """Every cancer, and every sixth benign slide."""
+    cancers = [entry for entry in fold.slides if entry.score != Score(0, 0)]
+    return cancers + [entry for entry in fold.slides if entry not in cancers][::6]
 
-    def parts(fold: Fold, pattern: int) -> Iterator[tuple[Array, int]]:
-        for entry in fold.slides:
-            if entry.score == Score(pattern, pattern) and entry.has_mask:
-                with open_slide(entry.image, entry.mpp) as slide:
-                    cells = np.count_nonzero(read_truth(entry, slide, MAP_MPP, PATTERNS) == pattern)
-                yield pixels_of(entry), cells
 
-    judged = []
+def turns(folds: Sequence[Fold]) -> None:
+    """Each slide of the sample as it lies, and turned by two random angles."""
+    random, changes = np.random.default_rng(0), defaultdict(list)
     for fold in folds:
-        for (left, low), (right, high) in itertools.product(parts(fold, 3), parts(fold, 4)):
-            pixels = np.full((max(len(left), len(right)), left.shape[1] + right.shape[1], 3), 255, np.uint8)
-            pixels[: len(left), : left.shape[1]], pixels[: len(right), left.shape[1] :] = left, right
-            judged.append(Judged(fold.folder.name, score_areas({3: low, 4: high}), fold.grade(pixels, 1)))
-    by_fold("Pairs of patterns 3 and 4", judged, report_groups)
+        for entry in sample_of(fold):
+            image = Image.fromarray(pixels_of(entry))
+            upright = fold.grade(np.asarray(image), 1).cancer_probability or 0
+            for angle in random.uniform(0, 360, 2):
+                turned = image.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
+                change = abs((fold.grade(np.asarray(turned), 1).cancer_probability or 0) - upright)
+                changes["all folds"].append(change)
+                changes[fold.folder.name].append(change)
+    print("Turned slides whose probability of cancer changes by 0.1 at most")
+    for name, found in changes.items():
+        share(f"{name}: {max(found):.2f} at most", [change <= 0.1 for change in found])
 
 
 def poor_scans(folds: Sequence[Fold]) -> None:
-    """Of every cancer, and every sixth benign slide."""
     silent: dict[str, list[bool]] = defaultdict(list)
     for fold in folds:
-        cancers = [entry for entry in fold.slides if entry.score != Score(0, 0)]
-        for entry in cancers + [entry for entry in fold.slides if entry not in cancers][::6]:
+        for entry in sample_of(fold):
             pixels = pixels_of(entry)
             clean = fold.grade(pixels, 1)
             for name, spoil in POOR_SCANS.items():
@@ -187,15 +227,31 @@ def poor_scans(folds: Sequence[Fold]) -> None:
 
 def mimics(folds: Sequence[Fold]) -> None:
     print("Mimics of cancer")
-    results = {
-        entry.image.name: fold.grade(entry.image, entry.mpp)
-        for fold in folds
-        for entry in fold.held_out
-        if entry.site == MIMICS_SITE
-    }
+    judged = [each for fold in folds for each in fold.judge([e for e in fold.held_out if e.site == MIMICS_SITE])]
     for call in ("cancer", "suspicious"):
-        share(f"Called {call}", [result.call == call for result in results.values()])
-        print("   ", *(name for name, result in results.items() if result.call == call))
+        share(f"Called {call}", [each.result.call == call for each in judged])
+        print("   ", *(each.entry.image.stem for each in judged if each.result.call == call))
+
+
+def outlines(folds: Sequence[Fold]) -> None:
+    """How much of the cancer in the masks is outlined, at each site that has regions."""
+    found: dict[str, list[bool]] = defaultdict(list)
+    for fold in folds:
+        for entry in (entry for entry in fold.held_out if entry.has_mask and not entry.score):
+            with open_slide(entry.image, entry.mpp) as slide:
+                maps, truth = gleason.grade(slide, model=fold.model).maps, read_truth(entry, slide, MAP_MPP, PATTERNS)
+            if maps:
+                truth = truth[maps.box.within()]
+                is_cancer = (truth > BENIGN) & (truth != UNLABELLED) & (maps.classes > 0)
+                found[entry.site] += (maps.classes[is_cancer] > BENIGN).tolist()
+    print("Cancer that is outlined:", *(f"{site} {np.mean(cells):.0%};" for site, cells in found.items()))
+
+
+def tumours(model: Model, entries: Sequence[Entry]) -> None:
+    """Images that are all cancer, and that the final model never saw."""
+    results = [gleason.grade(entry.image, entry.mpp, model=model, specimen="tma-core") for entry in entries]
+    share("Tumours called cancer", [result.call == "cancer" for result in results])
+    print("   ", *(f"{result.title}: {result.verdict} ({result.percent.get('4', 0):.0f}% 4);" for result in results))
 
 
 def patches_of(entry: Entry) -> Iterator[tuple[Array, int]]:
@@ -241,18 +297,22 @@ def patches(folds: Sequence[Fold]) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (fragments, pairs, poor_scans, mimics, patches)}
+    measures = {measure.__name__: measure for measure in (fragments, turns, poor_scans, mimics, outlines, patches)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the folder that `gleason train` wrote beside a bundle, with folds")
     parser.add_argument("measures", nargs="*", default=list(measures), help=", ".join(measures))
-    parser.add_argument("--compose", help="a command that composes whole cores, to measure those too")
+    parser.add_argument("--composers", type=Path, help="a folder with cores.py and mixtures.py, which compose cores")
+    parser.add_argument("--tumours", type=Path, help="a manifest of unseen images of cancer, for the final model")
     arguments = parser.parse_intermixed_args()
     folds = [
         Fold(folder, load_model(folder / "bundle"), read_manifest(folder / "validation.csv"))
         for folder in sorted(arguments.run.glob("fold-*"))
     ]
-    if arguments.compose:
-        cores(folds, arguments.compose)
+    if arguments.composers:
+        cores(folds, arguments.composers)
+        mixtures(folds, arguments.composers)
+    if arguments.tumours:
+        tumours(load_model(arguments.run.with_suffix("")), read_manifest(arguments.tumours))
     for name in arguments.measures:
         measures[name](folds)
 

@@ -54,7 +54,7 @@ def test_the_command_stores_what_the_api_returns(cli, core_slide, reference, tmp
     assert np.array_equal(stored.maps.classes, reference.maps.classes)
     assert np.array_equal(stored.maps.probabilities[tissue], reference.maps.probabilities[tissue])
     fields = json.loads((tmp_path / row["folder"] / "result.json").read_text())
-    assert (fields["format_version"], fields["product_version"]) == (2, gleason.__version__)
+    assert (fields["format_version"], fields["product_version"]) == (3, gleason.__version__)
     assert (fields["model"]["checksum"], fields["settings"]["rule"]) == (load_model().checksum, "isup")
 
 

@@ -1,7 +1,5 @@
 """From a network's probabilities to a result, on drawn examinations whose answers are known."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from helpers import ORACLE, examination_of, perfect_probabilities
@@ -9,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gleason import Settings
+from gleason.geometry import Box
 from gleason.grading import interpret
+from gleason.results.examination import SecondLook
 from gleason.results.scan import UNEXAMINED
 from gleason.thresholds import Certainty, Thresholds
 
-THRESHOLDS = Thresholds(cancer_probability=0.6, focus_mm2=0.08, pattern_mm2=0.02, pattern_share=0.1, highest_share=0.3)
+THRESHOLDS = Thresholds(cancer_probability=0.6, focus_mm2=0.08, pattern_mm2=0.02, pattern_share=0.1)
 MODEL = ORACLE.changed(thresholds=THRESHOLDS)
 CORE = np.s_[20:100, 20:620]  # 4.8 by 0.64 mm
 FAR_CORE = np.s_[330:410, 20:620]
@@ -96,18 +96,46 @@ def test_cancer_in_a_sliver_or_a_crumb_is_found_or_suspicious(place):
     mask = slide(CORE)
     mask[place] = 4
     result = result_of(mask)
-    assert result.call != "benign"
-    assert result.needs_review
-    left, top, right, bottom = result.review_reasons[0].places[0]
-    assert (mask[int(top / 8) : int(bottom / 8), int(left / 8) : int(right / 8)] == 4).any()
+    if result.call == "cancer":
+        assert np.array_equal(result.maps.classes, mask)
+    else:
+        assert result.call == "suspicious"
+        left, top, right, bottom = result.review_reasons[0].places[0]
+        assert (mask[int(top / 8) : int(bottom / 8), int(left / 8) : int(right / 8)] == 4).any()
 
 
-def test_a_few_glands_that_are_surely_cancer_are_suspicious_though_a_focus_must_be_larger():
+@pytest.mark.parametrize(
+    ("place", "probability", "call"),
+    [
+        (np.s_[45:57, 305:317], 0.7, "benign"),
+        (np.s_[42:60, 302:320], 1, "suspicious"),
+        (np.s_[34:69, 294:329], 0.6, "suspicious"),
+        (np.s_[34:69, 294:329], 0.95, "cancer"),
+        (np.s_[42:61, 200:450], 0.75, "cancer"),
+    ],
+    ids=["one gland, unsure", "a few, sure", "0.08 mm², unsure", "0.08 mm², sure", "a rim of 0.15 by 2 mm"],
+)
+def test_a_smaller_focus_must_be_surer_whatever_its_shape(place, probability, call):
     mask = slide(CORE)
-    mask[40:63, 300:323] = 3
-    result = result_of(mask, model=MODEL.changed(thresholds=replace(THRESHOLDS, focus_mm2=0.2)))
-    assert (result.call, result.cancer_probability) == ("suspicious", 0.2)
-    assert covers(result.review_reasons[0].places[0], 51, 311)
+    probabilities = with_patches(mask, (place, (1 - probability, 0, probability, 0)))
+    result = result_of(mask, probabilities, model=MODEL.changed(thresholds=Thresholds()))
+    assert result.call == call
+    assert all(covers(reason.places[0], 51, 311) for reason in result.review_reasons)
+    assert result.tumour_mm2 == pytest.approx(mask[place].size * 64e-6 * (call == "cancer"))
+
+
+def test_a_suspicious_slide_has_neither_a_benign_score_nor_a_grade_group():
+    mask = slide(CORE, FAR_CORE)
+    result = result_of(mask, with_patches(mask, (np.s_[30:90, 300:360], (0.5, 0.5, 0, 0))))
+    scores = [(each.score, each.grade_group) for each in (result, *result.cores)]
+    assert scores == [("suspicious", None), ("suspicious", None), ("benign", 0)]
+
+
+@pytest.mark.parametrize(("weakest", "strongest", "call"), [(0.2, 0.5, "benign"), (0.2, 0.7, "suspicious")])
+def test_poses_that_disagree_on_cancer_ask_for_review(weakest, strongest, call):
+    result = result_of(slide(CORE), second_looks=[SecondLook(Box(300, 40, 30, 30), weakest, strongest)])
+    assert result.call == call
+    assert all(covers(reason.places[0], 50, 320) for reason in result.review_reasons)
 
 
 def test_cancer_in_a_loose_fragment_counts_as_one_more_core():
@@ -170,14 +198,37 @@ def test_a_clear_focus_of_a_higher_pattern_counts_at_any_share(shares, score):
         (40, (0, 0.45, 0.55, 0), False),
         (4, (0, 0, 1, 0), False),
     ],
-    ids=["clear but tiny", "large but not clear", "the rest of the tumour decides", "a speck"],
+    ids=["clear but tiny", "large but not clear", "on the line", "a speck"],
 )
 def test_a_doubtful_higher_pattern_does_not_count_but_asks_for_review(side, probabilities, asks):
     mask = slide()
     mask[CORE] = 3
     result = result_of(mask, with_patches(mask, (np.s_[40 : 40 + side, 300 : 300 + side], probabilities)))
-    assert (result.score, "the score would be 3+4" in result.message) == ("3+3", asks)
+    assert (result.score, "could be 3+4" in result.message) == ("3+3", asks)
     assert not asks or covers(result.review_reasons[0].places[0], 40 + side / 2, 300 + side / 2)
+
+
+def test_a_pattern_that_does_not_count_is_still_drawn_and_measured():
+    mask = slide()
+    mask[CORE] = 3
+    result = result_of(mask, with_patches(mask, (np.s_[20:100, 300:330], (0, 0.3, 0.7, 0))))
+    assert (result.score, result.percent["4"]) == ("3+3", pytest.approx(4, abs=1))
+    assert {focus.name for focus in result.foci} == {"3", "4"}
+    assert "too little evidence to count" in result.message
+
+
+@pytest.mark.parametrize(("share", "score"), [(0.15, "3+4"), (0.3, "3+4"), (0.7, "4+3"), (0.85, "4+3")])
+def test_a_second_pattern_that_is_only_likely_keeps_its_share(share, score):
+    mask, end = slide(CORE), 20 + round(600 * share)
+    patches = (CORE, (0.1, 0.7, 0.15, 0.05)), (np.s_[20:100, 20:end], (0.1, 0.1, 0.5, 0.3))
+    result = result_of(mask, with_patches(mask, *patches))
+    assert (result.score, result.percent["4"]) == (score, pytest.approx(100 * share, abs=1))
+
+
+def test_pattern_5_does_not_soak_up_pattern_4():
+    mask = slide(CORE)
+    patches = (CORE, (0, 1, 0, 0)), (np.s_[20:100, 20:200], (0, 0.3, 0.28, 0.42))
+    assert result_of(mask, with_patches(mask, *patches)).score == "3+4"
 
 
 def test_patterns_of_nearly_equal_probability_ask_for_review():
@@ -269,6 +320,32 @@ def test_a_turned_map_is_graded_alike(seed):
     turned = result_of(np.rot90(mask).copy(), np.rot90(probabilities).copy(), specimen="tma-core")
     assert np.array_equal(np.rot90(result.maps.classes), turned.maps.classes)
     assert result.group_probabilities == turned.group_probabilities
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10_000), st.integers(200, 440))
+def test_the_patterns_of_a_joined_core_are_the_sum_of_its_parts(seed, seam):
+    random = np.random.default_rng(seed)
+    leaning = [random.dirichlet(random.dirichlet([1, 1, 0.3]) * 8 + 0.1, (11, 16)) for _ in range(2)]
+    left, right = (each.repeat(40, axis=0).repeat(40, axis=1)[:430] for each in leaning)
+    patterns = np.hstack([left[:, :seam], right[:, seam:]])
+    probabilities = np.dstack([np.full((430, 640), 0.1), 0.9 * patterns])
+
+    def areas(start, stop):
+        result = result_of(slide(np.s_[20:100, start:stop]), probabilities)
+        return result.tumour_mm2 * np.array(list(result.percent.values())) / 100
+
+    near_the_seam_mm2 = 0.64 * 0.136
+    assert areas(20, 620) == pytest.approx(areas(20, seam) + areas(seam, 620), abs=near_the_seam_mm2)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000))
+def test_a_core_has_at_most_one_reason_that_names_another_grade(seed):
+    result = result_of(slide(CORE), random_probabilities(seed))
+    naming = [reason.text for reason in result.review_reasons if "could be" in reason.text]
+    assert len(naming) <= 1
+    assert not any(result.score in text for text in naming)
 
 
 def test_relabelling_a_focus_leaves_its_cores_length():

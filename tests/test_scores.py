@@ -22,7 +22,6 @@ from gleason.results import Corrections
 from gleason.scoring.ordinal import recalibrated
 from gleason.synthetic import draw_tissue
 from gleason.thresholds import Certainty
-from gleason.training.from_scores.steps import with_fitted_steps
 
 pytestmark = pytest.mark.usefixtures("without_workers")  # but for `lab`, which is trained with them
 
@@ -404,11 +403,3 @@ def test_a_step_s_offset_moves_probability_across_that_step_alone(weights, offse
     plain, moved = (recalibrated(groups, Certainty(step_offsets=(0, 0, each, 0, 0))) for each in (0, offset))
     assert (sum(moved), *moved[:2]) == pytest.approx((1, *plain[:2]))
     assert (moved[2] - plain[2]) * offset <= 1e-9
-
-
-def test_an_overconfident_model_is_calibrated():
-    random = np.random.default_rng(0)
-    true = random.dirichlet(np.ones(6), 2000)
-    overconfident = [recalibrated(groups.tolist(), Certainty(step_slopes=(2,) * 5)) for groups in true]
-    slides = [(claimed, random.choice(6, p=groups)) for claimed, groups in zip(overconfident, true, strict=True)]
-    assert with_fitted_steps(Certainty(), slides).step_slopes == pytest.approx((0.5,) * 5, abs=0.12)

@@ -1,93 +1,127 @@
 """Fitting, on patients that a network never trained on, the numbers that turn its output into a grade."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gleason.geometry import Array, cells_to_mm2
-from gleason.grading import interpret
-from gleason.grading.calls import call_pieces, map_piece, tumours_or_strongest
+from gleason.grading.calls import call_pieces, tumours_or_strongest
+from gleason.grading.interpretation import interpret
 from gleason.grading.pieces import pieces_of
+from gleason.labels import ClassSet
 from gleason.results import Examination, ModelInfo, Settings
 from gleason.scoring import Grade, Score, score_areas
-from gleason.scoring.likelihood import cancer_threshold, grades_of, group_shares, log_odds, logistic, network_biases
-from gleason.scoring.patterns import Histogram, PatternEvidence
-from gleason.thresholds import Thresholds
+from gleason.scoring.likelihood import (
+    LEANS,
+    cancer_probability,
+    cancer_threshold,
+    grades_of,
+    group_shares,
+    log_odds,
+    logistic,
+)
+from gleason.scoring.ordinal import step_log_odds
+from gleason.scoring.patterns import TumourCells
+from gleason.scoring.rules import GradeGroupAlone
+from gleason.thresholds import SUSPICIOUS_FROM, Certainty, Thresholds
 
-FOCUS_AREAS = (0.02, 0.03, 0.05, 0.08, 0.12, 0.2)
-
-_PROBABILITIES = np.arange(0.3, 0.975, 0.025).round(3)
-_PATTERN_AREAS = (0.01, 0.02, 0.05, 0.1)
+_STRENGTHS = np.arange(0.3, 0.975, 0.025).round(3).tolist()
+_HIGHER_PROBABILITIES = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7)
+_HIGHEST_PROBABILITIES = (0.5, 0.6, 0.7, 0.8, 0.9)
 _PATTERN_SHARES = (0.05, 0.1, 0.15, 0.2)
-_HIGHEST_SHARES = (0, 0.2, 0.3, 0.4, 0.5)
-_PATTERN_SPREADS = (0.7, 1.0, 1.4, 2.0, 2.8)
+_PATTERN_SPREADS = (0.5, 0.7, 1.0, 1.4, 2.0)
+_MIXED_SHARES = (0.1, 0.3, 0.7)  # of the higher pattern, in tumours that are composed of two
+_PULL = 10  # to move a threshold by 0.1 from its usual value, one more slide must come out right
+_SILENT_MISSES = 0.03  # of the cores with cancer: the most that may pass for benign
+_LEAST_SUSPICIOUS = 0.05  # or a few wrong labels would send every slide to review
 _MIN_NOVELTY_MM2 = 0.1
 _NOVELTY_PERCENTILE = 90
 _MIN_IMAGES = 5
 _CORE_MM2 = 7  # a whole needle core, in which a false focus has more chances than in a fragment
 _COMPOSED_CORES = 2000
-_MAX_CANCERS = 300
+_MAX_CANCERS = 200
+_SAMPLED_CELLS = 1000
+_STEP_SLOPES = (0.1, 4)  # higher log-odds never mean a lower probability, whatever a few slides suggest
+_WRONG_SCORES = 0.01  # so that slides that are all called right do not make a head ever surer
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What a network made of one held-out image: enough to grade it again under any thresholds."""
+class HeldOutSlide:
+    """What a network made of an image that it never saw: enough to grade it again under any thresholds."""
 
     score: Score | None
     """The truth."""
     tissue_mm2: float
     novelty: float | None
     """None for another organ, which must not widen what counts as familiar."""
-    peaks: Array
-    """The strongest focus's probability, for each of `FOCUS_AREAS`."""
-    tumours: list[Histogram]
+    strength: float
+    """Of its strongest focus."""
+    tumours: list[TumourCells]
     """One for each core with cancer or, if there is none, of the strongest focus."""
     slide_groups: list[float] = field(default_factory=list)
 
-
-def evidence_of(examination: Examination, truth: Score | None) -> Evidence | None:
-    """None for an examination that gives no grade."""
-    result = interpret(examination, Settings())
-    if result.status != "graded" or not result.maps:
-        return None
-    pieces = pieces_of(examination, "biopsy", result.maps.cores)
-    peaks = [max(map_piece(examination, piece, area).peak.probability for piece in pieces) for area in FOCUS_AREAS]
-    calls = call_pieces(examination, pieces, "biopsy")
-    tumours = [tumour.graded.histogram for tumour in tumours_or_strongest(examination, calls, "biopsy")]
-    return Evidence(
-        truth,
-        cells_to_mm2(np.count_nonzero(examination.examined)),
-        examination.novelty,
-        np.array(peaks),
-        tumours,
-        examination.slide_groups,
-    )
+    @classmethod
+    def of(cls, examination: Examination, truth: Score | None) -> "HeldOutSlide | None":
+        """None for an examination that gives no grade."""
+        result = interpret(examination, Settings())
+        if result.status != "graded" or not result.maps:
+            return None
+        calls = call_pieces(examination, pieces_of(examination, "biopsy", result.maps.cores), "biopsy")
+        tumours = tumours_or_strongest(examination, calls, "biopsy")
+        samples = [tumour.graded.cells.sample(_SAMPLED_CELLS) for tumour in tumours]
+        tissue_mm2 = cells_to_mm2(np.count_nonzero(examination.examined))  # which a result may withhold
+        return cls(truth, tissue_mm2, examination.novelty, calls[0].strength, samples, examination.slide_groups)
 
 
-def calibrated(model: ModelInfo, evidence: Sequence[Evidence]) -> tuple[ModelInfo, int]:
+def calibrated(model: ModelInfo, slides: Sequence[HeldOutSlide]) -> tuple[ModelInfo, int]:
     """`model` with its thresholds, certainty and novelty limit fitted, and how many slides the first two rest on.
 
     Whatever there are too few images for stays as it is.
     """
-    novelties = [each.novelty for each in evidence if each.novelty is not None and each.tissue_mm2 > _MIN_NOVELTY_MM2]
+    novelties = [each.novelty for each in slides if each.novelty is not None and each.tissue_mm2 > _MIN_NOVELTY_MM2]
     if len(novelties) >= _MIN_IMAGES:
-        model = _changed(model, novelty_limit=round(float(np.percentile(novelties, _NOVELTY_PERCENTILE)), 4))
-    cancers = [each for each in evidence if each.score and each.score.grade_group]
-    benign = [each for each in evidence if each.score and not each.score.grade_group]
+        limit = round(float(np.percentile(novelties, _NOVELTY_PERCENTILE)), 4)
+        model = model.model_copy(update={"novelty_limit": limit})
+    cancers = [each for each in slides if each.score and each.score.grade_group]
+    benign = [each for each in slides if each.score and not each.score.grade_group]
     if not (cancers and benign):
         return model, 0
+    thresholds, certainty = model.thresholds, _with_fitted_steps(model.certainty, [*cancers, *benign])
     if min(len(cancers), len(benign)) < _MIN_IMAGES:
-        return _with_nudged_threshold(model, cancers, benign), len(cancers) + len(benign)
-    model = _with_focus_fit(model, cancers, benign)
-    if model.classes.name != "three-class":  # which gives no Grade Group to be right about
-        model = _with_pattern_fit(model, cancers)
-    return model, len(cancers) + len(benign)
+        thresholds, certainty = _nudged(thresholds, certainty, cancers, benign)
+    else:
+        thresholds, certainty = _fit_foci(thresholds, certainty, cancers, benign)
+        if model.class_set != "three-class":  # which gives no Grade Group to be right about
+            thresholds, certainty = _fit_patterns(thresholds, certainty, cancers, model.classes)
+    return model.model_copy(update={"thresholds": thresholds, "certainty": certainty}), len(cancers) + len(benign)
 
 
-def _core_peaks(slides: Sequence[Evidence], benign: Sequence[Evidence]) -> list[Array]:
-    """The peaks of whole cores: each of `slides` in turn, with enough random `benign` slides to make one up."""
+def _fit_foci(
+    thresholds: Thresholds, certainty: Certainty, cancers: Sequence[HeldOutSlide], benign: Sequence[HeldOutSlide]
+) -> tuple[Thresholds, Certainty]:
+    """The line for cancer, by logistic regression on the strongest focus; and that for benign, by sensitivity.
+
+    The fit takes half of all cores to hold cancer.
+    """
+    of_cancers, of_benign = _core_strengths(cancers, benign), _core_strengths(benign, benign)
+    strengths = np.array([log_odds(strength) for strength in (*of_cancers, *of_benign)])
+    is_cancer = np.arange(len(strengths)) < _COMPOSED_CORES
+    weight = (len(cancers) + len(benign)) / len(strengths)  # composing adds no slides
+    slope, intercept = _fit_line(strengths, is_cancer, weight, prior=(0, 0), pull=(1, 1e-6))
+    if slope <= 0:  # the network has learnt nothing to put a threshold on
+        return thresholds, certainty
+    even_odds = round(float(np.clip(logistic(-intercept / slope), 0.05, 0.99)), 3)
+    thresholds = replace(thresholds, cancer_probability=even_odds)
+    certainty = replace(certainty, cancer_slope=round(slope, 3), cancer_offset=0)
+    faintest = cancer_probability(float(np.quantile(of_cancers, _SILENT_MISSES)), thresholds, certainty)
+    suspicious_from = float(np.clip(np.floor(1000 * faintest) / 1000, _LEAST_SUSPICIOUS, SUSPICIOUS_FROM))
+    return replace(thresholds, suspicious_from=suspicious_from), certainty
+
+
+def _core_strengths(slides: Sequence[HeldOutSlide], benign: Sequence[HeldOutSlide]) -> list[float]:
+    """The strongest focus of whole cores: each of `slides` in turn, with enough `benign` ones to make one up."""
     random, cores = np.random.default_rng(0), []
     for slide in itertools.islice(itertools.cycle(random.permutation(np.array(slides))), _COMPOSED_CORES):
         parts = [slide]
@@ -95,113 +129,111 @@ def _core_peaks(slides: Sequence[Evidence], benign: Sequence[Evidence]) -> list[
             if sum(part.tissue_mm2 for part in parts) >= _CORE_MM2:
                 break
             parts.append(benign[index])
-        cores.append(np.max([part.peaks for part in parts], axis=0))
+        cores.append(max(part.strength for part in parts))
     return cores
 
 
-def _with_focus_fit(model: ModelInfo, cancers: Sequence[Evidence], benign: Sequence[Evidence]) -> ModelInfo:
-    """By logistic regression on the strongest focus, at the size of square that tells cancer from benign best.
+def _nudged(
+    thresholds: Thresholds, certainty: Certainty, cancers: Sequence[HeldOutSlide], benign: Sequence[HeldOutSlide]
+) -> tuple[Thresholds, Certainty]:
+    """A handful of slides moves the line for cancer only as far as they must, and says nothing of certainty."""
+    current = cancer_threshold(thresholds, certainty)
 
-    The fit takes half of all cores to hold cancer. Slides that are smaller than a core are made up with benign ones.
-    """
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
+    def errors(line: float) -> tuple[float, float]:
+        missed = np.mean([each.strength < line for each in cancers])
+        return float(missed + np.mean([each.strength >= line for each in benign])), abs(line - current)
 
-    peaks = np.array([*_core_peaks(cancers, benign), *_core_peaks(benign, benign)])
-    is_cancer = np.arange(len(peaks)) < _COMPOSED_CORES
-    weights = np.full(len(peaks), (len(cancers) + len(benign)) / len(peaks))  # composing adds no slides
-
-    fits = []
-    for area, column in zip(FOCUS_AREAS, peaks.T, strict=True):
-        strengths = [[log_odds(peak)] for peak in column]
-        line = LogisticRegression().fit(strengths, is_cancer, weights)
-        loss = log_loss(is_cancer, line.predict_proba(strengths), sample_weight=weights)
-        fits.append((loss, area, line.coef_.item(), line.intercept_.item()))
-    _, area, slope, intercept = min(fits)
-    if slope <= 0:  # the network has learnt nothing to put a threshold on
-        return model
-    # The threshold is where cancer and benign are equally likely.
-    probability = round(float(np.clip(logistic(-intercept / slope), 0.05, 0.99)), 3)
-    return _changed(
-        model,
-        thresholds=replace(model.thresholds, cancer_probability=probability, focus_mm2=area),
-        certainty=replace(model.certainty, cancer_slope=round(slope, 3), cancer_offset=0),
-    )
-
-
-def _with_nudged_threshold(model: ModelInfo, cancers: Sequence[Evidence], benign: Sequence[Evidence]) -> ModelInfo:
-    """A handful of slides moves the threshold only as far as they must, and says nothing of certainty."""
-    column = int(np.abs(np.subtract(FOCUS_AREAS, model.thresholds.focus_mm2)).argmin())
-    cancer_peaks, benign_peaks = (np.array([each.peaks[column] for each in kind]) for kind in (cancers, benign))
-    current = cancer_threshold(model.thresholds, model.certainty)
-
-    def errors(threshold: float) -> tuple[float, float]:
-        return float(np.mean(cancer_peaks < threshold) + np.mean(benign_peaks >= threshold)), abs(threshold - current)
-
-    best = min([current, *_PROBABILITIES.tolist()], key=errors)
+    best = min([current, *_STRENGTHS], key=errors)
     if best == current:
-        return model
-    return _changed(
-        model,
-        thresholds=replace(model.thresholds, cancer_probability=best, focus_mm2=FOCUS_AREAS[column]),
-        certainty=replace(model.certainty, cancer_offset=0),
-    )
+        return thresholds, certainty
+    return replace(thresholds, cancer_probability=best), replace(certainty, cancer_offset=0)
 
 
-def _with_pattern_fit(model: ModelInfo, cancers: Sequence[Evidence]) -> ModelInfo:
-    """The pattern thresholds that get most Grade Groups right, and then the spread that explains the rest best."""
+def _fit_patterns(
+    thresholds: Thresholds, certainty: Certainty, cancers: Sequence[HeldOutSlide], classes: ClassSet
+) -> tuple[Thresholds, Certainty]:
+    """The thresholds that get most Grade Groups right, and then the spread that explains the rest best.
+
+    Tumours of one pattern and of two weigh the same, as they do in life. The first alone reward never counting two.
+    """
     slides = [(each.score, each.tumours) for each in cancers[:: 1 + len(cancers) // _MAX_CANCERS] if each.score]
     slides += _mixtures(slides)
     truth = np.array([score.grade_group for score, _ in slides])
-    weights = 1 / np.bincount(truth)[truth]  # or a wealth of 3+3 would decide for all
-    patterns = len(model.classes.cancers)
+    is_mixed = np.array([score.primary != score.secondary for score, _ in slides])
+    weights = len(cancers) / 2 / np.bincount(is_mixed)[is_mixed.astype(int)]  # composing adds no slides
 
-    def grades(tumours: Sequence[PatternEvidence], thresholds: Thresholds) -> list[Grade]:
-        areas = np.sum([tumour.areas(tumour.counted(thresholds)) for tumour in tumours], axis=0)
-        return grades_of(areas, model.classes, "biopsy")
+    def grades(tumours: Sequence[TumourCells], tried: Thresholds, leans: Iterable[float]) -> list[Grade]:
+        areas = [sum(each.areas(each.scored(tried, lean)) for each in tumours) for lean in leans]
+        return grades_of(np.array(areas), classes, "biopsy")
 
-    def under(biases: Array) -> Iterator[list[PatternEvidence]]:
-        return ([PatternEvidence.of(tumour, biases) for tumour in tumours] for _, tumours in slides)
+    def fitted(name: str, values: Sequence[float]) -> Thresholds:
+        usual = getattr(Thresholds(), name)
 
-    unbiased = list(under(np.zeros((1, patterns))))
+        def cost(value: float) -> float:
+            tried = replace(thresholds, **{name: value})
+            is_wrong = truth != [grades(tumours, tried, [0])[0].grade_group for _, tumours in slides]
+            return float(weights @ is_wrong) + _PULL * abs(value - usual)
 
-    def error_rate(candidate: Thresholds) -> float:
-        called = [grades(tumours, candidate)[0].grade_group for tumours in unbiased]
-        return round(float(np.average(truth != called, weights=weights)), 9)
+        return replace(thresholds, **{name: min(values, key=cost)})
 
-    # Without slides that hold pattern 5, nothing shows that less evidence for it would do.
-    has_pattern_5 = any(5 in (score.primary, score.secondary) for score, _ in slides)
-    highest_shares = _HIGHEST_SHARES if has_pattern_5 else _HIGHEST_SHARES[-1:]
-    # In rising order, so that of equally good thresholds the one that asks least of a pattern is chosen.
-    candidates = [
-        replace(model.thresholds, pattern_mm2=area, pattern_share=share, highest_share=highest)
-        for area, share, highest in itertools.product(_PATTERN_AREAS, _PATTERN_SHARES, highest_shares)
+    for _ in range(2):  # each of these two changes what is best for the other
+        thresholds = fitted("higher_probability", _HIGHER_PROBABILITIES)
+        thresholds = fitted("pattern_share", _PATTERN_SHARES)
+    if sum(5 in (score.primary, score.secondary) for score, _ in slides) >= _MIN_IMAGES:
+        thresholds = fitted("highest_probability", _HIGHEST_PROBABILITIES)
+
+    def surprise(spread: float) -> float:
+        shares = [group_shares(grades(tumours, thresholds, np.multiply(LEANS, spread))) for _, tumours in slides]
+        return float(-weights @ np.log(np.array(shares)[np.arange(len(truth)), truth - 1]))
+
+    return thresholds, replace(certainty, pattern_spread=min(_PATTERN_SPREADS, key=surprise))
+
+
+def _mixtures(slides: Sequence[tuple[Score, list[TumourCells]]]) -> list[tuple[Score, list[TumourCells]]]:
+    """Tumours of two patterns, composed from slides of one, if there are too few real ones."""
+    pure = [
+        (score.primary, max(tumours, key=lambda tumour: tumour.mm2))
+        for score, tumours in slides
+        if score.primary == score.secondary and not isinstance(score, GradeGroupAlone)
     ]
-    thresholds = min(candidates, key=error_rate)
-
-    def log_likelihood(spread: float) -> float:
-        shares = np.array([group_shares(grades(each, thresholds)) for each in under(network_biases(patterns, spread))])
-        return float(weights @ np.log(shares[np.arange(len(truth)), truth - 1]))
-
-    certainty = replace(model.certainty, pattern_spread=max(_PATTERN_SPREADS, key=log_likelihood))
-    return _changed(model, thresholds=thresholds, certainty=certainty)
-
-
-def _mixtures(slides: Sequence[tuple[Score, list[Histogram]]]) -> list[tuple[Score, list[Histogram]]]:
-    """Tumours of two patterns, made of slides of one, if there are too few real ones.
-
-    Slides of one pattern alone would reward never counting a second.
-    """
-    pure = [(score.primary, tumours) for score, tumours in slides if score.primary == score.secondary]
-    if len(slides) - len(pure) >= _MIN_IMAGES:
+    if sum(score.primary != score.secondary for score, _ in slides) >= _MIN_IMAGES:
         return []
-    pairs = [(one, other) for one, other in itertools.combinations(pure, 2) if one[0] != other[0]]
+    pairs = [(low, high) for low, high in itertools.permutations(pure, 2) if low[0] < high[0]]
     mixed = []
-    for pair in pairs[:: 1 + len(pairs) // _MAX_CANCERS]:
-        areas = {pattern: float(sum(tumour.mm2.sum() for tumour in tumours)) for pattern, tumours in pair}
-        mixed.append((score_areas(areas), [Histogram.joined([each for _, tumours in pair for each in tumours])]))
+    for (lower, low), (higher, high) in pairs[:: 1 + len(pairs) * len(_MIXED_SHARES) // _MAX_CANCERS]:
+        for share in _MIXED_SHARES:
+            count = round(share * _SAMPLED_CELLS)
+            cells = np.hstack([low.sample(_SAMPLED_CELLS - count).probabilities, high.sample(count).probabilities])
+            tumour = TumourCells(cells, (low.mm2 + high.mm2) / _SAMPLED_CELLS)
+            mixed.append((score_areas({lower: 1 - share, higher: share}), [tumour]))
     return mixed
 
 
-def _changed(model: ModelInfo, **fields: object) -> ModelInfo:
-    return model.model_copy(update=fields)
+def _with_fitted_steps(certainty: Certainty, slides: Sequence[HeldOutSlide]) -> Certainty:
+    """For a model that judges whole slides: Platt's scaling of each step, which a few slides change little."""
+    judged = [(each.slide_groups, each.score.grade_group) for each in slides if each.slide_groups and each.score]
+    if not judged:
+        return certainty
+    odds = np.array([step_log_odds(groups) for groups, _ in judged])
+    truth, slopes, offsets = np.array([group for _, group in judged]), [], []
+    for step in range(5):
+        targets = np.where(truth[truth >= step] > step, 1 - _WRONG_SCORES, _WRONG_SCORES)
+        slope, offset = _fit_line(odds[truth >= step, step], targets, 1, prior=(1, 0), pull=(1, 1))
+        if (bounded := float(np.clip(slope, *_STEP_SLOPES))) != slope:
+            slope, offset = _fit_line(odds[truth >= step, step], targets, 1, prior=(bounded, 0), pull=(1e9, 1))
+        slopes.append(round(slope, 3))
+        offsets.append(round(offset, 3))
+    return replace(certainty, step_slopes=tuple(slopes), step_offsets=tuple(offsets))
+
+
+def _fit_line(
+    values: Array, targets: Array, weight: float, prior: tuple[float, float], pull: tuple[float, float]
+) -> tuple[float, float]:
+    """The slope and offset of a logistic regression, each drawn towards its `prior` as strongly as `pull` says."""
+    inputs, line = np.column_stack([values, np.ones(len(values))]), np.array(prior, float)
+    # The loss never curves more than this, so each step lowers it.
+    inverse_curvature = np.linalg.inv(weight * inputs.T @ inputs / 4 + np.diag(pull))
+    for _ in range(2000):
+        errors = (1 + np.tanh(inputs @ line / 2)) / 2 - targets
+        line -= inverse_curvature @ (weight * errors @ inputs + pull * (line - prior))
+    return float(line[0]), float(line[1])

@@ -9,18 +9,14 @@ from gleason.geometry import Array, Box
 from gleason.grading.pieces import Piece
 from gleason.results import Examination
 from gleason.scoring import Specimen
-from gleason.scoring.foci import FocusMap, Peak, find_tumour, map_foci, peak_in_thin_tissue
+from gleason.scoring.foci import FocusMap, find_tumour, map_foci
 from gleason.scoring.likelihood import cancer_probability, cancer_threshold
 from gleason.scoring.nodules import find_nodules
 from gleason.scoring.tumours import GradedTumour, grade_tumour
+from gleason.thresholds import SUSPICIOUS_FROM
 
-SUSPICIOUS_FROM = 0.2
-"""A probability of cancer from here to one half is suspicious."""
-
-_SMALL_FOCUS_MM2 = 0.03
-# Under these, a benign core is as likely to give the probability as a small cancer is.
-_SMALL_FOCUS_PROBABILITY = 0.9
-_THIN_FOCUS_PROBABILITY = 0.75  # lower, since glass on both sides makes the network less sure
+_SURE_OF_CANCER = 0.75
+_LEAST_PLACE = 28  # cells: a place is shown with enough round it to be judged
 
 
 @dataclass(frozen=True)
@@ -34,63 +30,57 @@ class PieceCall:
     """Boxes are in the examination's arrays."""
 
     piece: Piece
+    strength: float
+    """Of its strongest focus."""
     cancer_probability: float
     """By the map alone."""
     strongest_focus: Box
     tumours: list[Tumour]
     """One if the piece is cancer, or one for each nodule of a resection."""
-    is_suspicious: bool
+    is_in_doubt: bool
+    """Whether it may be benign though it has tumours, or cancer though it has none."""
 
-
-def map_piece(examination: Examination, piece: Piece, focus_mm2: float) -> FocusMap:
-    slide = examination.slide
-    # An image that is smaller than the square, such as a patch, is judged as a whole.
-    narrower_side_mm = min(slide.width * slide.mpp[0], slide.height * slide.mpp[1]) / 1000
-    probabilities = examination.probabilities[piece.window.within()]
-    return map_foci(probabilities, piece.tissue, min(focus_mm2, narrower_side_mm**2))
+    @property
+    def is_suspicious(self) -> bool:
+        return self.is_in_doubt and not self.tumours
 
 
 def call_pieces(examination: Examination, pieces: Sequence[Piece], specimen: Specimen) -> list[PieceCall]:
     """A call for each piece, from the one that is likeliest to hold cancer down."""
-    model = examination.model
-    mapped = [(piece, map_piece(examination, piece, model.thresholds.focus_mm2)) for piece in pieces]
-    mapped.sort(key=lambda pair: -pair[1].peak.probability)
+    model, slide_groups = examination.model, examination.calibrated_groups
+    mapped = sorted(((piece, _map_piece(examination, piece)) for piece in pieces), key=lambda pair: -pair[1].strongest)
     threshold = map_threshold = cancer_threshold(model.thresholds, model.certainty)
-    if slide_groups := examination.calibrated_groups:
+    if slide_groups:
         # A model's answer for the whole slide leads. Cancer has at least the strongest focus, and benign has none.
-        threshold = min(threshold, mapped[0][1].peak.probability) if slide_groups[0] <= 0.5 else np.inf
+        threshold = min(threshold, mapped[0][1].strongest) if slide_groups[0] <= 0.5 else np.inf
+    split_places = [look.place for look in examination.second_looks if look.weakest < map_threshold <= look.strongest]
 
     calls: list[PieceCall] = []
     for piece, foci in mapped:
-        probabilities, peak = examination.probabilities[piece.window.within()], foci.peak
-        probability = cancer_probability(peak.probability, model.thresholds, model.certainty)
-        tumours, is_suspicious = [], False
-        if peak.probability >= threshold:
-            cells = find_tumour(probabilities, piece.tissue, foci, threshold)
+        probability = cancer_probability(foci.strongest, model.thresholds, model.certainty)
+        place, tumours = foci.place.moved(piece.window.x, piece.window.y), []
+        split = [each for each in split_places if piece.tissue[(each & piece.window).within(piece.window)].any()]
+        if foci.strongest >= threshold:
+            cells = find_tumour(examination.probabilities[piece.window.within()], piece.tissue, foci, threshold)
             tumours = _graded_tumours(examination, piece.window, cells, specimen)
-        elif _is_suspicious(probability, slide_groups, is_strongest=not calls):
-            is_suspicious = True
-        elif small := _focus_too_small_to_call(probabilities, piece.tissue, map_threshold):
-            peak, probability, is_suspicious = small, max(probability, SUSPICIOUS_FROM), True
-        square = peak.square.moved(piece.window.x, piece.window.y)
-        calls.append(PieceCall(piece, probability, square, tumours, is_suspicious))
-    return sorted(calls, key=lambda call: -call.cancer_probability)
+            is_in_doubt = probability < _SURE_OF_CANCER or any(each & place == place for each in split)
+        elif slide_groups:  # beside that answer, the map raises a doubt only where it would have called cancer
+            is_in_doubt = probability >= 0.5 or (not calls and 1 - slide_groups[0] >= SUSPICIOUS_FROM)
+        else:
+            is_in_doubt = probability >= model.thresholds.suspicious_from
+            if split and not is_in_doubt:
+                place, is_in_doubt = split[0], True
+        shown = place.grown(max(0, _LEAST_PLACE - min(place.width, place.height)) // 2) & piece.window
+        calls.append(PieceCall(piece, foci.strongest, probability, shown, tumours, is_in_doubt))
+    return calls
 
 
-def _is_suspicious(probability: float, slide_groups: Sequence[float], is_strongest: bool) -> bool:
-    if not slide_groups:
-        return probability >= SUSPICIOUS_FROM
-    # Beside an answer for the whole slide, the map raises a doubt only where it would have called cancer.
-    return probability >= 0.5 or (is_strongest and 1 - slide_groups[0] >= SUSPICIOUS_FROM)
-
-
-def _focus_too_small_to_call(probabilities: Array, tissue: Array, threshold: float) -> Peak | None:
-    """A few glands that the network is sure of, or a sliver or crumb that it takes for cancer."""
-    small = map_foci(probabilities, tissue, _SMALL_FOCUS_MM2).peak
-    if small.probability >= max(_SMALL_FOCUS_PROBABILITY, threshold):
-        return small
-    thin = peak_in_thin_tissue(probabilities, tissue)
-    return thin if thin and thin.probability >= _THIN_FOCUS_PROBABILITY else None
+def _map_piece(examination: Examination, piece: Piece) -> FocusMap:
+    slide = examination.slide
+    # An image that is smaller than a focus, such as a patch, is judged as a whole.
+    narrower_side_mm = min(slide.width * slide.mpp[0], slide.height * slide.mpp[1]) / 1000
+    focus_mm2 = min(examination.model.thresholds.focus_mm2, narrower_side_mm**2)
+    return map_foci(examination.probabilities[piece.window.within()], piece.tissue, focus_mm2)
 
 
 def tumours_or_strongest(examination: Examination, calls: Sequence[PieceCall], specimen: Specimen) -> list[Tumour]:

@@ -1,6 +1,5 @@
 """Reasons, in plain words and each with its place, for a person to look at a result before trusting it."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,11 +10,10 @@ from gleason.grading.calls import PieceCall
 from gleason.results import Examination, Findings, Result, ReviewReason
 from gleason.results.findings import ReasonKind
 from gleason.results.scan import CHECK_SCALE, UNEXAMINED
-from gleason.scoring import Grade
 from gleason.thresholds import SMALLEST_FOCUS_MM2
 
 _COARSE, _OBLONG = 1.5, 1.1
-_SURE_OF_CANCER, _SURE_OF_GROUP = 0.75, 0.6
+_SURE_OF_GROUP = 0.6
 _MAX_PLACES = 20
 _MAX_CORE_WIDTH_MM = 1.6
 _MANY_ROUND_CORES = 4
@@ -72,16 +70,17 @@ def about_the_grade(
     if not cancers:
         return []
     reasons = []
-    if faint := [call for call in cancers if call.cancer_probability < _SURE_OF_CANCER]:
+    if faint := [call for call in cancers if call.is_in_doubt]:
         text = f"The cancer{_in_cores(faint)} is small or faint, and may be benign."
         reasons.append(_reason(examination, "grade", text, (call.strongest_focus for call in faint)))
-    reasons += _about_doubtful_patterns(examination, cancers)
-
     windows = [tumour.window for call in cancers for tumour in call.tumours]
     groups, group = result.group_probabilities, result.grade_group
+    # Only one of these three speaks of the grade, so that they cannot contradict each other.
     if group != mapped.grade_group:
         text = f"The map of patterns gives {_in_words(mapped)}, but {_in_words(result)} is likelier for the slide."
         reasons.append(_reason(examination, "grade", text, windows))
+    elif about_patterns := [reason for call in cancers if (reason := _about_patterns(examination, call))]:
+        reasons += about_patterns
     elif groups and group and groups[group] < _SURE_OF_GROUP * (1 - groups[0]):
         rival = max((other for other in range(1, 6) if other != group), key=groups.__getitem__)
         text = f"The score is borderline: it could be Grade Group {rival}."
@@ -89,24 +88,20 @@ def about_the_grade(
     return reasons
 
 
-def _about_doubtful_patterns(examination: Examination, cancers: Sequence[PieceCall]) -> list[ReviewReason]:
-    """A reason for each grade that a pattern which does not count would give."""
-    calls_of: dict[Grade, list[PieceCall]] = defaultdict(list)
-    places_of: dict[Grade, list[Box]] = defaultdict(list)
-    for call in cancers:
-        for tumour in call.tumours:
-            if doubtful := tumour.graded.doubtful:
-                calls_of[doubtful.grade].append(call)
-                places_of[doubtful.grade] += [box.moved(tumour.window.x, tumour.window.y) for box in doubtful.places]
-    reasons = []
-    for grade, calls in calls_of.items():
-        outcome = f"; with it the score would be {grade.score}" if grade.score else ""
-        text = (
-            f"Part of the tumour{_in_cores(calls)} may be another pattern, but there is too little evidence to "
-            f"count it{outcome}."
-        )
-        reasons.append(_reason(examination, "grade", text, places_of[grade]))
-    return reasons
+def _about_patterns(examination: Examination, call: PieceCall) -> ReviewReason | None:
+    """One reason for a core, or for the nodules of a resection, with every other grade that it may have."""
+    doubtful = [tumour for tumour in call.tumours if tumour.graded.other_grades]
+    if not doubtful:
+        return None
+    grades = sorted(
+        (grade for each in doubtful for grade in each.graded.other_grades), key=lambda g: g.grade_group or 0
+    )
+    names = dict.fromkeys(str(each.score or f"Grade Group {each.grade_group}") for each in grades if each.grade_group)
+    whose = "a nodule" if len(call.tumours) > 1 else "it"
+    outcome = f": {whose} could be {' or '.join(names)} instead" if names else ""
+    places = [box.moved(each.window.x, each.window.y) for each in doubtful for box in each.graded.doubtful_places]
+    text = f"The patterns of the tumour{_in_cores([call])} are borderline{outcome}."
+    return _reason(examination, "grade", text, places or [each.window for each in doubtful])
 
 
 def notes_on(result: Result) -> list[str]:
@@ -121,6 +116,9 @@ def notes_on(result: Result) -> list[str]:
         )
     if sum((core.length_mm or 0) ** 2 < 2 * (core.tissue_mm2 or 0) for core in cores) >= _MANY_ROUND_CORES:
         notes.append("Many pieces of tissue are round: a tissue microarray needs --specimen tma.")
+    if (maps := result.maps) and (uncounted := np.unique(maps.classes[maps.classes != maps.scored]).tolist()):
+        titles = " and ".join(member.title for member in result.classes.cancers if member.value in uncounted)
+        notes.append(f"Some {titles} is drawn and measured, but has too little evidence to count in the score.")
     if len(result.counted_cores) > len(cores):
         notes.append("Loose fragments hold cancer, so they count as one more core.")
     highest = max([*result.cores, *result.nodules], key=lambda part: part.grade_group or 0, default=result)

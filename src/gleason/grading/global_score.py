@@ -37,13 +37,15 @@ def possible_global_scores(slides: Sequence[Findings], specimen: Specimen) -> se
 
 def is_score_measured(slide: Findings, specimen: Specimen) -> bool:
     """Whether a slide's score is the one that the areas of its patterns give."""
-    return bool(slide.percent and slide.tumour_mm2) and str(_score_of(_measured_areas(slide), specimen)) == slide.score
+    if not (slide.percent and slide.tumour_mm2):
+        return False
+    return str(_score_of(_measured_areas(slide, specimen), specimen)) == slide.score
 
 
 def _possible_areas(slide: Findings, specimen: Specimen) -> list[Array]:
     """The mm² of each pattern as measured, or else at each extreme that the slide's score allows."""
     if is_score_measured(slide, specimen):
-        return [_measured_areas(slide)]
+        return [_measured_areas(slide, specimen)]
     score = parse_score(slide.score or "")
     least_share = _MINOR_SHARE if score.secondary < score.primary else CELL_MM2
     sizes = [slide.tumour_mm2] if slide.tumour_mm2 else [CELL_MM2, slide.tissue_mm2 or _WHOLE_SLIDE_MM2]
@@ -54,10 +56,16 @@ def _possible_areas(slide: Findings, specimen: Specimen) -> list[Array]:
     ]
 
 
-def _measured_areas(slide: Findings) -> Array:
-    areas = [(slide.tumour_mm2 or 0) * slide.percent.get(str(pattern), 0) / 100 for pattern in PATTERNS]
-    least = [CELL_MM2 if str(pattern) in (slide.score or "") else 0 for pattern in PATTERNS]
-    return np.maximum(areas, least)  # a share may have been rounded to nothing
+def _measured_areas(slide: Findings, specimen: Specimen) -> Array:
+    """The mm² of each pattern that counts. One that was measured, but would change the slide's score, does not."""
+    areas = np.array([(slide.tumour_mm2 or 0) * slide.percent.get(str(pattern), 0) / 100 for pattern in PATTERNS])
+    is_named = np.array([str(pattern) in (slide.score or "") for pattern in PATTERNS])
+    areas = np.maximum(areas, is_named * CELL_MM2)  # a share may have been rounded to nothing
+    if str(_score_of(areas, specimen)) == slide.score:
+        return areas
+    named = np.flatnonzero(is_named)
+    nearest = named[np.abs(np.arange(len(PATTERNS))[:, None] - named).argmin(axis=1)]
+    return np.bincount(nearest, areas, len(PATTERNS))
 
 
 def _score_of(areas: Array, specimen: Specimen) -> Score:

@@ -38,11 +38,11 @@ def _findings(examination: Examination, settings: Settings) -> Result:
     calls = []
     if settings.rule == "max" or not examination.examined.any():
         probabilities, class_set = examination.probabilities, examination.model.classes
-        classes = raw_classes(probabilities, examination.examined, class_set, settings.cleanup_um)
+        classes = scored = raw_classes(probabilities, examination.examined, class_set, settings.cleanup_um)
     else:
         calls = call_pieces(examination, pieces_of(examination, settings.specimen, core_numbers), settings.specimen)
-        classes = _map_of(examination, calls)
-    result = measured_result(examination, settings, classes, classes, core_numbers, cores)
+        classes, scored = _maps_of(examination, calls)
+    result = measured_result(examination, settings, classes, scored, core_numbers, cores)
 
     reasons = [*doubts.about_unexamined_tissue(examination), *doubts.about_suspicious_foci(examination, calls)]
     if not result.tumour_mm2 and result.total_unexamined_mm2 > (result.tissue_mm2 or 0):
@@ -56,12 +56,15 @@ def _findings(examination: Examination, settings: Settings) -> Result:
     return result.model_copy(update={"review_reasons": reasons, "notes": doubts.notes_on(result)})
 
 
-def _map_of(examination: Examination, calls: Sequence[PieceCall]) -> Array:
+def _maps_of(examination: Examination, calls: Sequence[PieceCall]) -> tuple[Array, Array]:
+    """`Maps.classes` and `Maps.scored`."""
     classes = examination.examined * np.uint8(BENIGN)
-    for call in calls:
-        for tumour in call.tumours:
-            np.copyto(classes[tumour.window.within()], tumour.graded.classes, where=tumour.graded.classes > 0)
-    return classes
+    scored = classes.copy()
+    for tumour in (tumour for call in calls for tumour in call.tumours):
+        cells, window = tumour.graded.classes > 0, tumour.window.within()
+        np.copyto(classes[window], tumour.graded.classes, where=cells)
+        np.copyto(scored[window], tumour.graded.scored, where=cells)
+    return classes, scored
 
 
 def _too_little_seen(result: Result) -> Result:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from gleason.errors import BundleError, UsageError, explain
 from gleason.files import StrPath, checksum, write_atomically
@@ -31,11 +32,8 @@ BUNDLED = Path(__file__).with_name("default")
 class Bundle:
     folder: Path
     card: Card
-
-    @property
-    def checksum(self) -> str:
-        """Changes with anything that can change a grade: the card holds the thresholds and the graph's hash."""
-        return checksum(self.card.model_dump_json(exclude_unset=True))  # not with fields that a later release adds
+    checksum: str
+    """Of the card as it is stored. It holds all that can change a grade: the thresholds and the graph's hash."""
 
     @property
     def graph_checksum(self) -> str:
@@ -68,7 +66,8 @@ class Bundle:
             "Backbone": card.architecture.get("backbone"),
             "Classes": ", ".join(card.classes),
             "Scale": f"{card.tiling.mpp:.3g} µm/px, in tiles of up to {card.tiling.tile} pixels",
-            "A focus needs": f"a mean probability of {limits.cancer_probability} over {limits.focus_mm2} mm²",
+            "A focus needs": f"a strength of {limits.cancer_probability}",
+            "Benign": f"under a probability of cancer of {limits.suspicious_from:.0%}",
             "Thresholds": f"fitted on {count} slides"
             if (count := card.metrics.get("threshold_slides"))
             else "not fitted",
@@ -110,7 +109,10 @@ def load_bundle(folder: StrPath | None = None) -> Bundle:
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if version not in range(1, BUNDLE_FORMAT + 1):
             raise BundleError(f"{path} has format version {version}, and this release reads 1 to {BUNDLE_FORMAT}")
-        return Bundle(folder, Card.model_validate(fields))
+        stored_checksum = checksum(to_json(fields))
+        if version in (1, 2) and isinstance(fields.get("thresholds"), dict):
+            fields["thresholds"].pop("highest_share", None)  # `highest_probability` guards against a false pattern 5
+        return Bundle(folder, Card.model_validate(fields), stored_checksum)
     except OSError as error:
         raise BundleError(f"{folder} is not a model bundle: {CARD}: {error.strerror}") from error
     except ValidationError as error:

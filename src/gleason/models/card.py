@@ -12,8 +12,8 @@ from gleason.records import Record
 from gleason.results.provenance import Task
 from gleason.thresholds import Certainty, Thresholds
 
-BUNDLE_FORMAT = 2
-"""Format 2 adds heads on an encoder, and names no patients. A card of format 1 is read as it is."""
+BUNDLE_FORMAT = 3
+"""Format 2 adds heads on an encoder, and names no patients. Format 3 has other thresholds for patterns."""
 
 
 class TrainingData(Record):

@@ -13,6 +13,7 @@ from gleason.inference.reading import examinable, for_each_batch, without_damage
 from gleason.inference.sessions import batch_size
 from gleason.models.model import Model
 from gleason.models.pictures import with_pictures
+from gleason.models.second_look import look_again
 from gleason.results import Examination, SlideInfo
 from gleason.slides import Slide
 from gleason.threads import OnProgress, map_in_threads
@@ -55,10 +56,16 @@ class PixelModel(Model):
         probabilities, novelty, artefacts = self._map(slide, survey.tissue_raster, threads, on_progress)
         if artefacts.any():
             survey = survey.without(artefacts & survey.tissue, "artefact")
-        examination = without_damage(slide, survey).examination(
-            str(slide.path), SlideInfo.of(slide), self.info, probabilities, novelty=novelty
+        survey, looks = without_damage(slide, survey), []
+        if self.tiling.margin and survey.tissue.any():  # without a margin, a network is tied to its grid of tiles
+            looks = look_again(slide, survey.tissue_raster, probabilities, self._predict_one, self.tiling, threads)
+        examination = survey.examination(
+            str(slide.path), SlideInfo.of(slide), self.info, probabilities, novelty=novelty, second_looks=looks
         )
         return with_pictures(examination, slide, survey.overview, threads)
+
+    def _predict_one(self, block: Array) -> Array:
+        return self.predict(block[None]).probabilities[0]
 
     def _map(
         self, slide: Slide, tissue: Raster, threads: int, on_progress: OnProgress | None

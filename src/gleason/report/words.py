@@ -1,7 +1,5 @@
 """Findings in words, the same on every page."""
 
-import math
-
 from gleason.results import Findings, ModelInfo, Result, Review, Row
 from gleason.results.result import UNEXAMINED_STATUSES
 from gleason.results.scan import UNEXAMINED
@@ -92,17 +90,10 @@ def open_reasons(row: Row) -> list[str]:
 def thresholds_in_words(model: ModelInfo) -> list[str]:
     """What the model needs to see before it calls cancer, or counts a pattern."""
     limits = model.thresholds
-    side_mm = math.sqrt(limits.focus_mm2)
-    sentences = [
-        f"Tissue is called cancer where the network's probability of cancer, averaged over a square {side_mm:.2f} mm "
-        f"wide, reaches {cancer_threshold(limits, model.certainty):.0%}. "
-        "A focus that comes close is called suspicious.",
-        f"A second or third pattern counts if the network is {CLEAR:.0%} sure of {limits.pattern_mm2:g} mm² of it. "
-        f"If it is less sure, the pattern must cover that area and also {limits.pattern_share:.0%} of the tumour.",
+    return [
+        "A focus's strength is the network's mean probability of cancer in it, lessened if it is small. "
+        f"It is called cancer from {cancer_threshold(limits, model.certainty):.0%}. "
+        f"A core is called benign only if its probability of cancer is under {limits.suspicious_from:.0%}.",
+        f"A second or third pattern counts if the network is {CLEAR:.0%} sure of {limits.pattern_mm2:g} mm² of it, "
+        f"or fairly sure of that area and of {limits.pattern_share:.0%} of the tumour.",
     ]
-    if limits.highest_share and model.class_set == "patterns":
-        sentences.append(
-            f"A pattern 5 that it is less sure of must also be {limits.highest_share:.0%} of the area of patterns 4 "
-            "and 5."
-        )
-    return sentences

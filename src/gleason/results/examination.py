@@ -25,6 +25,16 @@ class CloseUp:
     jpeg: bytes
 
 
+@dataclass(frozen=True)
+class SecondLook:
+    """A focus that was run again in other poses, with the range of its strengths."""
+
+    place: Box
+    """In the examination's arrays."""
+    weakest: float
+    strongest: float
+
+
 @dataclass(frozen=True, eq=False)
 class Examination:
     """Its arrays cover `box` on the lattice of `MAP_MPP` µm cells."""
@@ -48,6 +58,7 @@ class Examination:
     quality: Quality = field(default_factory=Quality)
     slide_groups: list[float] = field(default_factory=list)
     """The probabilities of benign and of Grade Groups 1 to 5 before calibration, from a model that judges slides."""
+    second_looks: list[SecondLook] = field(default_factory=list)
     warnings: list[ReviewReason] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """These two hold under any settings: they are about a core's place in its array, or about a feature file."""

@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from gleason.geometry import Array, Box, values_at
 from gleason.labels import BENIGN
 from gleason.records import Record
-from gleason.results.examination import CloseUp, Examination
+from gleason.results.examination import CloseUp, Examination, SecondLook
 from gleason.results.findings import ReviewReason
 from gleason.results.outlines import outline, region_outlines
 from gleason.results.provenance import ModelInfo, SlideInfo
@@ -26,6 +26,7 @@ class _PlainFields(Record):
     novelty: float = 0
     quality: Quality = Quality()
     slide_groups: list[float] = []
+    second_looks: list[SecondLook] = []
     warnings: list[ReviewReason] = []
     notes: list[str] = []
 

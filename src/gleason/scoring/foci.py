@@ -1,5 +1,7 @@
 """Finding tumour in a network's output.
 
+One rule judges every focus, whatever its shape. Its strength is its mean probability of cancer, as if a little benign
+tissue were part of it: so a small focus must be surer than a large one.
 Probabilities here are (height, width, classes) arrays of 0 to 255 on the `MAP_MPP` lattice.
 """
 
@@ -8,68 +10,42 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph, regions_with
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph, occupied_boxes, regions_with
 from gleason.labels import BENIGN, GLASS, ClassSet
 
-_FULL_COVER = 0.75  # of a square: less tissue than this cannot speak for all of it
-_THIN_SQUARE_MM2 = 0.08  # tissue that fills no such square is under about 0.2 mm wide
-_WHOLE_CRUMB_SQUARE_MM2 = 0.2  # so that a crumb is judged as a whole, and not by its worst corner
-_CRUMB_MM2 = 0.03
-
-
-@dataclass(frozen=True)
-class Peak:
-    """The square in which cancer is likeliest, and the mean probability there."""
-
-    probability: float
-    square: Box
+_LEVELS = (0.35, 0.5, 0.65, 0.8)  # a focus is outlined at each, so that a faint rim does not hide a sure centre
+_BENIGN_SHARE = 0.1  # of `focus_mm2`
 
 
 @dataclass(frozen=True)
 class FocusMap:
-    """The probability of cancer, averaged over the tissue in a square round each cell."""
-
-    strength: Array
-    """From 0 to 255. It is scaled down where there is too little tissue."""
-    peak: Peak
-
-
-def map_foci(probabilities: Array, tissue: Array, square_mm2: float, least_tissue_mm2: float | None = None) -> FocusMap:
-    """A square needs `least_tissue_mm2` for its full strength: by default, three quarters of it."""
-    side = _side_of(square_mm2)
-    least_cover = _FULL_COVER if least_tissue_mm2 is None else least_tissue_mm2 / square_mm2
-    on_tissue = tissue * np.uint8(255)
-    cancer = _mean_over_square(cv2.subtract(on_tissue, cv2.extractChannel(probabilities, 0)), side)
-    cover = np.maximum(_mean_over_square(on_tissue, side), round(255 * least_cover))
-    strength = cv2.divide(cancer, cover, scale=255) * tissue
-    _, highest, _, (column, row) = cv2.minMaxLoc(strength, on_tissue)
-    square = Box(column, row, 1, 1).grown(side // 2) & Box(0, 0, *tissue.shape[::-1])
-    return FocusMap(strength, Peak(highest / 255, square))
+    strengths: Array
+    """For each cell, that of the strongest focus which holds it."""
+    strongest: float
+    place: Box
+    """Round the strongest focus."""
 
 
-def peak_in_thin_tissue(probabilities: Array, tissue: Array) -> Peak | None:
-    """In the slivers and crumbs of `tissue`, if it has any. They hold too little to reach a threshold."""
-    side = _side_of(_THIN_SQUARE_MM2)
-    is_full = _mean_over_square(tissue * np.uint8(255), side) >= 255 * _FULL_COVER
-    thin = tissue & (cv2.dilate(is_full.view(np.uint8), np.ones((side, side), np.uint8)) == 0)
-    if not thin.any():
-        return None
-    return map_foci(probabilities, thin, _WHOLE_CRUMB_SQUARE_MM2, _CRUMB_MM2).peak
-
-
-def _side_of(square_mm2: float) -> int:
-    """An odd number of cells, so that the square has a centre."""
-    return int((square_mm2 / CELL_MM2) ** 0.5) | 1
-
-
-def _mean_over_square(values: Array, side: int) -> Array:
-    return cv2.blur(values, (side, side), borderType=cv2.BORDER_CONSTANT)
+def map_foci(probabilities: Array, tissue: Array, focus_mm2: float) -> FocusMap:
+    cancer = (255 - probabilities[..., 0]) * tissue
+    benign_cells = _BENIGN_SHARE * focus_mm2 / CELL_MM2
+    strengths = cancer / np.float32(255 * (1 + benign_cells))  # each cell by itself
+    for level in _LEVELS:
+        for box in occupied_boxes(cancer >= 255 * level):
+            values, own = cancer[box.within()], strengths[box.within()]
+            inside = values >= 255 * level
+            numbers = cv2.connectedComponents(inside.view(np.uint8))[1][inside]
+            means = np.bincount(numbers, values[inside]) / 255 / (np.bincount(numbers) + benign_cells + 1e-9)
+            own[inside] = np.maximum(own[inside], means[numbers])
+    strongest = strengths.max()
+    return FocusMap(strengths, float(strongest), Box.around(tissue & (strengths == strongest)))
 
 
 def find_tumour(probabilities: Array, tissue: Array, foci: FocusMap, threshold: float) -> Array:
-    """The cells of every focus that reaches `threshold` somewhere. Each extends as far as cancer is the likelier."""
-    strong = tissue & (foci.strength >= 255 * threshold - 1e-6)
-    return regions_with((tissue & (probabilities[..., 0] < 128)) | strong, strong, 1)
+    """The cells of every focus that reaches `threshold`. Each extends as far as cancer is the likelier."""
+    likely, strong = tissue & (probabilities[..., 0] < 128), tissue & (foci.strengths >= threshold)
+    tumour = regions_with(likely, strong, 1)
+    return tumour if tumour.any() else strong
 
 
 def raw_classes(probabilities: Array, tissue: Array, classes: ClassSet, cleanup_um: float = 0) -> Array:

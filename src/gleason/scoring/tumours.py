@@ -1,36 +1,34 @@
 """Grading one tumour on its own evidence: that of one needle core, one TMA core or one nodule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
-from gleason.geometry import Array, Box, regions
-from gleason.labels import ClassSet
-from gleason.scoring.likelihood import grades_of, likeliest_grade, network_biases
-from gleason.scoring.patterns import PROBABLE, Histogram, PatternEvidence, histogram_of, without_slivers
+from gleason.geometry import CELL_MM2, Array, Box, regions, without_specks
+from gleason.labels import ClassSet, count_values
+from gleason.scoring.likelihood import LEANS, grades_of
+from gleason.scoring.patterns import TumourCells
 from gleason.scoring.rules import Grade, Specimen
 from gleason.thresholds import Certainty, Thresholds
 
 _MAX_PLACES = 5
-
-
-@dataclass(frozen=True)
-class DoubtfulPattern:
-    """A pattern that has too little evidence to count, but would change the grade."""
-
-    grade: Grade
-    """With it."""
-    places: list[Box]
+_SPECK_MM2 = 0.004  # too small to show a pattern
+_LIKELY_LEANS = 3  # the first of `LEANS`
 
 
 @dataclass(frozen=True)
 class GradedTumour:
     classes: Array
-    """Mask values, and 0 outside the tumour."""
-    histogram: Histogram
+    scored: Array
+    """These two are mask values, as in `Maps`, and 0 outside the tumour."""
+    cells: TumourCells
     areas: Array
-    """(biases, patterns): the patterns' areas under each bias that the network may have."""
-    doubtful: DoubtfulPattern | None
+    """(leans, patterns): the areas that count, at each of the `LEANS`."""
+    other_grades: list[Grade]
+    """Those in another Grade Group that it may well have, the lowest first."""
+    doubtful_places: list[Box]
+    """Where those differ."""
 
 
 def grade_tumour(
@@ -41,27 +39,37 @@ def grade_tumour(
     certainty: Certainty,
     specimen: Specimen,
 ) -> GradedTumour:
-    """Grade the cells `tumour` under each bias, and draw the patterns that give its likeliest Grade Group."""
-    histogram, bins = histogram_of(probabilities, tumour)
-    biases = network_biases(len(classes.cancers), certainty.pattern_spread)
-    evidence = PatternEvidence.of(histogram, biases)
-    counted = evidence.counted(thresholds)
-    areas = evidence.areas(counted)
-    grades = grades_of(areas, classes, specimen)
-    bias = likeliest_grade(grades)
+    """Grade the cells `tumour`, and find what else they could be."""
+    cells, values = TumourCells.of(probabilities, tumour), classes.values[1:]
+    by_lean = [cells.scored(thresholds, lean * certainty.pattern_spread) for lean in LEANS]
+    areas = np.array([cells.areas(patterns) for patterns in by_lean])
 
-    def draw(of_each_bin: Array) -> Array:
-        drawn = np.zeros(tumour.shape, of_each_bin.dtype)
-        drawn[tumour] = of_each_bin[bins[tumour]]
+    def draw(of_each_cell: Array) -> Array:
+        drawn = np.zeros(tumour.shape, of_each_cell.dtype)
+        drawn[tumour] = of_each_cell
         return drawn
 
-    values, patterns = classes.values[1:], evidence.patterns(bias, counted)
-    # Judged without bias, so that choosing one never hides a pattern that the network did see.
-    lenient = PatternEvidence.of(histogram, biases[:1], sure_from=PROBABLE)
-    possible = lenient.possible(thresholds)
-    (fuller,) = grades_of(lenient.areas(possible), classes, specimen)
-    doubtful = None
-    if fuller != grades[bias]:
-        differing = regions(draw(lenient.patterns(0, possible) != patterns))
-        doubtful = DoubtfulPattern(fuller, [box for box, _ in differing[:_MAX_PLACES]])
-    return GradedTumour(without_slivers(draw(values[patterns]), values[counted[bias]]), histogram, areas, doubtful)
+    measured = _without_specks(draw(values[cells.patterns(thresholds)]), values)
+    scored = np.where(np.isin(measured, values[areas[0] > 0]), measured, draw(values[by_lean[0]]))
+    areas[0] = count_values(scored)[values] * CELL_MM2  # less the specks, so that it is the map's own grade
+    # What a pathologist might see: the network's reading if it leans a little, or if a pattern needs less to count.
+    lenient = (replace(thresholds, pattern_mm2=_SPECK_MM2), replace(thresholds, pattern_share=0))
+    readings = [*by_lean[1:_LIKELY_LEANS], *map(cells.scored, lenient)]
+    own, *grades = grades_of(np.array([areas[0], *map(cells.areas, readings)]), classes, specimen)
+    others = {grade: patterns for grade, patterns in zip(grades, readings, strict=True) if _differs(grade, own)}
+    differing = np.any([patterns != by_lean[0] for patterns in others.values()], axis=0)
+    places = [box for box, _ in regions(draw(differing))[:_MAX_PLACES]] if others else []
+    other_grades = sorted(others, key=lambda grade: grade.grade_group or 0)
+    return GradedTumour(measured, scored, cells, areas, other_grades, places)
+
+
+def _differs(grade: Grade, other: Grade) -> bool:
+    """A model that gives no Grade Group says in its note what it found."""
+    return grade.grade_group != other.grade_group if grade.grade_group else grade != other
+
+
+def _without_specks(patterns: Array, values: Array) -> Array:
+    """A map of mask `values`, in which larger regions have grown into those too small to show a pattern."""
+    solid = np.any([without_specks(patterns == value, _SPECK_MM2 / CELL_MM2) for value in values], axis=0)
+    grown = cv2.dilate(patterns * solid, np.ones((9, 9), np.uint8))
+    return np.where((patterns > 0) & ~solid & (grown > 0), grown, patterns)

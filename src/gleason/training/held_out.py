@@ -10,13 +10,12 @@ from gleason.datasets import Entry, scored_groups
 from gleason.errors import NotGradableError, UsageError
 from gleason.features.files import is_feature_file
 from gleason.grading import examine_file
-from gleason.grading.calibration import Evidence, calibrated, evidence_of
+from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.models import Model
 from gleason.running.job import Job
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import BENIGN_SCORE, Score
 from gleason.threads import OnProgress
-from gleason.training.from_scores.steps import with_fitted_steps
 
 OnStage = Callable[[str, float, int], None]
 """Told what is under way, how much of it is done, and how much there is."""
@@ -31,7 +30,7 @@ def own_score(entry: Entry) -> Score | None:
 
 def gather_all(
     entries: Sequence[Entry], model: Model, on_slide: OnSlides, other_organ_sites: Sequence[str] = ()
-) -> list[Evidence]:
+) -> list[HeldOutSlide]:
     """The evidence of each slide that can be graded. The score of a part or a case goes to its worst slide."""
     evidence = {}
     outcomes = Runner().run([_Job(replace(entry, image=entry.image.absolute()), model) for entry in entries], on_slide)
@@ -54,17 +53,14 @@ def gather_all(
     ]
 
 
-def calibrated_on(model: Model, evidence: Sequence[Evidence]) -> tuple[Model, int]:
+def calibrated_on(model: Model, evidence: Sequence[HeldOutSlide]) -> tuple[Model, int]:
     """`model` with all that turns its output into a grade fitted, and how many scored slides that rests on."""
     info, count = calibrated(model.info, evidence)
-    judged = [(each.slide_groups, each.score.grade_group) for each in evidence if each.slide_groups and each.score]
-    if count:
-        info = info.model_copy(update={"certainty": with_fitted_steps(info.certainty, judged)})
     return replace(model, info=info), count
 
 
 @dataclass(frozen=True)
-class _Job(Job[Evidence | str | None]):
+class _Job(Job[HeldOutSlide | str | None]):
     """Its outcome is None for an image that gets no grade, and the cause for one that cannot be read."""
 
     entry: Entry
@@ -78,9 +74,9 @@ class _Job(Job[Evidence | str | None]):
     def reads_pixels(self) -> bool:
         return not is_feature_file(self.entry.image)
 
-    def run(self, threads: int, on_progress: OnProgress | None) -> Evidence | None:
+    def run(self, threads: int, on_progress: OnProgress | None) -> HeldOutSlide | None:
         try:
-            return evidence_of(examine_file(self.entry, self.model, threads), own_score(self.entry))
+            return HeldOutSlide.of(examine_file(self.entry, self.model, threads), own_score(self.entry))
         except NotGradableError:
             return None
 
@@ -88,8 +84,8 @@ class _Job(Job[Evidence | str | None]):
         return cause
 
 
-def _severity(evidence: Evidence) -> float:
+def _severity(evidence: HeldOutSlide) -> float:
     """The expected Grade Group or, from a model that gives none, the strongest focus."""
     if evidence.slide_groups:
         return float(np.arange(6) @ evidence.slide_groups)
-    return float(evidence.peaks.mean())
+    return evidence.strength

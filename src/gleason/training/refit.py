@@ -8,9 +8,9 @@ from pathlib import Path
 from gleason.datasets import read_manifests
 from gleason.errors import UsageError
 from gleason.files import StrPath
-from gleason.models import Bundle, load_bundle, load_model, record_patients, save_bundle
+from gleason.models import Bundle, load_bundle, load_model, record_patients
 from gleason.models.bundle import RECIPE, require_no_bundle
-from gleason.training.bundles import training_data
+from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import OnStage, calibrated_on, gather_all
 from gleason.training.recipe import own_recipe
@@ -45,13 +45,7 @@ def refit(
     card = start.card
     # The figures of its tests were for the old thresholds.
     metrics = {name: value for name, value in card.metrics.items() if name.startswith("int8")}
-    changes = {
-        "name": card.name if card.name.endswith("-refitted") else f"{card.name}-refitted",
-        "thresholds": fitted.info.thresholds,
-        "certainty": fitted.info.certainty,
-        "novelty_limit": fitted.info.novelty_limit,
-        "training_data": training_data(entries, "", start),
-        "metrics": metrics | {"threshold_slides": count},
-    }
+    name = card.name if card.name.endswith("-refitted") else f"{card.name}-refitted"
     record_patients(out, (entry.patient for entry in entries), start)
-    return save_bundle(out, {name: start.read(name) for name in card.checksums}, **dict(card) | changes)
+    data, metrics = training_data(entries, "", start), metrics | {"threshold_slides": count}
+    return copy_bundle(start, out, fitted.info, name=name, training_data=data, metrics=metrics)

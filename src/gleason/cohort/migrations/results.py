@@ -36,6 +36,8 @@ def with_suspicious_scores(findings: Fields) -> Fields:
 
 def _from_format_2(fields: Fields) -> Fields:
     upgraded = with_suspicious_scores(fields) | {"format_version": 3}
+    thresholds = {name: value for name, value in fields["model"]["thresholds"].items() if name != "highest_share"}
+    upgraded["model"] = fields["model"] | {"thresholds": thresholds}
     if fields["settings"].get("rule") != "max":  # which alone ever cleaned up
         upgraded["settings"] = fields["settings"] | {"cleanup_um": 0}
     if fields["status"] == "failed" and "".join(fields.get("notes", [])).startswith(_NOT_REACHED):
