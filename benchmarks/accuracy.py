@@ -22,7 +22,8 @@ import gleason
 from gleason import Result, open_slide
 from gleason.datasets import Entry, read_manifest, read_truth, write_manifest
 from gleason.evaluation.intervals import Estimate, share_estimate
-from gleason.evaluation.observations import Observation, observe, summarise
+from gleason.evaluation.observations import Observation, observe
+from gleason.evaluation.summary import summarise
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.labels import BENIGN, CLASS_SETS, UNLABELLED
 from gleason.models import Model, load_model

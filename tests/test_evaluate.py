@@ -14,9 +14,10 @@ from gleason import GleasonError, evaluate
 from gleason.datasets import Entry
 from gleason.evaluation import evaluate_columns
 from gleason.evaluation.intervals import bootstrap
-from gleason.evaluation.observations import observe, summarise
+from gleason.evaluation.observations import observe
 from gleason.evaluation.raters import rater_agreement
-from gleason.evaluation.sections import measure_detection, measure_pixels, patch_section
+from gleason.evaluation.sections import measure_detection, measure_patches, measure_pixels
+from gleason.evaluation.summary import summarise
 from gleason.labels import CLASS_SETS
 from gleason.models import PixelModel
 
@@ -62,7 +63,7 @@ def test_metrics_equal_scikit_learns(seed):
     truth = np.append(range(4), random.integers(4, size=40))
     probabilities = random.multinomial(8, [0.25] * 4, 44) / 8  # with many ties
     predicted = probabilities.argmax(axis=1)
-    found = values(patch_section(truth, probabilities, ["p"] * 44, PATTERNS, 0))
+    found = values(measure_patches(truth, probabilities, ["p"] * 44, PATTERNS).section(0))
     expected = {
         "kappa": reference.cohen_kappa_score(truth, predicted, weights="quadratic"),
         "auc": reference.roc_auc_score(truth, probabilities, multi_class="ovr"),

@@ -1,60 +1,65 @@
 """Setting what a model says of one image beside what its manifest says."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator
 
-from gleason.datasets import ContradictedMaskError, Entry, read_truth, scored_groups
-from gleason.datasets.entry import GROUP_LEVELS, GroupLevel
+from gleason.datasets import ContradictedMaskError, Entry, read_truth
 from gleason.errors import NotGradableError, SlideError
 from gleason.evaluation.metrics import confusion_matrix
-from gleason.evaluation.raters import RaterConfusions, rater_confusions
-from gleason.evaluation.sections import (
-    GROUP_NAMES,
-    Measurement,
-    Section,
-    measure_classes,
-    measure_detection,
-    measure_patches,
-    measure_pixels,
-)
+from gleason.evaluation.raters import rater_confusions
 from gleason.features.files import is_feature_file
+from gleason.files import checksum, content_id, file_stamp, write_atomically
 from gleason.geometry import MAP_MPP, Array
 from gleason.grading import examine_file, grade_slide, interpret
-from gleason.labels import BENIGN, CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
+from gleason.labels import CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
 from gleason.models import Model
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.records import Record
 from gleason.results import Examination, Maps, Result, Settings
 from gleason.results.findings import Call
+from gleason.running.runner import EntryJob, OnSlides, Runner
 from gleason.scoring import Score, parse_score
-from gleason.slides import Slide, open_slide
+from gleason.slides import Slide, files_by_slide, open_slide
+from gleason.threads import OnProgress
 from gleason.tissue import Survey
+from gleason.version import __version__
 
 UNKNOWN_PATTERN = TissueClass("cancer", "Cancer of unknown pattern", CANCER, (90, 90, 90), ())
 CALLS: tuple[Call, ...] = ("benign", "suspicious", "cancer")
 
+_KEPT = ".observations"
 _PICTURE_SIDE = 360
+
+
+# Pydantic stores these as JSON.
+_Numbers = Annotated[Array, PlainValidator(np.array), PlainSerializer(np.ndarray.tolist)]
+_Score = Annotated[Score, PlainValidator(parse_score), PlainSerializer(str)]
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What was predicted for an entry. Whatever the predictor does not give is None."""
+    """What a model, or a table of predictions, says of an entry. Whatever it does not give is None."""
 
-    entry: Entry
-    probabilities: Array | None = None
+    entry: Annotated[Entry, Field(exclude=True)] = Entry(Path())  # noqa: RUF009 (it is frozen)
+    probabilities: _Numbers | None = None
     """Of each class, averaged over the tissue."""
     call: Call | None = None
     cancer_probability: float | None = None
-    score: Score | None = None
+    score: _Score | None = None
     grade_group: int | None = None
     needs_review: bool | None = None
-    suspicious: bool | None = None
-    """None from a predictor that only ever says benign or cancer."""
-    pixels: Array | None = None
+    has_three_calls: bool = False
+    """False from a predictor that only ever says benign or cancer."""
+    pixels: _Numbers | None = None
     """The confusion matrix against the entry's mask."""
-    raters: RaterConfusions = field(default_factory=dict)
+    raters: Sequence[tuple[str, str, _Numbers]] = ()
+    """The confusion matrix of each pair of raters' masks."""
     pictures: tuple[bytes, ...] = ()
     """JPEGs of the image, of its truth if it has a mask, and of the prediction."""
     kept_in: Path | None = None
@@ -113,7 +118,7 @@ def _observation(entry: Entry, result: Result) -> Observation:
         score=parse_score(result.score) if result.score and not result.suspicious else None,
         grade_group=result.grade_group,
         needs_review=result.needs_review,
-        suspicious=result.suspicious,
+        has_three_calls=True,
         pictures=pictures,
     )
 
@@ -127,16 +132,9 @@ def _with_mask(observation: Observation, slide: Slide, maps: Maps, classes: Clas
     known = (maps.classes > 0) & (truth >= 0)
     shown = np.where(known, np.append(classes.values, CANCER)[truth], 0).astype(np.uint8)
     image, prediction = observation.pictures
-    return replace(
-        observation,
-        pixels=confusion_matrix(truth[known], classes.index[maps.classes[known]], (size + 1, size)),
-        raters=rater_confusions(entry, slide, classes),
-        pictures=(
-            image,
-            to_jpeg(tinted(_small_overview(maps), shown, (*classes.classes, UNKNOWN_PATTERN))),
-            prediction,
-        ),
-    )
+    pictures = (image, to_jpeg(tinted(_small_overview(maps), shown, (*classes.classes, UNKNOWN_PATTERN))), prediction)
+    pixels = confusion_matrix(truth[known], classes.index[maps.classes[known]], (size + 1, size))
+    return replace(observation, pixels=pixels, raters=rater_confusions(entry, slide, classes), pictures=pictures)
 
 
 def _small_overview(maps: Maps) -> Array:
@@ -156,81 +154,61 @@ def _mean_probabilities(examination: Examination) -> Array:
     return means / means.sum()
 
 
-def group_observations(observations: Sequence[Observation], level: GroupLevel) -> list[Observation]:
-    """An observation for each scored part or case: that of its worst slide. It fails if any slide has no answer."""
-    of_entry = {each.entry: each for each in observations}
-    combined = []
-    for group in scored_groups(of_entry, level):
-        first, slides = group.entries[0], [of_entry[entry] for entry in group.entries]
-        patient = first.patient or f"case {first.case}"
-        entry = Entry(Path(f"{level} {group.name}"), score=group.score, patient=patient, site=first.site)
-        if not all(slide.call for slide in slides):
-            combined.append(Observation(entry, failure="one of its slides has no answer"))
-            continue
-        worst = max(slides, key=lambda slide: (CALLS.index(slide.call or "benign"), slide.grade_group or 0))
-        probabilities = _given([slide.cancer_probability for slide in slides])
-        reviews = _given([slide.needs_review for slide in slides])
-        combined.append(
-            Observation(
-                entry,
-                call=worst.call,
-                cancer_probability=None if probabilities is None else float(probabilities.max()),
-                score=worst.score,
-                grade_group=worst.grade_group,
-                needs_review=None if reviews is None else bool(reviews.any()),
-                suspicious=worst.suspicious,
-            )
-        )
-    return combined
+def observe_all(
+    entries: Sequence[Entry], model: Model, settings: Settings, runner: Runner, out: Path, on_images: OnSlides
+) -> list[Observation]:
+    """An observation for each entry. Each is kept in `out`, so only what is new, changed or failed is graded."""
+    files_of, jobs = files_by_slide(entry.image for entry in entries), []
+    for entry in entries:
+        masks = tuple(mask and mask.absolute() for mask in entry.masks)
+        anywhere = replace(entry, image=entry.image.absolute(), masks=masks)
+        jobs.append(_Job(anywhere, model, (*files_of[entry.image], *filter(None, masks)), settings, out.absolute()))
+    return [replace(each, entry=entry) for entry, each in zip(entries, runner.run(jobs, on_images), strict=True)]
 
 
-def summarise(observations: Sequence[Observation], classes: ClassSet, resamples: int) -> dict[str, Section]:
-    """Every section that these observations have both truth and predictions for."""
-    return {name: each.section(resamples) for name, each in measurements(observations, classes).items()}
+def kept_pictures(observation: Observation) -> tuple[bytes, ...]:
+    """Pictures stay on disk until they are asked for, since a report shows few."""
+    path = observation.kept_in
+    return _Kept.model_validate_json(path.read_bytes()).observation.pictures if path else ()
 
 
-def measurements(observations: Sequence[Observation], classes: ClassSet) -> dict[str, Measurement]:
-    """As `summarise`, but before any resampling."""
-    found = {}
-    if chosen := [each for each in observations if each.pixels is not None]:
-        found["pixels"] = measure_pixels(np.array([each.pixels for each in chosen]), _patients(chosen), classes)
-    if chosen := [each for each in observations if each.entry.label and each.probabilities is not None]:
-        truth = classes.index[[label_value(each.entry.label or BENIGN, classes) for each in chosen]]
-        probabilities = np.array([each.probabilities for each in chosen])
-        found["patches"] = measure_patches(truth, probabilities, _patients(chosen), classes)
-    found |= _against_scores(observations)
-    for level in GROUP_LEVELS:
-        of_groups = _against_scores(group_observations(observations, level))
-        found |= {f"{level}_{name}": each for name, each in of_groups.items()}
-    return found
+class _Kept(Record):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    stamps: list[str]
+    contents: list[str]
+    """Of each file in order, since two raters' masks may be swapped."""
+    observation: Observation
 
 
-def _against_scores(observations: Sequence[Observation]) -> dict[str, Measurement]:
-    chosen = [each for each in observations if each.entry.score and each.call]
-    if not chosen:
-        return {}
-    truth = np.array([each.entry.score.grade_group for each in chosen if each.entry.score])
-    calls, reviews = np.array([each.call for each in chosen]), _given([each.needs_review for each in chosen])
-    found = {
-        "detection": measure_detection(
-            truth > 0,
-            calls == "cancer",
-            _patients(chosen),
-            probability=_given([each.cancer_probability for each in chosen]),
-            suspicious=_given([each.suspicious for each in chosen]),
-            needs_review=None if reviews is None else reviews | (calls == "suspicious"),
-        )
-    }
-    # A model that gives no group for cancer would be judged on its benign calls alone.
-    if (groups := _given([each.counted_group for each in chosen])) is not None:
-        found["grade_groups"] = measure_classes(truth, groups, _patients(chosen), GROUP_NAMES)
-    return found
+@dataclass(frozen=True)
+class _Job(EntryJob[Observation]):
+    files: tuple[Path, ...]
+    settings: Settings
+    out: Path
 
+    def earlier_outcome(self) -> Observation | None:
+        with suppress(OSError, ValueError):
+            kept = _Kept.model_validate_json(self._path.read_bytes())
+            known = dict(zip(kept.stamps, kept.contents, strict=True))
+            if kept.contents == [content_id(file, known=known) for file in self.files]:
+                return replace(kept.observation, pictures=(), kept_in=self._path)
+        return None
 
-def _given(values: Sequence[object]) -> Array | None:
-    """The values as an array, unless one is missing."""
-    return None if None in values else np.array(values)
+    def run(self, threads: int, on_progress: OnProgress | None) -> Observation:
+        stamps, contents = list(map(file_stamp, self.files)), list(map(content_id, self.files))
+        observation = observe(self.entry, self.model, self.settings, threads)
+        if observation.failure:
+            return observation
+        write_atomically(self._path, _Kept(stamps=stamps, contents=contents, observation=observation).model_dump_json())
+        return replace(observation, pictures=(), kept_in=self._path)
 
+    def fail(self, cause: str) -> Observation:
+        return Observation(failure=cause)
 
-def _patients(observations: Sequence[Observation]) -> list[str]:
-    return [each.entry.patient_or_image for each in observations]
+    @property
+    def _path(self) -> Path:
+        """The same for as long as the row, the model and the settings are."""
+        row = replace(self.entry, patient="", case="", part="", site="", split="", rater_scores=())
+        model = f"{self.model.info!r} {self.model.graph_checksum} {self.model.device}"
+        return self.out / _KEPT / f"{checksum(f'{row!r} {model} {self.settings!r} {__version__}')[:32]}.json"

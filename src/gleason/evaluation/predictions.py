@@ -12,10 +12,11 @@ from gleason.datasets import Entry
 from gleason.datasets.manifest import as_listed, locate
 from gleason.datasets.outlines.schemes import class_name, parse_label
 from gleason.datasets.scores import SCORE_COLUMNS, read_score
-from gleason.datasets.tables.rows import Record, column_name, parse_number, parse_rows, read_table, table_text
+from gleason.datasets.tables.rows import column_name, parse_number, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
 from gleason.evaluation.sections import Section, measure_classes
+from gleason.evaluation.summary import Predictor
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
 from gleason.results.findings import Call
@@ -27,12 +28,12 @@ _TRUTH_COLUMNS = ("true_label", "true_score", "true_grade_group", "true_part_sco
 _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def predictions_text(observations: Sequence[Observation], classes: ClassSet, folder: Path) -> str:
+def predictions_text(predictor: Predictor, folder: Path) -> str:
     """A CSV with a row for each observation, whose image is named as its manifest in `folder` names it."""
-    probability_columns = [f"p_{name}" for name in classes.names]
+    probability_columns = [f"p_{name}" for name in predictor.classes.names]
     people = ("patient", "case", "part", "site")
     rows = []
-    for each in observations:
+    for each in predictor.observations:
         entry = each.entry
         row: dict[str, object] = {
             "image": as_listed(entry.image, folder),
@@ -56,7 +57,7 @@ def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observa
     by_ending, listed_names = _by_ending(entries), {entry.image.name for entry in entries}
     rows: dict[Path, list[tuple[int, Observation]]] = defaultdict(list)  # with how many parts of the path agree
 
-    def parse(record: Record) -> None:
+    def parse(record: dict[str, str]) -> None:
         named = locate(record.get("image", ""), Path())
         # An id without a suffix in the manifest stands for a file of any kind. A file stands only for itself.
         names = [name for name in names_of(named) if name == named.name or name in listed_names]
@@ -72,7 +73,7 @@ def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observa
     if not rows:
         raise TableError(f"no image in {path} is in the manifest")
     found = {image: _closest(path, matches) for image, matches in rows.items()}
-    absent = Observation(Entry(Path()), failure="it has no prediction")
+    absent = Observation(failure="it has no prediction")
     return [replace(found.get(entry.image, absent), entry=entry) for entry in entries], classes
 
 
@@ -88,7 +89,7 @@ def _by_ending(entries: Sequence[Entry]) -> dict[tuple[str, ...], set[Path]]:
 
 
 def _closest(path: Path, matches: Sequence[tuple[int, Observation]]) -> Observation:
-    """Of the rows for one image, that whose path agrees furthest. The others are of its namesakes elsewhere."""
+    """Of the rows for one image, that whose path agrees furthest. The others are of images of that name elsewhere."""
     furthest = max(parts for parts, _ in matches)
     first, *others = (observation for parts, observation in matches if parts == furthest)
     if not all(_agree(first, other) for other in others):
@@ -102,7 +103,7 @@ def _agree(first: Observation, second: Observation) -> bool:
     return same_answer and np.array_equal(np.asarray(first.probabilities), np.asarray(second.probabilities))
 
 
-def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation:
+def _observation(entry: Entry, record: dict[str, str], classes: ClassSet) -> Observation:
     if record.get("status") in ("failed", "not_gradable", "no_tissue"):
         return Observation(entry, failure=record.get("message", record["status"]))
     stated = _stated_probabilities(record, classes)
@@ -126,11 +127,11 @@ def _observation(entry: Entry, record: Record, classes: ClassSet) -> Observation
         cause = "its row has no score, grade_group, label or probabilities"
         return Observation(entry, failure=record.get("message", cause))
     needs_review = _YES_OR_NO.get(record.get("needs_review", "").lower())
-    suspicious = is_suspicious if is_suspicious or "call" in record else None
-    return Observation(entry, probabilities, call, probability, score, group, needs_review, suspicious)
+    has_three_calls = is_suspicious or "call" in record
+    return Observation(entry, probabilities, call, probability, score, group, needs_review, has_three_calls)
 
 
-def _stated_probabilities(record: Record, classes: ClassSet) -> Array | None:
+def _stated_probabilities(record: dict[str, str], classes: ClassSet) -> Array | None:
     if not all(f"p_{name}" in record for name in classes.names):
         return None
     probabilities = np.array([parse_number(record[f"p_{name}"]) for name in classes.names])
@@ -139,7 +140,7 @@ def _stated_probabilities(record: Record, classes: ClassSet) -> Array | None:
     return probabilities
 
 
-def _call(record: Record, group: int | None) -> Call | None:
+def _call(record: dict[str, str], group: int | None) -> Call | None:
     for call in CALLS:
         if record.get("call", "").lower() == call:
             return call
@@ -152,11 +153,11 @@ def _call(record: Record, group: int | None) -> Call | None:
     return None
 
 
-def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> Section:
+def compare_columns(path: Path, truth: str, predicted: str) -> Section:
     """Agreement between two columns of one table, holding ordered classes from 0 up, or Gleason scores."""
     columns = [column_name(truth), column_name(predicted)]
 
-    def parse(record: Record) -> tuple[int, int, str]:
+    def parse(record: dict[str, str]) -> tuple[int, int, str]:
         first, second = (_ordered_class(record.get(column, "")) for column in columns)
         return first, second, record.get("patient", "")
 
@@ -164,17 +165,13 @@ def compare_columns(path: Path, truth: str, predicted: str, resamples: int) -> S
     pairs = np.array([row[:2] for row in rows])
     patients = [row[2] or f"row {number}" for number, row in enumerate(rows)]
     names = [str(number) for number in range(pairs.max() + 1)]
-    return measure_classes(pairs[:, 0], pairs[:, 1], patients, names).section(resamples)
+    return measure_classes(pairs[:, 0], pairs[:, 1], patients, names).section()
 
 
 def _ordered_class(cell: str) -> int:
     if cell[:1].isdigit() and "+" not in cell:
-        return _whole_number(cell, _MAX_CLASSES)
+        if (number := parse_number(cell)) not in range(_MAX_CLASSES):
+            raise ValueError(f"{cell!r} is not a whole number from 0 to {_MAX_CLASSES - 1}")
+        return int(number)
     score = None if cell.lower() == "suspicious" else read_score({"score": cell})
     return score.grade_group if score else 0
-
-
-def _whole_number(text: str, limit: int) -> int:
-    if (number := parse_number(text)) not in range(limit):
-        raise ValueError(f"{text!r} is not a whole number from 0 to {limit - 1}")
-    return int(number)

@@ -18,8 +18,8 @@ from gleason.report.document import Document
 from gleason.slides import Slide, open_slide
 from gleason.tissue import find_tissue
 
-RaterConfusions = dict[tuple[str, str], Array]
-"""For one image, the confusion matrix of each pair of raters' masks."""
+RaterConfusions = Sequence[tuple[str, str, Array]]
+"""For one image, each pair of raters, with the confusion matrix of their masks."""
 
 _CAPTIONS = {
     "scores": "On the Grade Group, or benign, of the images that both scored",
@@ -40,23 +40,23 @@ def rater_confusions(entry: Entry, slide: Slide, classes: ClassSet) -> RaterConf
     """Each rater's mask against each other and the majority, on the tissue that both gave a definite class."""
     paths = {f"rater {number}": path for number, path in enumerate(entry.masks, 1) if path}
     if len(paths) < 2:
-        return {}
+        return []
     tissue = find_tissue(slide.read(slide.box(MAP_MPP), MAP_MPP)).stained
     masks = {name: read_mask(path, entry, slide, MAP_MPP)[tissue] for name, path in paths.items()}
     masks["majority"] = majority_vote(list(masks.values()))
-    size, confusions = len(classes), {}
+    size, confusions = len(classes), []
     for pair in itertools.combinations(masks, 2):
         first, second = (classes.index[masks[name]] for name in pair)
         both = (np.minimum(first, second) >= 0) & (np.maximum(first, second) < size)
-        confusions[pair] = confusion_matrix(first[both], second[both], (size, size))
+        confusions.append((*pair, confusion_matrix(first[both], second[both], (size, size))))
     return confusions
 
 
 def mask_agreement(images: Iterable[tuple[Entry, RaterConfusions]]) -> list[RaterPair]:
     by_pair: dict[tuple[str, str], list[tuple[Entry, Array]]] = defaultdict(list)
     for entry, confusions in images:
-        for pair, confusion in confusions.items():
-            by_pair[pair].append((entry, confusion))
+        for first, second, confusion in confusions:
+            by_pair[first, second].append((entry, confusion))
     return [_mask_pair(*pair, by_pair[pair]) for pair in sorted(by_pair)]
 
 
@@ -92,16 +92,10 @@ def score_agreement(entries: Sequence[Entry], predictor: str, predicted: Sequenc
         if both:
             groups = np.array([(firsts[index], seconds[index]) for index in both])
             patients = [entries[index].patient_or_image for index in both]
-            found = measure_classes(groups[:, 1], groups[:, 0], patients, GROUP_NAMES).section(RESAMPLES).metrics
+            found = measure_classes(groups[:, 1], groups[:, 0], patients, GROUP_NAMES).section().metrics
+            accuracy, kappa = found["accuracy"], found["kappa"]
             pairs.append(
-                RaterPair(
-                    first=first,
-                    second=second,
-                    on="scores",
-                    images=len(both),
-                    accuracy=found["accuracy"],
-                    kappa=found["kappa"],
-                )
+                RaterPair(first=first, second=second, on="scores", images=len(both), accuracy=accuracy, kappa=kappa)
             )
     return pairs
 

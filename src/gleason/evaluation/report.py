@@ -7,14 +7,13 @@ import numpy as np
 
 from gleason.datasets.entry import GROUP_LEVELS
 from gleason.evaluation.charts import calibration_chart, confusion_chart, roc_chart
-from gleason.evaluation.comparison import Difference, Predictor
 from gleason.evaluation.metrics import RESAMPLES, Ranking
-from gleason.evaluation.observations import UNKNOWN_PATTERN, group_observations, measurements
+from gleason.evaluation.observations import UNKNOWN_PATTERN, kept_pictures
 from gleason.evaluation.raters import add_raters
-from gleason.evaluation.record import Evaluation
 from gleason.evaluation.sections import Section
+from gleason.evaluation.summary import Difference, Evaluation, Predictor, agreements, group_observations
 from gleason.evaluation.tables import SECTION_TITLES, add_measures, class_titles, headline_metrics, title_of, units_of
-from gleason.evaluation.worst import Outcome, worst_first
+from gleason.evaluation.worst import Judgement, worst_first
 from gleason.geometry import CELL_MM2
 from gleason.report.document import Document
 
@@ -27,6 +26,7 @@ _INTERVALS = (
     "A share has an exact binomial interval if each patient counts once, or if all or none are right. Other "
     f"figures have percentiles of {RESAMPLES:,} resamples of whole patients, and no interval if these all agree."
 )
+_ASKS = {True: "yes", False: "no", None: "–"}
 _ANSWERS = {
     "benign": "Benign",
     "benign_with_review": "Benign, asks for review",
@@ -60,18 +60,12 @@ def report(evaluation: Evaluation, predictors: Sequence[Predictor]) -> tuple[str
             shown = [stem] if evaluation.others else [stem, f"{name}-roc", f"{name}-calibration"]
             _add_section(document, name, each, {stem: charts[stem] for stem in shown if stem in charts})
         add_raters(document, each.raters)
-        _add_outcomes(document, predictor)
+        _add_worst(document, predictor)
         for heading, causes in (("Masks not used", each.contradicted_masks), ("Not evaluated", each.failures)):
             if causes:
                 document.heading(heading)
                 document.table("", ("Image", "Cause"), causes.items())
     return document.html(), charts
-
-
-def pictured(outcomes: Sequence[Outcome]) -> tuple[Sequence[Outcome], Sequence[Outcome]]:
-    """Of outcomes ranked worst first, those that the page pictures: the worst, and a few spread over the rest."""
-    rest = outcomes[_WORST_PICTURED:]
-    return outcomes[:_WORST_PICTURED], rest[:: len(rest) // _OTHERS_PICTURED + 1]
 
 
 def _facts(evaluations: Sequence[Evaluation], predictor: Predictor) -> dict[str, str]:
@@ -97,7 +91,7 @@ def _curves(predictors: Sequence[Predictor]) -> Charts:
     """For each section with probabilities and both kinds of truth, charts with a line for each predictor."""
     by_section: dict[str, dict[str, Ranking]] = {}
     for predictor in predictors:
-        for name, measured in measurements(predictor.observations, predictor.classes).items():
+        for name, measured in agreements(predictor.observations, predictor.classes).items():
             if measured.cancer and measured.cancer.positive.any() and not measured.cancer.positive.all():
                 by_section.setdefault(name, {})[predictor.name] = measured.cancer
     charts = {}
@@ -162,11 +156,11 @@ def _add_section(document: Document, name: str, evaluation: Evaluation, charts: 
         document.table("By site", ("", *sites), rows)
 
 
-def _add_outcomes(document: Document, predictor: Predictor) -> None:
-    outcomes = worst_first(predictor.observations, predictor.classes)
+def _add_worst(document: Document, predictor: Predictor) -> None:
+    judgements = worst_first(predictor.observations, predictor.classes)
     groups = [each for level in GROUP_LEVELS for each in group_observations(predictor.observations, level)]
     errors = [each for each in worst_first([*predictor.observations, *groups], predictor.classes) if each.is_wrong]
-    if not outcomes and not groups:
+    if not judgements and not groups:
         return
     document.heading("The worst cases")
     if errors:
@@ -175,32 +169,34 @@ def _add_outcomes(document: Document, predictor: Predictor) -> None:
             "missed and false cancers count extra",
             ("Image", "Truth", "Prediction", "Asks for review"),
             (
-                (each.observation.entry.image.name, each.truth.words, each.called.words, _review_words(each))
+                (
+                    each.observation.entry.image.name,
+                    each.truth.words,
+                    each.called.words,
+                    _ASKS[each.observation.needs_review],
+                )
                 for each in errors[:_WORST_LISTED]
             ),
         )
     else:
         document.text("No answer is wrong about cancer or its Grade Group.")
-    worst, others = pictured(outcomes)
-    _add_pictures(document, worst, predictor)
-    if any(each.observation.pictures for each in others):
-        document.heading("From the rest")
-        _add_pictures(document, others, predictor)
+    _add_pictures(document, judgements[:_WORST_PICTURED], predictor)
+    rest = judgements[_WORST_PICTURED:]
+    _add_pictures(document, rest[:: len(rest) // _OTHERS_PICTURED + 1], predictor, "From the rest")
 
 
-def _review_words(outcome: Outcome) -> str:
-    return {True: "yes", False: "no", None: "–"}[outcome.observation.needs_review]
-
-
-def _add_pictures(document: Document, outcomes: Sequence[Outcome], predictor: Predictor) -> None:
-    outcomes = [each for each in outcomes if each.observation.pictures]
-    if outcomes:
+def _add_pictures(document: Document, judgements: Sequence[Judgement], predictor: Predictor, heading: str = "") -> None:
+    pictured = [(each, pictures) for each in judgements if (pictures := kept_pictures(each.observation))]
+    if pictured:
+        if heading:
+            document.heading(heading)
         legend = [replace(member, title=title_of(member.name)) for member in predictor.classes.classes]
         document.legend([*legend, UNKNOWN_PATTERN])
-    for outcome in outcomes:
-        entry, pictures = outcome.observation.entry, outcome.observation.pictures
-        caption = f"{entry.image.name}: truly {outcome.truth.words}, called {outcome.called.words}"
-        if outcome.area_agreed is not None:
-            caption += f"; {outcome.area_agreed:.0%} of its area matches the mask"
+    for judgement, pictures in pictured:
+        caption = (
+            f"{judgement.observation.entry.image.name}: truly {judgement.truth.words}, called {judgement.called.words}"
+        )
+        if judgement.area_agreed is not None:
+            caption += f"; {judgement.area_agreed:.0%} of its area matches the mask"
         titles = ("Image", "Mask", "Prediction") if len(pictures) == 3 else ("Image", "Prediction")
         document.pictures(caption, dict(zip(titles, pictures, strict=True)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gleason.evaluation.intervals import Estimate, auc_estimate, bootstrap, share_estimate
 from gleason.evaluation.metrics import (
+    RESAMPLES,
     Figures,
     Ranking,
     accuracy,
@@ -45,7 +46,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Agreement:
     """Predictions set against one kind of truth, ready to give their figures under any weights."""
 
     patients: Sequence[str]
@@ -58,7 +59,7 @@ class Measurement:
     cancer: Ranking | None = None
     """Each observation's probability of cancer, where the predictor gives one."""
 
-    def section(self, resamples: int) -> Section:
+    def section(self, resamples: int = RESAMPLES) -> Section:
         metrics, patients = bootstrap(self.figures, self.patients, resamples), np.array(self.patients)
         for name, share in self.shares.items():
             metrics[name] = share_estimate(metrics[name], share.hits[share.among], patients[share.among])
@@ -76,7 +77,7 @@ class Measurement:
         )
 
 
-def measure_pixels(confusions: Array, patients: Sequence[str], classes: ClassSet) -> Measurement:
+def measure_pixels(confusions: Array, patients: Sequence[str], classes: ClassSet) -> Agreement:
     """From one (classes + 1, classes) confusion matrix per image. Means are over the classes in the truth."""
 
     def figures(weights: Array) -> Figures:
@@ -95,10 +96,10 @@ def measure_pixels(confusions: Array, patients: Sequence[str], classes: ClassSet
             **{f"dice_{name}": one["f1"] for name, one in by_name.items()},
         }
 
-    return Measurement(patients, classes.names, confusions.sum(axis=0), figures)
+    return Agreement(patients, classes.names, confusions.sum(axis=0), figures)
 
 
-def measure_classes(truth: Array, predicted: Array, patients: Sequence[str], names: list[str]) -> Measurement:
+def measure_classes(truth: Array, predicted: Array, patients: Sequence[str], names: list[str]) -> Agreement:
     """Agreement on ordered classes, such as Grade Groups. A truth of `len(names)` is in none of the figures."""
     shape, known = (len(names) + 1, len(names)), truth < len(names)
     right = truth == predicted
@@ -115,10 +116,10 @@ def measure_classes(truth: Array, predicted: Array, patients: Sequence[str], nam
             found |= {f"{kind}_{name}": of_class[kind] for kind in ("tpr", "ppv", "f1")}
         return found
 
-    return Measurement(patients, names, confusion_matrix(truth, predicted, shape), figures, shares)
+    return Agreement(patients, names, confusion_matrix(truth, predicted, shape), figures, shares)
 
 
-def measure_patches(truth: Array, probabilities: Array, patients: Sequence[str], classes: ClassSet) -> Measurement:
+def measure_patches(truth: Array, probabilities: Array, patients: Sequence[str], classes: ClassSet) -> Agreement:
     """`truth` holds class indices, with `len(classes)` for cancer of unknown pattern."""
     calls = measure_classes(truth, probabilities.argmax(axis=1), patients, classes.names)
     cancer = Ranking(1 - probabilities[:, 0], truth > 0)
@@ -135,13 +136,7 @@ def measure_patches(truth: Array, probabilities: Array, patients: Sequence[str],
         found = calls.figures(weights) | {"auc": mean_defined(list(aucs.values())), "cancer_auc": cancer.auc(weights)}
         return found | {name: share.value(weights) for name, share in shares.items()} | aucs
 
-    return Measurement(patients, classes.names, calls.confusion, figures, calls.shares | shares, cancer)
-
-
-def patch_section(
-    truth: Array, probabilities: Array, patients: Sequence[str], classes: ClassSet, resamples: int
-) -> Section:
-    return measure_patches(truth, probabilities, patients, classes).section(resamples)
+    return Agreement(patients, classes.names, calls.confusion, figures, calls.shares | shares, cancer)
 
 
 def measure_detection(
@@ -151,7 +146,7 @@ def measure_detection(
     probability: Array | None = None,
     suspicious: Array | None = None,
     needs_review: Array | None = None,
-) -> Measurement:
+) -> Agreement:
     """Cancer or not, from a boolean for each observation. Whatever the predictor does not give is None."""
     everyone, right = np.ones_like(truth), truth == called
     shares = {
@@ -177,4 +172,4 @@ def measure_detection(
         return found | {"auc": ranking.auc(weights), "brier_score": weights @ squared_errors / weights.sum(axis=-1)}
 
     confusion = confusion_matrix(truth.astype(int), called.astype(int), (2, 2))
-    return Measurement(patients, ["benign", "cancer"], confusion, figures, shares, ranking)
+    return Agreement(patients, ["benign", "cancer"], confusion, figures, shares, ranking)

@@ -1,8 +1,8 @@
 """The words for sections, measures and classes, and the tables that show them."""
 
-from gleason.evaluation.comparison import Difference
 from gleason.evaluation.intervals import Estimate
 from gleason.evaluation.sections import Section
+from gleason.evaluation.summary import Difference
 from gleason.report.document import Document
 
 SECTION_TITLES = {

@@ -21,7 +21,7 @@ class Diagnosis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Judgement:
     observation: Observation
     truth: Diagnosis
     called: Diagnosis
@@ -48,33 +48,33 @@ class Outcome:
         return self.severity > 0
 
 
-def worst_first(observations: Sequence[Observation], classes: ClassSet) -> list[Outcome]:
-    """An outcome for each observation with a truth and an answer. Of equal errors, unflagged ones come first."""
-    outcomes = [outcome for each in observations if (outcome := _outcome(each, classes))]
+def worst_first(observations: Sequence[Observation], classes: ClassSet) -> list[Judgement]:
+    """A judgement for each observation with a truth and an answer. Of equal errors, unflagged ones come first."""
+    judgements = [judgement for each in observations if (judgement := _judgement(each, classes))]
 
-    def rank(outcome: Outcome) -> tuple[float, bool, float]:
-        is_flagged_error = outcome.is_wrong and bool(outcome.observation.needs_review)
-        return -outcome.severity, is_flagged_error, 1 if outcome.area_agreed is None else outcome.area_agreed
+    def rank(judgement: Judgement) -> tuple[float, bool, float]:
+        is_flagged_error = judgement.is_wrong and bool(judgement.observation.needs_review)
+        return -judgement.severity, is_flagged_error, 1 if judgement.area_agreed is None else judgement.area_agreed
 
-    return sorted(outcomes, key=rank)
+    return sorted(judgements, key=rank)
 
 
-def _outcome(observation: Observation, classes: ClassSet) -> Outcome | None:
+def _judgement(observation: Observation, classes: ClassSet) -> Judgement | None:
     entry, pixels = observation.entry, observation.pixels
     if entry.score and observation.call:
         called = _diagnosis(observation.score, observation.counted_group)
         if observation.call != "cancer":
             called = Diagnosis(observation.call, 0)
-        return Outcome(observation, _diagnosis(entry.score, entry.score.grade_group), called)
+        return Judgement(observation, _diagnosis(entry.score, entry.score.grade_group), called)
     if entry.label and observation.probabilities is not None:
         called_value = int(classes.values[observation.probabilities.argmax()])
-        return Outcome(observation, *(_of_class(value, classes) for value in (entry.label, called_value)))
+        return Judgement(observation, *(_of_class(value, classes) for value in (entry.label, called_value)))
     if pixels is not None and pixels.any():
         # Both are graded on the outlined tissue alone, since the mask may leave the rest open.
         truth = _of_areas(pixels[:-1].sum(axis=1), classes)
         if pixels[-1].any():
             truth = _diagnosis(None, None)
-        return Outcome(observation, truth, _of_areas(pixels.sum(axis=0), classes))
+        return Judgement(observation, truth, _of_areas(pixels.sum(axis=0), classes))
     return None
 
 

@@ -4,8 +4,11 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from gleason.datasets import Entry
 from gleason.errors import UsageError
+from gleason.features.files import is_feature_file
 from gleason.inference.graphs import Network
+from gleason.models import Model
 from gleason.running.cluster import run_on_cluster
 from gleason.running.job import Job, T, attempt
 from gleason.running.pool import run_in_workers
@@ -13,6 +16,22 @@ from gleason.threads import OnProgress, usable_cpus
 
 OnSlides = Callable[[float, int], None]
 """Told how many slides are done, and how many there are; a fraction while a lone one is under way."""
+
+
+@dataclass(frozen=True)
+class EntryJob(Job[T]):
+    """A model's work on one row of a manifest."""
+
+    entry: Entry
+    model: Model
+
+    @property
+    def network(self) -> Model:
+        return self.model
+
+    @property
+    def reads_pixels(self) -> bool:
+        return not is_feature_file(self.entry.image)
 
 
 @dataclass(frozen=True)

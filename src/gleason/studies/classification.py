@@ -12,7 +12,7 @@ from gleason.datasets.splits import independent_sources
 from gleason.errors import UsageError
 from gleason.evaluation.metrics import RESAMPLES, Ranking
 from gleason.evaluation.raters import add_raters, rater_agreement
-from gleason.evaluation.sections import patch_section
+from gleason.evaluation.sections import measure_patches
 from gleason.evaluation.tables import add_confusion, title_of
 from gleason.files import StrPath
 from gleason.labels import ClassSet
@@ -116,7 +116,8 @@ def _divide(
 def _test(test: Sequence[Patch], resamples: int, trained: TrainedNetwork) -> TrialResult:
     classes, truth = trained.recipe.labels, np.array([patch.label for patch in test])
     probabilities = trained.logits(test)[0].softmax(dim=1).numpy()
-    section = patch_section(truth, probabilities, [patch.example.entry.source for patch in test], classes, resamples)
+    patients = [patch.example.entry.source for patch in test]
+    section = measure_patches(truth, probabilities, patients, classes).section(resamples)
     roc = {}
     for index, name in enumerate(classes.names):
         negatives, positives = Ranking(probabilities[:, index], truth == index).curve()

@@ -8,7 +8,8 @@ from typing import NamedTuple, get_args
 
 from gleason.datasets import Entry, parted_twins, split_entries
 from gleason.errors import SlideError, UsageError
-from gleason.evaluation.observations import UNKNOWN_PATTERN, observe, summarise
+from gleason.evaluation.observations import UNKNOWN_PATTERN, observe
+from gleason.evaluation.summary import summarise
 from gleason.files import StrPath
 from gleason.report.document import Document
 from gleason.results import Settings

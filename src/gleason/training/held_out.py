@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from gleason.features.files import is_feature_file
 from gleason.grading import examine_file
 from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.models import Model
-from gleason.running.job import Job
-from gleason.running.runner import OnSlides, Runner
+from gleason.running.runner import EntryJob, OnSlides, Runner
 from gleason.scoring import BENIGN_SCORE, Score
 from gleason.threads import OnProgress
 
@@ -59,20 +58,8 @@ def calibrated_on(model: Model, evidence: Sequence[HeldOutSlide]) -> tuple[Model
     return replace(model, info=info), count
 
 
-@dataclass(frozen=True)
-class _Job(Job[HeldOutSlide | str | None]):
+class _Job(EntryJob[HeldOutSlide | str | None]):
     """Its outcome is None for an image that gets no grade, and the cause for one that cannot be read."""
-
-    entry: Entry
-    model: Model
-
-    @property
-    def network(self) -> Model:
-        return self.model
-
-    @property
-    def reads_pixels(self) -> bool:
-        return not is_feature_file(self.entry.image)
 
     def run(self, threads: int, on_progress: OnProgress | None) -> HeldOutSlide | None:
         try:

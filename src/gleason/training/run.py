@@ -21,8 +21,9 @@ from gleason.datasets import (
     write_manifest,
 )
 from gleason.errors import UsageError
-from gleason.evaluation.jobs import observe_all
-from gleason.evaluation.run import KEPT_OBSERVATIONS, evaluation_of, with_overlap, write_evaluation
+from gleason.evaluation.observations import observe_all
+from gleason.evaluation.run import write_evaluation
+from gleason.evaluation.summary import Predictor, evaluation_of
 from gleason.files import StrPath, checksum
 from gleason.models import Bundle, Model, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
@@ -213,11 +214,11 @@ class _Calibration:
         for model, entries in held_out:
             graded = list(map(self.method.graded_as, entries))
             on_images = partial(self.on_progress, stage)
-            found = observe_all(graded, model, Settings(), Runner(), out / KEPT_OBSERVATIONS, on_images)
+            found = observe_all(graded, model, Settings(), Runner(), out, on_images)
             for entry, each in zip(entries, found, strict=True):
                 observations.append(replace(each, entry=replace(entry, score=own_score(entry))))
-        evaluation = evaluation_of(f"{self.recipe.name}: {name.replace('_', ' ')}", observations, self.recipe.labels)
-        if self.start:
-            evaluation = with_overlap(evaluation, [each.entry for each in observations], self.start)
-        write_evaluation(out, evaluation, observations, self.recipe.labels)
+        title = f"{self.recipe.name}: {name.replace('_', ' ')}"
+        predictor = Predictor(title, observations, self.recipe.labels, self.start)
+        evaluation = evaluation_of(predictor)
+        write_evaluation(out, evaluation, [predictor])
         return {name: evaluation.model_dump(mode="json")["sections"], f"{name}_warnings": [*evaluation.warnings]}
