@@ -1,26 +1,26 @@
-"""Progress bars and tables for the terminal. Users' text is printed as it is, never as markup."""
+"""Progress bars and tables for the terminal. Users' text is printed as it is, never as markup.
+
+Rich is imported only when it is needed, so that every command can import this module and `--help` stays instant.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Table
-
-console = Console(markup=False, highlight=False, emoji=False)
-
 
 def say(text: str) -> None:
-    console.print(_printable(text), soft_wrap=True)
+    print(_printable(text), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False, show_header=any(header))
     for name in header:
         table.add_column(name, overflow="fold")
     for row in rows:
         table.add_row(*("–" if cell is None else _printable(str(cell)) for cell in row))
-    console.print(table)
+    Console(markup=False, highlight=False, emoji=False).print(table)
 
 
 def _printable(text: str) -> str:
@@ -32,13 +32,12 @@ class Bar:
     """One progress bar. In a log, where it cannot redraw itself, it prints a line at every tenth."""
 
     def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
         self._console = Console(stderr=True, markup=False, highlight=False)
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-        )
+        title = TextColumn("{task.description}", markup=False)
+        columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
         hidden = not self._console.is_terminal
         self._progress = Progress(
             *columns, console=self._console, transient=True, disable=hidden, speed_estimate_period=600

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option, Typer
 
 from gleason.cli import options
+from gleason.cli.display import Bar, print_table, say
 from gleason.errors import UsageError
 
 if TYPE_CHECKING:
@@ -39,7 +40,6 @@ def evaluate(
     cluster: options.Cluster = None,
 ) -> None:
     """Measure models, or anyone's predictions, against the truth. A rerun skips the images that are unchanged."""
-    from gleason.cli.display import Bar, say
     from gleason.evaluation import evaluate, evaluate_columns
     from gleason.results import Settings
 
@@ -75,7 +75,6 @@ def evaluate(
 
 
 def _print_figures(evaluations: list["Evaluation"]) -> None:
-    from gleason.cli.display import print_table, say
     from gleason.evaluation.tables import SECTION_TITLES, counts_of, headline_metrics, title_of
 
     def show(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:

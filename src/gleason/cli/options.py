@@ -27,15 +27,20 @@ Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=
 Smoke = Annotated[bool, Option("--smoke", help="Only check that all runs: a few steps from random weights.")]
 
 
+def parse_pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for pair in given or []:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"{option} {pair} is not of the form KEY=VALUE: it has no =")
+        pairs[key.strip()] = value
+    return pairs
+
+
 def parse_changes(changes: list[str] | None) -> dict[str, object]:
     """Values stay text for the recipe to convert, but for lists and null, which are JSON."""
-    parsed: dict[str, object] = {}
-    for change in changes or []:
-        key, equals, value = change.partition("=")
-        try:
-            if not equals:
-                raise ValueError("it has no =")
-            parsed[key.strip()] = json.loads(value) if value.startswith("[") or value == "null" else value
-        except ValueError as error:
-            raise UsageError(f"--set {change} is not of the form KEY=VALUE: {error}") from error
-    return parsed
+    pairs = parse_pairs("--set", changes).items()
+    try:
+        return {key: json.loads(value) if value.startswith("[") or value == "null" else value for key, value in pairs}
+    except json.JSONDecodeError as error:
+        raise UsageError(f"--set: the list {error.doc} is not JSON: {error}") from error

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from gleason.cli import options
+from gleason.cli.display import Bar, duration, say
 
 app = Typer(help="Run one paper's experiments on your data.", no_args_is_help=True)
 
@@ -28,7 +29,6 @@ def segmentation(
     smoke: options.Smoke = False,
 ) -> None:
     """Compare backbones, decoders and losses: the paper's Tables 1 to 4."""
-    from gleason.cli.display import Bar
     from gleason.studies import study_segmentation
     from gleason.training import load_recipe
 
@@ -64,7 +64,6 @@ def classification(
     smoke: options.Smoke = False,
 ) -> None:
     """Cross-validate pretrained classifiers: the paper's Table 3 and figures."""
-    from gleason.cli.display import Bar
     from gleason.studies import study_classification
     from gleason.training import load_recipe
 
@@ -88,13 +87,11 @@ def _subsets(**lists: str | None) -> dict[str, Any]:
 
 
 def _say_estimate(runs: int, finished: int, seconds: float) -> None:
-    from gleason.cli.display import duration, say
 
     say(f"{runs} runs, {finished} already finished. The rest will take about {duration(seconds)}.")
 
 
 def _finish(out: Path, smoke: bool) -> None:
-    from gleason.cli.display import say
     from gleason.studies.trials import SMOKE_NOTICE
 
     if smoke:

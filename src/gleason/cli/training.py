@@ -1,18 +1,15 @@
-"""The commands that make a model, or the features that one learns from."""
+"""The commands that make a model, or the manifests and features that one learns from."""
 
 import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
 
 from gleason.cli import options
-from gleason.errors import UsageError
-
-if TYPE_CHECKING:
-    from gleason.models import Bundle
+from gleason.cli.display import Bar, print_table, say
 
 app = Typer()
 
@@ -51,7 +48,6 @@ def train(
     features: Features = None,
 ) -> None:
     """Train a model on scores, labels or masks, and write it as a bundle. A rerun resumes."""
-    from gleason.cli.display import Bar, say
     from gleason.models import run_folder
     from gleason.training.encoders.opening import EncoderChoice
     from gleason.training.run import train
@@ -70,7 +66,7 @@ def train(
             encoder=choice,
             features=features,
         )
-    _print_facts(bundle)
+    print_table(("", ""), bundle.facts().items())
     metrics: dict[str, Any] = bundle.card.metrics
     tests = {"Before": "test_before", "Now": "test"} if "test_before" in metrics else {"Test": "test"}
     for figures in ({"Validation": "validation"}, {"Cross-validated": "cross_validation"}, tests):
@@ -97,7 +93,6 @@ def embed(
     cluster: options.Cluster = None,
 ) -> None:
     """Write a file of tile features for each slide. A rerun skips those that are done."""
-    from gleason.cli.display import Bar, say
     from gleason.features.files import features_folder
     from gleason.models import encoder_of, load_bundle
     from gleason.running.embedding import embed_slides
@@ -142,7 +137,6 @@ def fetch(
     device: options.Device = "cpu",
 ) -> None:
     """Download and prepare a model's encoder, so that it then grades without a network connection."""
-    from gleason.cli.display import say
     from gleason.models import load_bundle
     from gleason.training.encoders.opening import fetch_encoder
 
@@ -157,12 +151,11 @@ def fetch(
 @app.command()
 def refit(manifests: options.Manifests, out: NewBundle, model: options.Model = None, features: Features = None) -> None:
     """Fit a model's thresholds and probabilities to your own scored slides, without training."""
-    from gleason.cli.display import Bar, say
     from gleason.training.refit import refit
 
     with Bar() as bar:
         bundle = refit(manifests, out, model, features, bar.show)
-    _print_facts(bundle)
+    print_table(("", ""), bundle.facts().items())
     say(f"\nWrote {out}. Measure it with `gleason evaluate` on patients other than these.")
 
 
@@ -178,41 +171,41 @@ def convert(
     ] = None,
 ) -> None:
     """Turn someone else's patch classifier into a bundle. Converting TorchScript runs its code; grading never does."""
-    from gleason.cli.display import say
     from gleason.training.converting.convert import convert
 
-    _print_facts(convert(source, out, description, _pairs("--class", classes)))
+    bundle = convert(source, out, description, options.parse_pairs("--class", classes))
+    print_table(("", ""), bundle.facts().items())
     say(f"\nWrote {out}. Its thresholds are plain defaults: fit them to scored slides with `gleason refit`.")
 
 
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for pair in given or []:
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise UsageError(f"{option} {pair} has no =")
-        pairs[key.strip()] = value
-    return pairs
+@app.command("import")
+def import_(
+    kind: Annotated[Literal["panda", "sicapv2", "zurich", "gleason2019", "folders"], Argument()],
+    folder: Annotated[Path, Argument(help="The data set as downloaded and unpacked.")],
+    manifest: Annotated[Path, Option("--out", "-o", help="The manifest to write.")],
+    mpp: Annotated[float | None, Option(help="µm per pixel, in place of the data set's usual scale.")] = None,
+    class_map: Annotated[str, Option(help="Other meanings for mask values, as in '0=ignore | 6=ignore'.")] = "",
+) -> None:
+    """Turn a public data set, or a folder per class, into a manifest."""
+    from gleason.datasets.public import import_dataset
+
+    imported = import_dataset(kind, folder, manifest, mpp=mpp, class_map=class_map)
+    say(f"Wrote {manifest}: {len(imported.entries)} images.")
+    for what, names in imported.missing.items():
+        say(f"{len(names)} {what}: {', '.join(names[:3])}{', ...' if len(names) > 3 else ''}")
 
 
 def _parse_options(given: list[str] | None) -> dict[str, object]:
     """Each value is JSON or, failing that, text."""
-    parsed: dict[str, object] = dict(_pairs("--encoder-option", given))
+    parsed: dict[str, object] = dict(options.parse_pairs("--encoder-option", given))
     for key, text in parsed.items():
         with suppress(ValueError):
             parsed[key] = json.loads({"True": "true", "False": "false"}.get(str(text), str(text)))
     return parsed
 
 
-def _print_facts(bundle: "Bundle") -> None:
-    from gleason.cli.display import print_table
-
-    print_table(("", ""), bundle.facts().items())
-
-
 def _print_figures(columns: dict[str, dict[str, Any]]) -> None:
     """Each column is a set of sections, as a card holds them. The last says which are shown."""
-    from gleason.cli.display import print_table, say
     from gleason.evaluation.sections import Section
     from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
 

@@ -2,12 +2,13 @@
 
 import os
 import pickle
-import queue
 import subprocess
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -20,7 +21,9 @@ from gleason.threads import OnProgress
 # By default the garbage collector would walk freshly imported modules again and again.
 _SERVE = "import gc; gc.set_threshold(300_000); from gleason.running.pool import serve; serve()"
 
-_started_early: list["subprocess.Popen[bytes]"] = []
+Worker = subprocess.Popen[bytes]
+
+_started_early: list[Worker] = []
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,15 @@ def serve() -> None:
 @contextmanager
 def early_worker(module: str) -> Iterator[None]:
     """Let the block's first worker import `module` while this process does too. That takes as long as a biopsy."""
-    _started_early.append(_start_process(module))
+    _started_early.append(_start_worker(module))
     try:
         yield
     finally:
         while _started_early:
-            _stop(_started_early.pop())
+            _close(_started_early.pop())
 
 
-def _start_process(*modules: str) -> "subprocess.Popen[bytes]":
+def _start_worker(*modules: str) -> Worker:
     """A plain subprocess: unlike multiprocessing, it needs no `__main__` guard in the caller's script."""
     return subprocess.Popen(
         [sys.executable, "-P", "-c", _SERVE, *modules],
@@ -66,98 +69,73 @@ def _start_process(*modules: str) -> "subprocess.Popen[bytes]":
     )
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
+def _kill(worker: Worker) -> None:
+    worker.kill()
+    worker.wait()
+
+
+def _close(worker: Worker) -> None:
+    worker.kill()
     with suppress(OSError):
-        process.communicate()
+        worker.communicate()
 
 
-class _Worker:
-    def __init__(self, threads: int, timeout: float) -> None:
-        self._threads, self._timeout = threads, timeout
-        self._process = _started_early.pop() if _started_early else None
-        self._retired = False
-        self._starting = threading.Lock()
+def _outcome_of(worker: Worker, request: bytes, timeout: float, on_progress: OnProgress | None) -> Any:
+    """A worker's last reply to a pickled job. Before that, it may report progress and make calls.
 
-    def run(self, job: Job[T], on_progress: OnProgress | None) -> T:
-        process, expired = self._started(), threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        request = pickle.dumps((job, self._threads))
-        timer = threading.Timer(self._timeout, expire)
-        timer.start()
-        try:
-            return _outcome_of(process, request, on_progress)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
-            self.close()
-            if self._retired:
-                raise InterruptedError from error
-            if expired.is_set():
-                return job.fail(f"it was still not finished after {self._timeout:g} s (--timeout)")
-            return job.fail(CRASHED)
-        finally:
-            timer.cancel()
-
-    def retire(self) -> None:
-        """Stop the job that is running, without failing it, and start no other."""
-        with self._starting:
-            self._retired = True
-            if process := self._process:
-                process.kill()
-
-    def close(self) -> None:
-        if process := self._process:
-            self._process = None
-            _stop(process)
-
-    def _started(self) -> "subprocess.Popen[bytes]":
-        with self._starting:
-            if self._retired:
-                raise InterruptedError
-            self._process = self._process or _start_process()
-            return self._process
-
-
-def _outcome_of(process: "subprocess.Popen[bytes]", request: bytes, on_progress: OnProgress | None) -> Any:
-    """A worker's last reply to a pickled `request`. Before that, it may report progress and make calls."""
-    assert process.stdin and process.stdout
-    while True:
-        pickle.dump(request, process.stdin)
-        process.stdin.flush()
-        while isinstance(reply := pickle.load(process.stdout), _Progress):
-            if on_progress:
-                on_progress(reply.share)
-        if not isinstance(reply, Call):
-            return reply
-        request = pickle.dumps(reply.answer())
+    Raises ChildProcessError, with the cause, if the worker dies or takes too long.
+    """
+    assert worker.stdin and worker.stdout
+    deadline, timer = time.monotonic() + timeout, threading.Timer(timeout, _kill, [worker])
+    timer.start()
+    try:
+        while True:
+            pickle.dump(request, worker.stdin)
+            worker.stdin.flush()
+            while isinstance(reply := pickle.load(worker.stdout), _Progress):
+                if on_progress:
+                    on_progress(reply.share)
+            if not isinstance(reply, Call):
+                return reply
+            request = pickle.dumps(reply.answer())
+    except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
+        _kill(worker)
+        too_long = f"it was still not finished after {timeout:g} s (--timeout)"
+        raise ChildProcessError(CRASHED if time.monotonic() < deadline else too_long) from error
+    finally:
+        timer.cancel()
+        timer.join()  # so that it cannot end the next job
 
 
 def run_in_workers(
     jobs: Sequence[Job[T]], count: int, cores: int, timeout: float, on_progress: OnProgress | None
 ) -> Generator[tuple[int, T], None, None]:
-    """Each job's index and outcome, as one of `count` workers finishes it. Close the generator to stop them."""
-    workers = [_Worker(cores // count, timeout) for _ in range(count)]
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
+    """Each job's index and outcome, as one of `count` workers finishes it. Close the generator to stop them.
 
-    def run(index: int) -> tuple[int, T]:
-        worker = idle.get()
-        try:
-            return index, worker.run(jobs[index], on_progress)
-        finally:
-            idle.put(worker)
-
-    pool = ThreadPoolExecutor(count)
+    Only the caller's thread starts a worker or fails a job, so neither can happen once the run is stopped.
+    """
+    workers = [_started_early.pop() if _started_early else _start_worker() for _ in range(count)]
+    idle, waiting, threads = list(range(count)), deque(enumerate(jobs)), ThreadPoolExecutor(count)
+    running: dict[Future[T], tuple[int, int]] = {}
     try:
-        for future in as_completed([pool.submit(run, index) for index in range(len(jobs))]):
-            yield future.result()
+        while waiting or running:
+            while waiting and idle:
+                (index, job), slot = waiting.popleft(), idle.pop()
+                if workers[slot].poll() is not None:
+                    _close(workers[slot])
+                    workers[slot] = _start_worker()
+                request = pickle.dumps((job, cores // count))
+                running[threads.submit(_outcome_of, workers[slot], request, timeout, on_progress)] = index, slot
+            finished = next(as_completed(running))
+            index, slot = running.pop(finished)
+            idle.append(slot)
+            try:
+                yield index, finished.result()
+            except ChildProcessError as error:
+                yield index, jobs[index].fail(str(error))
     finally:
         for worker in workers:
-            worker.retire()
-        pool.shutdown(cancel_futures=True)
+            worker.kill()
+        threads.shutdown()
         for worker in workers:
-            worker.close()
+            _close(worker)

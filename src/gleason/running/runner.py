@@ -3,14 +3,14 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 from gleason.datasets import Entry
 from gleason.errors import UsageError
 from gleason.features.files import is_feature_file
 from gleason.inference.graphs import Network
 from gleason.models import Model
-from gleason.running.cluster import run_on_cluster
-from gleason.running.job import Job, T, attempt
+from gleason.running.job import CRASHED, Job, T, attempt
 from gleason.running.pool import run_in_workers
 from gleason.threads import OnProgress, usable_cpus
 
@@ -73,7 +73,7 @@ class Runner:
         if not jobs:
             return
         if self.cluster:
-            yield from run_on_cluster(jobs, self.cluster)
+            yield from _run_on_cluster(jobs, self.cluster)
         elif all(job.network.can_be_sent for job in jobs):
             count = min(cores, len(jobs), *(network.worker_limit(cores) for network in _reading_pixels(jobs)))
             timeout = self.timeout or max(job.network.timeout for job in jobs)
@@ -85,3 +85,24 @@ class Runner:
 def _reading_pixels(jobs: Sequence[Job[T]]) -> list[Network]:
     """The distinct networks that will be given slides."""
     return list({id(job.network): job.network for job in jobs if job.reads_pixels}.values())
+
+
+def _run_on_cluster(jobs: Sequence[Job[T]], address: str) -> Generator[tuple[int, T], None, None]:
+    """Dask runs a job again elsewhere if its worker dies, and gives up on one that keeps killing workers."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise UsageError('--cluster needs Dask: in the repository, run pip install ".[cluster]"') from error
+    try:
+        client = distributed.Client(address, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"there is no Dask scheduler at {address}: {error}") from error
+    with client:
+        indices: dict[Any, int] = {future: index for index, future in enumerate(client.map(attempt, jobs, pure=False))}
+        for future in distributed.as_completed(list(indices), loop=client.loop):
+            index = indices.pop(future)
+            try:
+                yield index, future.result()
+            except distributed.KilledWorker:
+                yield index, jobs[index].fail(CRASHED)
+            future.release()

@@ -17,8 +17,17 @@ from gleason.evaluation.tables import add_confusion, title_of
 from gleason.files import StrPath
 from gleason.labels import ClassSet
 from gleason.report.document import Document
-from gleason.studies.figures import curve_charts, line_chart
-from gleason.studies.trials import SMOKE_CHANGES, OnEstimate, Study, Trial, TrialResult, recipe_for, spread
+from gleason.studies.trials import (
+    SMOKE_CHANGES,
+    OnEstimate,
+    Study,
+    Trial,
+    TrialResult,
+    curve_charts,
+    line_chart,
+    recipe_for,
+    spread,
+)
 from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.patches import Patch
 from gleason.training.from_masks.sampling import list_patches, plan_from_patches

@@ -14,8 +14,16 @@ from gleason.files import StrPath
 from gleason.report.document import Document
 from gleason.results import Settings
 from gleason.scoring import Rule
-from gleason.studies.figures import curve_charts
-from gleason.studies.trials import SMOKE_CHANGES, OnEstimate, Study, Trial, TrialResult, recipe_for, spread
+from gleason.studies.trials import (
+    SMOKE_CHANGES,
+    OnEstimate,
+    Study,
+    Trial,
+    TrialResult,
+    curve_charts,
+    recipe_for,
+    spread,
+)
 from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.sampling import list_patches, make_plan
 from gleason.training.held_out import OnStage

@@ -1,12 +1,15 @@
-"""What both studies share: running trials in turn, resuming, estimating the time, and summing up."""
+"""What both studies share: running trials in turn, resuming, estimating the time, tables and charts."""
 
+import io
 import re
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+from matplotlib.figure import Figure
 from pydantic import ConfigDict
 
 from gleason.datasets import mark_twins, read_manifests
@@ -17,8 +20,7 @@ from gleason.files import StrPath, Written, checksum, write_atomically
 from gleason.records import Record
 from gleason.report.document import Document
 from gleason.results.provenance import Task
-from gleason.training.from_masks.method import FromMasks
-from gleason.training.from_masks.network import TrainedNetwork, seconds_per_patch, train_network
+from gleason.training.from_masks.network import FromMasks, TrainedNetwork, seconds_per_patch, train_network
 from gleason.training.from_masks.sampling import Plan
 from gleason.training.held_out import OnStage
 from gleason.training.loop import CHECKPOINT, Curves, Run
@@ -32,6 +34,11 @@ SMOKE_CHANGES = {"pretrained": False, "epochs": 1, "steps_per_epoch": 2, "batch"
 
 _RESULT = "trial.json"
 _TRAINING_PASSES = 3  # a training step costs about three forward passes
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito
+_DASHES = ("-", "--", ":")
+
+Line = tuple[Sequence[float], Sequence[float]]
 
 
 class TrialResult(Record):
@@ -156,3 +163,33 @@ def spread(values: Iterable[float | None]) -> str:
     if len(defined) < 2:
         return f"{defined[0]:.3f}" if defined else "–"
     return f"{statistics.mean(defined):.3f} ±\N{NO-BREAK SPACE}{statistics.stdev(defined):.3f}"
+
+
+def line_chart(lines: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
+    figure = Figure(figsize=(5, 3.4 + 0.1 * len(lines)), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for index, (name, (xs, ys)) in enumerate(lines.items()):
+        dash, colour = divmod(index, len(_COLOURS))
+        marker = "o" if len(xs) <= 10 else ""
+        axes.plot(xs, ys, _DASHES[dash % len(_DASHES)], color=_COLOURS[colour], label=name, marker=marker, ms=3)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params("x", integer=x_label == "Epoch")
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=7)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()
+
+
+def curve_charts(groups: Mapping[str, Sequence[TrialResult]], measure: str) -> dict[str, bytes]:
+    """Training and validation curves of `accuracy` or `loss`, each the mean of a group's runs."""
+    charts = {}
+    for key, title in ((f"train_{measure}", "Training"), (f"validation_{measure}", "Validation")):
+        means = {
+            name: np.mean([[epoch[key] for epoch in run.curves] for run in runs], axis=0).tolist()
+            for name, runs in groups.items()
+        }
+        lines = {name: (range(1, len(values) + 1), values) for name, values in means.items()}
+        charts[f"{title} {measure}"] = line_chart(lines, "Epoch", measure.capitalize())
+    return charts

@@ -32,7 +32,7 @@ from gleason.running.runner import Runner
 from gleason.training.bundles import copy_bundle
 from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice
-from gleason.training.from_masks.method import FromMasks
+from gleason.training.from_masks.network import FromMasks
 from gleason.training.from_scores.method import FromScores
 from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score
 from gleason.training.loop import Run

@@ -88,19 +88,13 @@ def _repository(name: str) -> str:
         return name
     import timm  # slow to load, and only a bare name needs its list
 
-    if timm.is_model(name) and name.partition(".")[2] in ("", *_tags(name)):
+    if timm.is_model(name) and (not name.partition(".")[2] or name in timm.list_pretrained()):
         known = timm.models.get_pretrained_cfg(name)
         if known and known.hf_hub_id:
             return known.hf_hub_id
     raise UsageError(
         f"the encoder {name!r} is not a folder, a hub name such as kaiko-ai/midnight, or a timm model with weights"
     )
-
-
-def _tags(name: str) -> list[str]:
-    import timm
-
-    return [known.partition(".")[2] for known in timm.list_pretrained(f"{name.partition('.')[0]}.*")]
 
 
 def _cached(repository: str, with_code: bool) -> Path | None:

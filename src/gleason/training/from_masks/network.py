@@ -1,10 +1,10 @@
-"""Training a network on a plan of patches, and what can be done with it afterwards."""
+"""Training a whole network on pixels whose classes are known, and what can be done with it afterwards."""
 
 import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gleason.datasets import Entry
+from gleason.datasets import Entry, Split
+from gleason.errors import UsageError
+from gleason.files import checksum
 from gleason.geometry import Array
+from gleason.labels import BENIGN
 from gleason.models import Bundle, Model, PixelModel
 from gleason.models.bundle import FLOAT_GRAPH, GRAPH, RECIPE, WEIGHTS
 from gleason.models.pixel_model import Prediction
@@ -22,14 +25,16 @@ from gleason.threads import OnCount
 from gleason.training.bundles import write_bundle
 from gleason.training.devices import accelerator
 from gleason.training.feed import Feed, load_batches, validation_requests
+from gleason.training.from_masks.examples import Example, load_examples
 from gleason.training.from_masks.exporting import fit_novelty, int8_graph
 from gleason.training.from_masks.frozen import FeatureFeed
 from gleason.training.from_masks.loading import PatchFeed
 from gleason.training.from_masks.patches import Patch
 from gleason.training.from_masks.pruning import prune_and_distil
-from gleason.training.from_masks.sampling import Plan
+from gleason.training.from_masks.sampling import Plan, make_plan
+from gleason.training.held_out import OnStage
 from gleason.training.loop import Curves, Run, fit
-from gleason.training.method import TrainedModel, load_weights, stored_weights
+from gleason.training.method import Method, TrainedModel, load_weights, stored_weights
 from gleason.training.networks import Classifier, Network, Segmenter, build_network
 from gleason.training.objectives.losses import fit_temperature
 from gleason.training.objectives.masks import FindCancerInOutlines, by_pixel, mask_objectives
@@ -115,6 +120,41 @@ class TrainedNetwork(TrainedModel):
             temperature=temperature,
             metrics=metrics,
         )
+
+
+class FromMasks(Method):
+    def __init__(
+        self, entries: Sequence[Entry], recipe: Recipe, start: Bundle | None, folder: Path, on_progress: OnStage
+    ) -> None:
+        self.entries, self.recipe, self.start = entries, recipe, start
+        self.feature_store = folder / "features.sqlite"
+        examples = load_examples(entries, recipe, partial(on_progress, "Reading labels"))
+        self._examples = {example.entry: example for example in examples}
+        rows = [replace(entry, image=Path(), masks=()) for entry in entries]  # wherever their files are kept
+        self.data_id = checksum(f"{rows} {[example.fingerprint for example in examples]}")
+
+    def examples_of(self, entries: Sequence[Entry]) -> list[Example]:
+        """Of those that have labelled tissue."""
+        return [self._examples[entry] for entry in entries if entry in self._examples]
+
+    def fit(self, split: Split, run: Run) -> TrainedNetwork:
+        train = self.examples_of(split.train)
+        _require_both_kinds(train)
+        # After cross-validation, the last network trains on everything and is only watched on that.
+        plan = make_plan(train, self.examples_of(split.validation or split.train), self.recipe)
+        return train_network(plan, self.recipe, run, self.feature_store, self.start)
+
+
+def _require_both_kinds(examples: Sequence[Example]) -> None:
+    """A network that is shown one kind of tissue learns to call everything that."""
+    values = {value for example in examples for value in example.areas}
+    if values and BENIGN not in values:
+        raise UsageError(
+            "no training image has tissue labelled benign; outline some or, if every cancer is outlined, put "
+            "background=benign in the manifest's class_map column"
+        )
+    if values == {BENIGN}:
+        raise UsageError("no training image has tissue labelled cancer; a score alone needs a mask to train on")
 
 
 def train_network(

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from gleason.datasets import Entry, Split
+from gleason.datasets.tables.rows import write_table
 from gleason.errors import SlideError, UsageError
 from gleason.features.card import EncoderCard
 from gleason.features.encoders import ENCODER_GRAPHS, Encoder, FetchedEncoder, ForeignEncoder
@@ -20,15 +21,15 @@ from gleason.features.tiles import TileFeatures, check_features, find_neighbours
 from gleason.files import StrPath, checksum
 from gleason.geometry import Array
 from gleason.inference.tiling import Tiling
-from gleason.models import Bundle, Model, encoder_of, load_bundle
+from gleason.models import Bundle, FeatureModel, Model, encoder_of, load_bundle
 from gleason.models.bundle import FLOAT_GRAPH, RECIPE, WEIGHTS
 from gleason.models.encoders import BundledEncoder
 from gleason.results import ModelInfo
+from gleason.scoring.ordinal import recalibrated
 from gleason.threads import map_in_threads, usable_cpus
 from gleason.training.bundles import write_bundle
 from gleason.training.encoders.opening import EncoderChoice
-from gleason.training.from_scores.bags import BagFeed, TiledSlide, make_bags, sample_features
-from gleason.training.from_scores.disputes import write_disputes
+from gleason.training.from_scores.bags import Bag, BagFeed, TiledSlide, make_bags, read_bag, sample_features
 from gleason.training.from_scores.sources import find_features, make_features, usable_rows
 from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
 from gleason.training.held_out import OnStage
@@ -131,11 +132,17 @@ class FromScores(Method):
         return self.rows[entry]
 
     def write_notes(self, folder: Path, final: Model, held_out: Sequence[tuple[Model, Sequence[Entry]]]) -> None:
+        """List the scores that the model disputes most. Many are slips in the manifest, and worth a second look."""
         judged = [(bag, model, True) for model, entries in held_out for bag in make_bags(entries, self.slides)]
         unseen = {entry for _, entries in held_out for entry in entries}
         seen = [entry for entry in self.entries if entry not in unseen]
         judged += [(bag, final, False) for bag in make_bags(seen, self.slides)]
-        write_disputes(folder, judged, partial(self.on_progress, "Looking for disputed scores"))
+        scored, on_bag = (
+            [each for each in judged if each[0].score],
+            partial(self.on_progress, "Looking for disputed scores"),
+        )
+        if rows := map_in_threads(lambda each: _dispute(*each), scored, usable_cpus(), on_bag):
+            write_table(folder / "disputed.csv", sorted(rows, key=lambda row: -row["groups_apart"]))
 
     def _read_slides(self, entries: Sequence[Entry]) -> dict[Entry, TiledSlide]:
         def read(entry: Entry) -> TiledSlide:
@@ -180,3 +187,22 @@ def _encoder_behind(tiles: TileFeatures) -> Encoder:
     if built_in.card.identity != card.identity:
         raise UsageError(f"these features are from the bundle {card.name}; give its folder with --encoder as well")
     return built_in
+
+
+def _dispute(bag: Bag, model: Model, is_held_out: bool) -> dict[str, Any]:
+    """How far a model's answer is from a bag's score."""
+    assert bag.score and isinstance(model, FeatureModel)
+    tiles = read_bag(bag)
+    verdict = model.judge(tiles.features, tiles.neighbours.astype(np.int64))
+    groups, given = np.array(recalibrated(verdict.groups.tolist(), model.info.certainty)), bag.score.grade_group
+    return {
+        "image": "; ".join(str(entry.image) for entry in bag.entries),
+        "patient": bag.entries[0].patient,
+        "site": bag.entries[0].site,
+        "given_score": str(bag.score),
+        "given_group": given,
+        "model_group": int(1 + groups[1:].argmax()) if groups[0] <= 0.5 else 0,
+        "probability_of_given": round(float(groups[given]), 3),
+        "groups_apart": round(float(groups @ np.abs(np.arange(len(groups)) - given)), 2),
+        "held_out": "yes" if is_held_out else "no",
+    }

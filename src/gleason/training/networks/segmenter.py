@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from gleason.inference.tiling import Tiling
 from gleason.training.networks.backbones import Backbone
 from gleason.training.networks.common import Output, resize
-from gleason.training.networks.decoders import FCN8Decoder, PaperDecoder, PSPNetDecoder, UNetDecoder
-from gleason.training.networks.dsrl import DSRLDecoder
+from gleason.training.networks.decoders import DSRLDecoder, FCN8Decoder, PaperDecoder, PSPNetDecoder, UNetDecoder
 from gleason.training.recipe import Patching, Recipe
 
 _DECODERS = {
