@@ -20,6 +20,7 @@ from gleason.grading import examine, interpret
 from gleason.models import load_bundle, load_model
 from gleason.models.bundle import BUNDLED
 from gleason.models.pixel_model import PixelGraph
+from gleason.models.second_look import look_again
 from gleason.synthetic import draw_tissue, write_pyramid
 from gleason.tissue import find_tissue
 
@@ -55,7 +56,7 @@ def test_the_command_stores_what_the_api_returns(cli, core_slide, reference, tmp
     assert np.array_equal(stored.maps.probabilities[tissue], reference.maps.probabilities[tissue])
     fields = json.loads((tmp_path / row["folder"] / "result.json").read_text())
     assert (fields["format_version"], fields["product_version"]) == (3, gleason.__version__)
-    assert (fields["model"]["checksum"], fields["settings"]["rule"]) == (load_model().checksum, "isup")
+    assert (fields["model"]["checksum"], fields["settings"]["rule"]) == (load_model().info.checksum, "isup")
 
 
 def test_the_max_rule_gives_a_group_and_no_score(core_slide):
@@ -103,6 +104,9 @@ def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared
         plain = in_one_piece(
             model.predict, slide.read_mirrored(whole.grown(tiling.margin), tiling.mpp), tiling, usual.box
         )
+        plain = (255 * plain).round().astype(np.uint8)
+        tissue = Raster(usual.examined, usual.box, 8)
+        look_again(slide, tissue, plain, lambda block: model.predict(block[None]).probabilities[0], tiling, 1)
     found = usual.probabilities[usual.examined].argmax(axis=1)
     assert np.mean(moved.probabilities[usual.examined].argmax(axis=1) != found) <= 0.01
     # In one piece, the rim of each fragment also sees the glass beyond a block's margin.

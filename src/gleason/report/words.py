@@ -95,5 +95,5 @@ def thresholds_in_words(model: ModelInfo) -> list[str]:
         f"It is called cancer from {cancer_threshold(limits, model.certainty):.0%}. "
         f"A core is called benign only if its probability of cancer is under {limits.suspicious_from:.0%}.",
         f"A second or third pattern counts if the network is {CLEAR:.0%} sure of {limits.pattern_mm2:g} mm² of it, "
-        f"or fairly sure of that area and of {limits.pattern_share:.0%} of the tumour.",
+        f"or if it has that area and the network is fairly sure of it in {limits.pattern_share:.0%} of the tumour.",
     ]

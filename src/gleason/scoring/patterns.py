@@ -68,7 +68,7 @@ class TumourCells:
         # Where it is only unsure between 4 and 5, a cell is still firmly 4 or more.
         firm = self.areas(patterns[(lower == patterns) & ((higher == patterns) | (patterns > 0))])
         clear = self.areas(self.probabilities.argmax(axis=0)[self.probabilities.max(axis=0) >= CLEAR])
-        counts = (firm >= max(smallest, thresholds.pattern_share * self.mm2)) | (clear >= smallest)
+        counts = ((areas >= smallest) & (firm > thresholds.pattern_share * self.mm2)) | (clear >= smallest)
         counted = np.flatnonzero(counts | (areas >= min(areas.max(), _LARGE_SHARE * self.mm2))).astype(np.uint8)
         nearest = np.abs(np.arange(len(areas))[:, None] - counted).argmin(axis=1)
         return counted[nearest][patterns]
