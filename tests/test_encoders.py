@@ -142,7 +142,11 @@ def test_a_bundle_refers_to_its_encoder_by_checksum(tmp_path, cli, core_slide, w
     encoder_of(load_bundle(bundle)).graph.unlink()
 
     grading = ("grade", core_slide, "--model", bundle, "-o", tmp_path / "out")
-    assert "gleason fetch" in cli(*grading).text
+    (tmp_path / "m.csv").write_text(f"image,score\n{core_slide},3+4\n")
+    scored = (tmp_path / "m.csv", "--model", bundle, "-o", tmp_path / "scored")
+    for command in (grading, ("evaluate", *scored), ("refit", *scored)):
+        finished = cli(*command)
+        assert (finished.status, finished.text.count("gleason fetch")) == (2, 1)
     assert "--encoder FOLDER" in cli("fetch", bundle).text
     transformers_folder(tmp_path / "other", "dinov2", hidden_size=16, image_size=112, mlp_ratio=2)
     assert "is not the encoder that" in cli("fetch", bundle, "--encoder", tmp_path / "other").text

@@ -1,6 +1,7 @@
 """The one runner, with toy jobs and through the commands that use it."""
 
 import os
+import shutil
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,9 @@ from toy_jobs import Asking, Large, Toy, refuse
 
 import gleason
 from gleason.errors import UsageError
+from gleason.models import encoder_of, load_bundle
+from gleason.running.embedding import embed_slides
+from gleason.running.inputs import find_inputs
 from gleason.running.runner import Runner
 
 
@@ -31,6 +35,28 @@ def test_a_job_that_crashes_raises_or_is_refused_costs_no_other(capfd):
 @pytest.mark.parametrize(("runner", "job"), [(Runner(timeout=0.5), Toy("hang")), (Runner(), Toy("hang", Large()))])
 def test_a_lone_job_that_hangs_is_given_up_when_the_user_or_its_network_says(runner, job):
     assert "after 0.5 s (--timeout)" in runner.run([Toy("done"), job])[1]
+
+
+def test_a_worker_that_crashed_is_replaced_for_the_next_job():
+    crashed, one = Runner(cores=1).run([Toy("crash"), Toy("one")])
+    assert ("crashed" in crashed, one) == (True, "one with 1")
+
+
+def test_a_loaded_model_grades_in_workers_after_its_folder_is_deleted(core_pixels, tmp_path):
+    folder = shutil.copytree(load_bundle().folder, tmp_path / "model")
+    model = gleason.load_model(folder)
+    shutil.rmtree(folder)
+    image = save(tmp_path / "a.png", core_pixels[200:700, 700:1200])
+    (result,) = gleason.grade_cohort(image, tmp_path / "out", mpp=1, model=model).values()
+    assert result.status == "graded"
+
+
+def test_a_bundles_own_encoder_that_has_gone_is_refused_before_any_slide(core_slide, tmp_path):
+    folder = shutil.copytree(load_bundle().folder, tmp_path / "model")
+    encoder = encoder_of(load_bundle(folder))
+    shutil.rmtree(folder)
+    with pytest.raises(UsageError, match="not a model bundle"):
+        embed_slides(find_inputs([core_slide], tmp_path / "out"), tmp_path / "out", encoder, Runner())
 
 
 def test_a_lone_job_has_every_core_and_reports_its_progress():

@@ -24,6 +24,9 @@ class BundledEncoder(Encoder):
         bundle = load_bundle(self.folder)
         return bundle.read(ENCODER_GRAPHS[device]) if bundle.card.encoder else bundle.graph(device)
 
+    def require(self) -> None:
+        self.graph(self.device)
+
     def load(self) -> Encode:
         tiling = self.card.tiling
         session = open_graph(self.graph(self.device), self.device, tiling)

@@ -1,7 +1,10 @@
 """From a bundle to the model in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import SupportsBytes
 
 from gleason.errors import BundleError, UsageError
 from gleason.files import StrPath
@@ -30,8 +33,9 @@ class _StoredGraph:
 
 def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     """Load the bundle in `folder`, or the one that ships with the package."""
-    model, graph = _model_and_graph(load_bundle(folder), device)
-    graph.session  # noqa: B018 (opened now, so that the model outlives its folder)
+    bundle = load_bundle(folder)
+    model, graph = _model_and_graph(bundle, device, bundle.graph)  # it takes its graph to workers, so the folder may go
+    graph.session  # noqa: B018 (a graph that cannot run is refused now)
     return model
 
 
@@ -42,22 +46,26 @@ def model_for_run(model: Model | StrPath | None, device: Device | None) -> Model
             check_device(device or "")
             raise UsageError(f"this model was loaded for {model.device}; load it with device={device!r} instead")
         return model
-    if device == "cuda":  # which this process holds for all its workers
-        return load_model(model, device)
-    found, graph = _model_and_graph(load_bundle(model), device or "cpu")
-    bytes(graph.source)
+    bundle = load_bundle(model)
+    folder = None if bundle.folder == BUNDLED else bundle.folder.absolute()
+    found, graph = _model_and_graph(bundle, device or "cpu", partial(_StoredGraph, folder, bundle.checksum))
+    if device == "cuda":
+        graph.session  # noqa: B018 (this process holds the GPU for all its workers)
+    else:
+        bytes(graph.source)
     return found
 
 
-def _model_and_graph(bundle: Bundle, device: Device) -> tuple[Model, OnnxGraph]:
+def _model_and_graph(
+    bundle: Bundle, device: Device, source: Callable[[Device], SupportsBytes]
+) -> tuple[Model, OnnxGraph]:
     check_device(device)
-    card, folder = bundle.card, None if bundle.folder == BUNDLED else bundle.folder.absolute()
-    info, tiling, checksum = bundle.info, card.tiling, bundle.graph_checksum
-    if card.encoder:
-        head, encoder = OnnxGraph(_StoredGraph(folder, info.checksum, "cpu")), encoder_of(bundle, device)
+    info, tiling, checksum = bundle.info, bundle.card.tiling, bundle.graph_checksum
+    if bundle.card.encoder:
+        head, encoder = OnnxGraph(source("cpu")), encoder_of(bundle, device)
         model = FeatureModel(
             info=info, tiling=tiling, graph_checksum=checksum, device=device, encoder=encoder, head=head
         )
         return model, head
-    graph = PixelGraph(_StoredGraph(folder, info.checksum, device), device, tiling)
+    graph = PixelGraph(source(device), device, tiling)
     return PixelModel(info=info, tiling=tiling, graph_checksum=checksum, device=device, predict=graph), graph
