@@ -1,13 +1,14 @@
 """Whose image a row is, and what its score is, however a lab has typed them."""
 
 import pytest
-from helpers import rows_of
+from helpers import PAINTED_MPP, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 from labs import Lab
 
 from gleason import GleasonError
 from gleason.datasets import Entry, read_manifest, read_manifests, write_manifest
+from gleason.files import write_unless_edited
 from gleason.running.inputs import find_inputs
 from gleason.scoring import Score
 from gleason.scoring.rules import SCORES
@@ -63,8 +64,62 @@ def test_a_later_run_cannot_type_a_case_otherwise_unless_it_lists_all_of_it(tmp_
     assert [row["patient"] for row in rows_of(lab.out / "cases.csv")] == ["p01"]
 
 
+@pytest.mark.parametrize("ids", ["P1,", ",S-1", "P1,s1"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_later_run_cannot_leave_out_an_id_of_a_case(tmp_path, ids, step):
+    lab = Lab(tmp_path)
+    rows = [f"{lab.scan('a.bmp', 4)},{ids}", f"{lab.scan('b.bmp', 1)},P1,S-1"][::step]
+    lab.grade(table(tmp_path, "image,patient,case", rows[0]), PAINTED_MPP)
+    with pytest.raises(GleasonError, match="not certain whose"):
+        lab.grade([lab.scans, table(tmp_path, "image,patient,case", rows[1])], PAINTED_MPP)
+    lab.grade(table(tmp_path, "image,patient,case", "scans/a.bmp,P1,S-1", "scans/b.bmp,P1,S-1"), PAINTED_MPP)
+    assert lab.cases("images") == {"P1": ("2",)}
+
+
+@pytest.mark.parametrize("cell", ["S2612345", "\uff3326-12345", '""""', "''", "〃", "Ditto", "same as above"])
+def test_an_id_that_is_run_together_or_stands_for_the_one_above_is_refused(tmp_path, cell):
+    with pytest.raises(GleasonError, match="row 3"):
+        as_graded(table(tmp_path, "image,patient", "a,S26-12345", f"b,{cell}"))
+
+
+def test_a_blank_is_refused_where_it_could_part_a_case_or_a_patient_and_nowhere_else(tmp_path):
+    with pytest.raises(GleasonError, match=r"row 3 of m\.csv has no part"):
+        as_graded(table(tmp_path, "image,patient,part", "a,p,A", "b,p,"))
+    assert as_graded(table(tmp_path, "image,patient,part", "a,p,A", "b,p,NA", "c,q,"))
+    path = table(tmp_path, "image,patient,case", "a,p,S-1", "b,,S-2")
+    assert as_graded(path)
+    with pytest.raises(GleasonError, match=r"row 3 of m\.csv has no patient"):
+        read_manifests([path], must_exist=False)
+    path = table(tmp_path, "image,patient,score", "a,p,3+3", "b,,3+4")
+    assert read_manifest(path, must_exist=False)
+    with pytest.raises(GleasonError, match=r"row 3 of m\.csv has no patient"):
+        read_manifests([path], must_exist=False)
+    with pytest.raises(GleasonError, match="no patient or case"):
+        read_manifest(table(tmp_path, "image,patient,case_score", "a,p,3+3", "b,,"), must_exist=False)
+
+
+def test_a_blank_in_a_manifest_that_gleason_wrote_is_an_unknown_id(tmp_path):
+    write_unless_edited(tmp_path / "m.csv", "image,patient,case\na,p,p\nb,,\n")
+    for entries in (as_graded(tmp_path / "m.csv"), read_manifests([tmp_path / "m.csv"], must_exist=False)):
+        assert [each.patient for each in entries] == ["p", ""]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_slide_in_two_manifests_keeps_what_each_says(tmp_path, step):
+    tables = table(tmp_path, "image,mpp", "a,0.5"), table(tmp_path, "image,patient", "a,p", name="n.csv")
+    assert [(each.patient, each.case, each.mpp) for each in as_graded(*tables[::step])] == [("p", "p", 0.5)]
+
+
+def test_a_later_run_may_reuse_the_case_numbers_of_another_patient(tmp_path):
+    lab = Lab(tmp_path)
+    rows = [f"{lab.scan(f'{number}.bmp', 1, number)},{ids}" for number, ids in enumerate(["1,1", "1,2", "2,1"])]
+    for some in (rows[:2], rows[2:]):
+        assert lab.grade(table(tmp_path, "image,patient,case", *some), PAINTED_MPP)
+
+
 def test_ids_that_plainly_differ_stay_apart(tmp_path):
     ids = [("1-1", "1"), ("11", "1"), ("11", "2"), ("110", "1"), ("1.10", "1"), ("Øy", "1"), ("Åy", "1")]
+    ids += [("ZT111_1_12", "1"), ("ZT111_11_2", "1")]
     entries = as_graded(table(tmp_path, "image,patient,case", *(f"{p}{c},{p},{c}" for p, c in ids)))
     assert [(each.patient, each.case) for each in entries] == ids
 

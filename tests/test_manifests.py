@@ -83,7 +83,6 @@ def test_every_bad_row_is_reported_at_once_by_its_number(tmp_path):
         ("image,score\na,-", "not a score"),
         ("image,patient,case,case_score\na,P1,S-1,3+3\nb,P1,", "row 3 of m.csv may belong to the case S-1 of row 2"),
         ("image,patient,case\na,P1,1\nb,P2,1\nc,,1", "row 4 of m.csv: the case could be that of P1 or P2"),
-        ("image,patient\na,P1\nb,", "row 3 of m.csv has no patient"),
         ("image,patient\na,007\nb,7", r"'007' \(row 2 of m.csv\) and '7' \(row 3 of m.csv\) may be one patient"),
         ("image,case,case_score\na,c,3+4\nb,c,4+3", r"case c has two values of case_score: 3\+4 and 4\+3"),
         ("image,case,part,part_score,score\na,c,A,benign,\nb,c,A,,3+3", "part A of case c is benign, but"),

@@ -113,6 +113,22 @@ def test_a_mask_of_one_class_is_no_review_until_its_row_says_which(slide, mask):
     assert read_correction(Entry(slide.path, masks, score=BENIGN_SCORE), slide).values[20, 20] == mask.max()
 
 
+def test_a_mask_of_one_class_is_no_review_though_part_of_it_is_to_be_ignored(slide):
+    mask = TISSUE.copy()
+    mask[:8] = 255
+    with pytest.raises(GleasonError, match="1=cancer"):
+        read_correction(Entry(slide.path, (save(slide.path.with_name("m.png"), mask),)), slide)
+
+
+@pytest.mark.parametrize("name", ["Gleason 4+4", "4 + 5", "Cribriform", "G4 fused", "Carcinoma"])
+def test_a_mark_that_names_a_cancer_in_a_labs_own_words_is_not_passed_over(slide, name):
+    outline, line = feature("G3", box(20, 10)), box(60, 10)[:4]
+    with pytest.raises(ContradictedMaskError, match="open line"):
+        drawn(slide, [outline, feature(name, line, "LineString")])
+    assert drawn(slide, [outline, feature(name, line, "LineString")], f"{name}=ignore")[15, 25] == 3
+    assert drawn(slide, [outline, feature("look here", line, "LineString")])[15, 25] == 3
+
+
 def test_a_grade_group_alone_does_not_rule_out_a_masks_patterns(slide):
     entry = Entry(slide.path, (save(slide.path.with_name("m.png"), 3 * TISSUE),), score=GradeGroupAlone(4, 4))
     assert read_truth(entry, slide, MAP_MPP, CLASS_SETS["grade-groups"])[20, 20] == 14

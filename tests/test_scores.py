@@ -239,6 +239,18 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
     assert bundle.card.architecture["hidden"] == QUICK["hidden"]
 
 
+def test_a_slide_does_not_take_the_features_of_a_namesake_of_another_shape(tmp_path):
+    from gleason.datasets import Entry
+    from gleason.training.from_scores.sources import find_features
+
+    for site, size in (("oslo", (4000, 8000)), ("bergen", (8000, 4000))):
+        with h5py.File(write_trident(tmp_path / site, "1", *drawn_features("3+4", 0)), "a") as file:
+            file["coords"].attrs.update(level0_width=size[0], level0_height=size[1])
+    entry = Entry(save(tmp_path / "1.png", np.full((80, 40, 3), 255, np.uint8)), mpp=0.5)
+    assert not find_features([entry], tmp_path / "bergen", lambda *_: None)
+    assert "oslo" in find_features([entry], tmp_path, lambda *_: None)[entry].image.parts
+
+
 def test_each_row_takes_its_own_features_and_bad_files_are_named_and_left_out(tmp_path, caplog):
     features, positions = drawn_features("3+4", 0)
     write_trident(tmp_path, "empty", np.empty(0, np.float32), positions[:0])

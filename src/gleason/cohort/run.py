@@ -17,7 +17,8 @@ from gleason.cohort.reviews import reviewed_slides
 from gleason.cohort.storage import read_result
 from gleason.cohort.store import Cohort, WriteError
 from gleason.cohort.tables import unrecorded_marks
-from gleason.datasets.ids import require_known_spellings
+from gleason.datasets import Entry
+from gleason.datasets.ids import require_whole_cases
 from gleason.files import StrPath, Written
 from gleason.inference.graphs import Device
 from gleason.models import Model, model_for_run
@@ -74,9 +75,10 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
         cohort.catch_up()
         records = {name: listing.record for name, listing in cohort.listings.items()}
         matches = match_inputs(out, inputs, records, runner.cores or usable_cpus())
-        others = (records[name] for name in sorted(records.keys() - {match.name for match in matches}))
-        earlier = ((each.patient, each.case, each.image) for each in others if not each.is_superseded)
-        require_known_spellings([match.entry for match in matches], earlier)
+        relisted = {match.name for match in matches if match.entry.case}
+        kept = (each for name, each in sorted(records.items()) if name not in relisted and not each.is_superseded)
+        earlier = (Entry(Path(each.image), patient=each.patient, case=each.case, part=each.part) for each in kept)
+        require_whole_cases([match.entry for match in matches], earlier)
         _mention_archived(matches)
         jobs = plan_jobs(matches, options, cohort.next_order)
         pending = [

@@ -11,9 +11,17 @@ from gleason.datasets.entry import GROUP_LEVELS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.scores import SCORE_COLUMNS, read_score
-from gleason.datasets.tables.rows import Record, parse_number, parse_records, read_table, table_text, visible_text
+from gleason.datasets.tables.rows import (
+    ID_COLUMNS,
+    Record,
+    parse_number,
+    parse_records,
+    read_table,
+    table_text,
+    visible_text,
+)
 from gleason.errors import TableError, UsageError
-from gleason.files import StrPath, write_unless_edited
+from gleason.files import StrPath, Written, write_unless_edited
 from gleason.labels import BENIGN
 from gleason.scoring import BENIGN_SCORE, Score
 from gleason.slides import check_mpp
@@ -27,13 +35,14 @@ _TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
 
 def read_manifest(path: StrPath, *, must_exist: bool = True) -> list[Entry]:
     """An entry per row. With `must_exist`, a missing image or mask makes its row a bad one."""
-    return read_manifests([path], must_exist=must_exist)
+    return read_manifests([path], must_exist=must_exist, is_split=False)
 
 
-def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True) -> list[Entry]:
-    """The entries of all the manifests, which may share patients, cases and parts."""
+def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True, is_split: bool = True) -> list[Entry]:
+    """The entries of all the manifests, which may share patients, cases and parts. To be split, they need patients."""
     rows = [row for path in paths for row in read_rows(Path(path), must_exist=must_exist)]
-    entries = with_settled_ids(rows, uses_cases=any(row.entry.part_score or row.entry.case_score for row in rows))
+    uses_cases = any(row.entry.part_score or row.entry.case_score for row in rows)
+    entries = with_settled_ids(rows, uses_cases=uses_cases, is_split=is_split)
     for level in GROUP_LEVELS:
         entries = _share_group_scores(entries, level)
     return entries
@@ -52,8 +61,9 @@ def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True)
     columns = _SLIDE_COLUMNS + _TRUTH_COLUMNS if with_truth else _SLIDE_COLUMNS
     records = read_table(table, ["image"], columns, others=with_truth)
     checked = [name for name in ("image", *columns) if with_truth or name != "site"]
+    open_ids = ID_COLUMNS if Written(table.parent).is_edited(table.name) else frozenset()  # our blanks mean unknown
     return [
-        ManifestRow(entry, table, number, is_blank=not records[number].keys() & {"patient", "case"})
+        ManifestRow(entry, f"row {number} of {table.name}", table, open_ids.difference(records[number]))
         for number, entry in parse_records(table, records, parse, checked).items()
     ]
 
@@ -161,8 +171,7 @@ def write_manifest(path: Path, entries: Sequence[Entry]) -> None:
     rows = [_row(entry, folder, number_masks=mask_raters > 1) for entry in entries]
     filled = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell))
     for row in rows:
-        if not (row["patient"] or row["case"]):  # a blank would be taken to mean "as above"
-            row["patient"] = row["case"] = "NA"
+        row |= {name: "NA" for name in ID_COLUMNS if not row[name]}  # once edited, a blank is taken for "as above"
     write_unless_edited(path, table_text(({name: row.get(name) for name in filled} for row in rows), filled))
 
 

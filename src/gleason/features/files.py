@@ -2,8 +2,9 @@
 
 import glob
 import json
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Literal
@@ -14,13 +15,14 @@ from pydantic import ValidationError
 from gleason.errors import ScaleError, SlideError, explain
 from gleason.features.card import EncoderCard
 from gleason.features.tiles import UNKNOWN_SCALE, TileFeatures, survey_of_tiles
-from gleason.files import atomic
+from gleason.files import atomic, content_id
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.pictures import from_jpeg, to_jpeg
 from gleason.records import Record
 from gleason.results import SlideInfo
 from gleason.results.provenance import NOMINAL_SCALE
 from gleason.results.scan import Quality
+from gleason.slides import open_source, slide_path
 from gleason.slides.opening import MAX_AREA_MM2
 from gleason.tissue import Survey
 
@@ -30,6 +32,7 @@ _MPP_AT_1X = 10  # by convention, 20x is 0.5 µm/px
 _TILE_UM = (16, 4096)
 _STAMP_1_PIXELS, _STAMP_1_UM = 224, 256.0  # a tile's side
 _CLAM_PIXELS = 256
+_SHAPE_TOLERANCE = 0.05  # a slide that was converted may be smaller, or padded to whole tiles
 _MAX_VALUES = 2**31
 _MAX_LAYERS = 20  # tiles that overlap by three quarters lie 16 deep
 
@@ -101,6 +104,19 @@ def read_origin(path: Path) -> Origin | None:
     """None for another tool's file."""
     with _opened(path) as file:
         return _origin(file)
+
+
+def may_be_of(path: Path, slide: tuple[Path, ...]) -> bool:
+    """Whether a feature file fits the slide of these files: ours by its content, and TRIDENT's by its shape."""
+    with suppress(SlideError), _opened(path) as file:  # a damaged file is named when it is read
+        if origin := _origin(file):
+            return origin.content == content_id(*slide, known={origin.stamp: origin.content})
+        stated = file["coords"].attrs
+        if "level0_width" in stated:
+            with closing(open_source(slide_path(slide))) as source:
+                shape = source.levels[0].width / source.levels[0].height
+            return math.isclose(stated["level0_width"] / stated["level0_height"], shape, rel_tol=_SHAPE_TOLERANCE)
+    return True
 
 
 def read_vectors(path: Path) -> Array:

@@ -34,10 +34,8 @@ def find_inputs(paths: Iterable[StrPath], out: Path) -> list[Input]:
     inputs: dict[Path, Input] = {}
     for entry in entries:
         files = files_of[entry.image]
-        known = inputs.setdefault(files[0], Input(entry, files)).entry
-        _require_agreement(known, entry)
-        if _is_bare(known) and not _is_bare(entry):  # a manifest's row says more than a file's name
-            inputs[files[0]] = Input(entry, files)
+        known = inputs.get(files[0])
+        inputs[files[0]] = Input(_merged(known.entry, entry) if known else entry, files)
     return list(inputs.values())
 
 
@@ -62,13 +60,13 @@ def _is_our_output(path: Path) -> bool:
     return path.name in MAP_FILES and path.with_name(RESULT).exists()
 
 
-def _is_bare(entry: Entry) -> bool:
-    return entry == Entry(entry.image)
-
-
-def _require_agreement(first: Entry, second: Entry) -> None:
+def _merged(first: Entry, second: Entry) -> Entry:
+    """All that two listings of one slide say of it."""
+    if first == Entry(first.image) and second != Entry(second.image):  # a manifest's row also names the file
+        return second
     for column in ("patient", "case", "part", "mpp"):
-        stated = {getattr(first, column), getattr(second, column)} - {"", None}
-        if len(stated) > 1:
-            values = " and ".join(sorted(map(str, stated)))
-            raise UsageError(f"{second.image} is listed twice, with the {column} {values}")
+        one, other = getattr(first, column), getattr(second, column)
+        if one and other and one != other:
+            raise UsageError(f"{second.image} is listed twice, with the {column} {one} and {other}")
+        first = replace(first, **{column: one or other})
+    return replace(first, tma_map=first.tma_map or second.tma_map)

@@ -1,6 +1,7 @@
 """One mask or annotation file, as our mask values. Each cancer in it ends up on tissue, or the file is refused."""
 
 import logging
+import re
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
@@ -30,6 +31,8 @@ _LEAST_ON_TISSUE = 0.02
 """Of a cancer's area. A box round a slanting needle core is mostly glass."""
 _SLIVER_UM2 = 2000
 """A brush leaves pieces of up to this size beside what it paints."""
+_WORDS_OF_CANCER = re.compile(r"(?i)cancer|carcinom|cribri|gleason|tumou?r|(\bgp?|pattern|[345] ?\+) ?[345]")
+"""A mark may be a note with any name, so it is no error if its class is not known. These say that it is a cancer."""
 _log = logging.getLogger(__name__)
 
 
@@ -79,7 +82,10 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
         raise SlideError("every outline lies outside the image; were they drawn on another one?")
     cancers = defaultdict(list)
     for shape in (*outlines, *marks):
-        if (value := _value(shape, entry)) and IS_CANCER[value]:
+        value = _value(shape, entry)
+        if value is None and _WORDS_OF_CANCER.search(shape.name):
+            value = CANCER
+        if value and IS_CANCER[value]:
             cancers[value].append(shape)
     if cancers:
         material = _material(slide, mpp)

@@ -46,10 +46,12 @@ def read_correction(entry: Entry, slide: Slide) -> Raster:
     mask = _merged_masks(replace(entry, class_map=(("background", GLASS), *entry.class_map)), slide, MAP_MPP)
     is_drawn = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
     has_stated_values = entry.mask_scheme != "gleason" or any(name.isdecimal() for name, _ in entry.class_map)
-    is_binary = np.unique(mask).tolist() in ([BENIGN], [GLASS, BENIGN], [GLASS, UNLABELLED])
+    values = np.unique(mask).tolist()
+    is_binary = values in ([BENIGN], [GLASS, BENIGN], [GLASS, UNLABELLED], [GLASS, BENIGN, UNLABELLED])
     if is_binary and not (is_drawn or has_stated_values or entry.score == BENIGN_SCORE):
+        marked = next(value for value in values if value)
         raise SlideError(
-            f"its mask marks one class, with {mask.max()}; if that is cancer, write '0=benign | {mask.max()}=cancer' "
+            f"its mask marks one class, with {marked}; if that is cancer, write '0=benign | {marked}=cancer' "
             "in the class_map column, and if there is none, give the score benign"
         )
     return Raster(mask, slide.box(MAP_MPP), MAP_MPP)

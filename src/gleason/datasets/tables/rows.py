@@ -16,8 +16,12 @@ T = TypeVar("T")
 
 _NO_VALUE = re.compile(r"NA|<NA>|N/A|n/a|NaN|nan|NULL|'--|\[(Not [A-Za-z]+|Unknown)]|")
 """What R, pandas, databases, TCGA and people write for an empty cell."""
-_NO_ID = re.compile(r"not(available|applicable|evaluated|known|reported)|unknown|missing|none|null|nan?|tbd|")
-_ID_COLUMNS = ("patient", "case", "part")
+_NO_ID = re.compile(
+    r"not(available|applicable|evaluated|given|known|provided|recorded|reported|specified)"
+    r"|anonymous|missing|nan?|none|null|pending|tbd|unk|unknown|"
+)
+_DITTO = re.compile(r"""[\s-]*(["“”„〃^↑]+|''|,,|ditto|idem|(see|as) above|same( as above)?)[\s.-]*""", re.IGNORECASE)
+ID_COLUMNS = frozenset({"patient", "case", "part"})
 
 _HEADER_WITHIN_ROWS = 20
 _FAULTS_SHOWN = 50
@@ -139,7 +143,7 @@ def _record(path: Path, header: list[str], cells: list[str]) -> Record:
     record: Record = {}
     for name, cell in zip(header, cells, strict=False):
         shown = visible_text(cell)
-        if shown and name in _ID_COLUMNS and is_placeholder(shown):
+        if shown and name in ID_COLUMNS and is_placeholder(shown) and not _DITTO.fullmatch(shown):
             record.setdefault(name, "")
         elif name and not _NO_VALUE.fullmatch(shown):
             text = cell if name.startswith(_PATH_COLUMNS) else shown  # a file's name may really hold such characters
@@ -186,6 +190,8 @@ def check_cell(column: str, cell: str) -> None:
         raise ValueError(f'the {column} runs over several lines; is a quote (") not closed?')
     if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)", cell):
         raise ValueError(f"the {column} is {cell}, which a spreadsheet shows for a formula that failed")
+    if _DITTO.fullmatch(cell):
+        raise ValueError(f"the {column} is {cell}, which stands for another cell; write it out")
     if cell == UNCALCULATED:
         raise ValueError(f"the {column} is a formula without a value; open the workbook in Excel, and save it")
     if re.fullmatch(r"\d([.,]\d+)?E\+[1-9]\d", cell):

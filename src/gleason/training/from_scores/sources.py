@@ -12,8 +12,7 @@ from gleason.datasets import Entry, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS
 from gleason.errors import SlideError, UsageError
 from gleason.features.encoders import Encoder
-from gleason.features.files import feature_files, is_feature_file, read_features, read_origin
-from gleason.files import content_id
+from gleason.features.files import feature_files, is_feature_file, may_be_of, read_features, read_origin
 from gleason.running.embedding import embed_slides, slide_names
 from gleason.running.inputs import Input
 from gleason.running.runner import OnSlides, Runner
@@ -60,7 +59,7 @@ def find_features(entries: Sequence[Entry], folder: Path, on_slide: OnCount) -> 
             return entry
         paths = next((by_name[name] for name in names_of(entry.image) if name in by_name), [])
         if entry.image in files_of:
-            paths = [path for path in paths if _may_be_of(path, files_of[entry.image])]
+            paths = [path for path in paths if may_be_of(path, files_of[entry.image])]
         if len(paths) > 1:
             raise UsageError(
                 f"both {paths[0]} and {paths[1]} may be the features of {entry.image}; "
@@ -108,13 +107,6 @@ def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry])
                     dropped[entry][f"{level}_score"] = None
     kept = [entry for entry in entries if entry in found]
     return {replace(entry, **dropped[entry]): replace(found[entry], **dropped[entry]) for entry in kept}
-
-
-def _may_be_of(features: Path, slide: tuple[Path, ...]) -> bool:
-    with suppress(SlideError):  # a damaged file is named later
-        if origin := read_origin(features):
-            return origin.content == content_id(*slide, known={origin.stamp: origin.content})
-    return True
 
 
 def _with_features(entry: Entry, path: Path) -> Entry:
