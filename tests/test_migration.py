@@ -88,7 +88,8 @@ def test_every_result_patient_and_review_opens_in_its_order(lab):
 
 def test_a_review_whose_map_is_lost_keeps_its_score_and_claims_none_of_the_new_foci(lab):
     client, folder = make_app(lab.out).test_client(), folder_of(lab, "regraded")
-    Cohort.open(lab.out).discard_draft(folder)
+    file = Cohort.open(lab.out).review_file(folder)
+    Cohort.open(lab.out).save_review(folder, file.entries_of(file.reviews.confirmed))  # which discards the draft
     shown = client.get(f"/api/results/{folder}").json
     assert (shown["slide"]["is_map_lost"], shown["findings"]["foci"]) == (True, [])
     assert shown["findings"]["score"] == shown["entries"]["score"] == "3+3"

@@ -1,11 +1,16 @@
 """Several readers in several tabs: what was signed stands, nothing typed is lost, and a blind reader learns nothing."""
 
+import json
 import random
 
+import numpy as np
 import pytest
+from helpers import paint, save
 from labs import MODEL, Lab, seeing
 
 from gleason.cohort import Cohort
+from gleason.cohort.exchange import export
+from gleason.cohort.exchange_reviews import import_reviews
 from gleason.errors import UsageError
 from gleason.grading.corrections import corrected
 from gleason.results import Corrections
@@ -199,3 +204,62 @@ def test_what_contradicts_itself_or_has_no_name_is_not_confirmed(tmp_path):
     assert world.lab.summary("review") == [("draft",)]
     cribriform = Corrections(confirmed=True, cribriform="present")
     assert Cohort.open(world.lab.out).save_review(world.folder, cribriform).final.call == "suspicious"
+    with pytest.raises(UsageError, match="marked absent"):
+        world.lab.confirm(world.folder, None, **found)
+
+
+def test_a_program_that_confirms_the_model_does_not_sign_a_blind_readers_clean_map(tmp_path):
+    world = World(tmp_path, blind=True)
+    world.tabs[0].save({"score": "4+4"}, confirmed=True)
+    assert world.lab.confirm(world.folder, None).verdict == "3+3"
+    world.tabs[2].save({}, confirmed=True)
+    assert world.lab.summary("readings") == [("Al: 4+4, blind; unnamed: 3+3; Bo: benign, blind",)]
+
+
+def test_an_imported_score_signs_nothing_that_another_reader_entered(tmp_path):
+    world = World(tmp_path)
+    world.tabs[0].save({"cribriform": "present", "note": "Al's.", "outlines": [band("4", 20)]}, confirmed=True)
+    (tmp_path / "scores.csv").write_text("image,score\nscans/a.bmp,benign")
+    import_reviews(tmp_path / "scores.csv", world.lab.out, confirm=True, reviewer="Bo")
+    reading = Cohort.open(world.lab.out).reviews(world.folder).confirmed
+    assert (reading.verdict, reading.note, reading.outlines) == ("benign", "", [])
+
+
+def test_a_reading_without_tissue_is_not_changed_by_what_a_later_result_sees(tmp_path):
+    world = World(tmp_path)
+    everything = {"label": "excluded", "rings": [[(0, 0), (999, 0), (999, 999), (0, 999)]]}
+    world.lab.confirm(world.folder, None, outlines=[everything])
+    (world.lab.out / world.folder / "result.json").write_text("{")
+    assert Cohort.open(world.lab.out).row(world.folder).final_status == "no_tissue"
+
+
+@pytest.fixture
+def uncounted(tmp_path):
+    """A slide of 3+3 with a speck of pattern 4 that does not count, and its folder."""
+    lab, mask = Lab(tmp_path), np.zeros((80, 340), np.uint8)
+    mask[20:60, 20:320] = 3
+    mask[20:60, 300:320] = 1
+    mask[35:43, 100:108] = 4
+    save(lab.scans / "a.bmp", paint(mask))
+    ((folder, result),) = lab.grade(PATIENTS).items()
+    assert (result.score, result.percent["4"] > 0) == ("3+3", True)
+    return lab, folder
+
+
+def test_a_signed_report_says_that_a_pattern_does_not_count(uncounted):
+    lab, folder = uncounted
+    assert "too little evidence" in lab.confirm(folder, None).measured.grade_note
+    assert "Pattern 4: 1% of the tumour, not in the score" in next(lab.out.glob("cases/*.txt")).read_text("utf-8")
+
+
+@pytest.mark.parametrize(("edited", "score"), [("benign tissue", "3+3"), ("no pattern 3", "4+4")])
+def test_a_pattern_that_does_not_count_comes_back_from_qupath_as_it_left(uncounted, edited, score):
+    lab, folder = uncounted
+    export(lab.out, lab.top / "qupath", "qupath")
+    outlines = json.loads((path := lab.top / "qupath/a.geojson").read_bytes())
+    four, three = outlines["features"]
+    corner = {"type": "Polygon", "coordinates": [[(1240, 0), (1300, 0), (1300, 300), (1240, 300), (1240, 0)]]}
+    benign = {"type": "Feature", "geometry": corner, "properties": {"classification": {"name": "Benign"}}}
+    path.write_text(json.dumps(outlines | {"features": [four, three, benign] if edited == "benign tissue" else [four]}))
+    (row,) = import_reviews(lab.top / "qupath/manifest.csv", lab.out, confirm=True).rows
+    assert (row.folder, row.final.score) == (folder, score)

@@ -306,7 +306,6 @@ def test_a_confirmed_review_counts_until_its_draft_is_confirmed_or_it_is_withdra
 
     cohort.save_review(reviewed, Corrections(score="3+3"))
     assert counted() == ("4+5", "confirmed", "true")
-    cohort.discard_draft(reviewed)
     cohort.save_review(reviewed, Corrections(score="4+5"))
     assert counted() == ("4+5", "confirmed", "false")
     cohort.save_review(reviewed, Corrections(confirmed=True, score="3+4", note="A second look."))

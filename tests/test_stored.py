@@ -47,6 +47,7 @@ def test_a_cohort_of_format_2_opens_whole(tmp_path):
     slide, core = cohort.rows[0], cohort.rows[-1]
     reviews = cohort.reviews(slide.folder)
     assert (slide.review_state, reviews.confirmed.reviewer, reviews.draft.score) == ("confirmed", "second", "4+5")
+    assert reviews.confirmed.specimen == "biopsy"  # so its cores still count if it is graded again as a resection
     assert [(past.review.score, past.fate) for past in reviews.history] == [("3+3", "replaced")]
     assert corrected(cohort.result(slide.folder), reviews.confirmed).score == "3+5"
     assert cohort.array(core.folder).jpeg.startswith(b"\xff\xd8")

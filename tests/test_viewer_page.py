@@ -253,6 +253,29 @@ def test_two_blind_readers_disagree_and_settle(viewer, open_tab):
     shows(second, review_state="confirmed", standing="Settled by Bo")
     assert viewer.reviews("one.tif").in_words == "Bo: 3+3, blind; Al: 4+4, blind"
 
+    third = first.context.new_page()  # the browser knows the last reader's name, but it may be somebody else now
+    third.goto(viewer.address("one.tif"))
+    third.get_by_label("Name to sign with").fill("Cy")
+    press(third, "Enter")
+    shows(third, verdict="No cancer marked", count="0 confirmed")
+
+
+def test_links_keep_the_filter_and_a_case_opens_at_its_top(viewer, open_tab):
+    page = open_tab(f"{viewer.address('one.tif')}&state=open")
+    page.set_viewport_size({"width": 1300, "height": 400})
+    for _ in range(2):
+        page.locator("#belongs").get_by_text("Case c").click()
+        shows(page, sheet="Highest grade")
+        assert page.locator("#sheet").evaluate("sheet => sheet.scrollTop") == 0
+        page.locator("#sheet a[href*='slide=one']").first.click()
+        shows(page, title="one.tif")
+        assert "state=open" in page.url
+        press(page, "g")
+        shows(page, title="Case c")
+        assert page.locator("#sheet").evaluate("sheet => { sheet.scrollTop = 150; return sheet.scrollTop }") > 0
+        press(page, "n")
+        shows(page, title="one.tif")
+
 
 def test_nothing_is_confirmed_by_accident_or_without_a_name(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"), reader="")

@@ -11,6 +11,7 @@ from gleason.cohort.exchange.files import listing
 from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
+from gleason.cohort.review_file import ReviewFile
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
 from gleason.datasets.manifest import read_rows
@@ -27,6 +28,8 @@ from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import open_slide, slide_files
+
+_OF_THE_MAP = {"outlines", "core_outlines", "score", "rest_is_benign"}
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,7 @@ def import_reviews(
     slides = _Slides(cohort)
     mask_folders = {path.parent for entry in reviewed for path in entry.masks if path}
     exported = {each for folder in mask_folders for each in exported_checksums(folder)}
-    reviewer = reviewer or default_reviewer()
-    signature = {"confirmed": confirm, "reviewer": reviewer}
+    signature = {"confirmed": confirm, "reviewer": reviewer or default_reviewer()}
     reviews: dict[str, Corrections | None] = {}
     faults = []
     for entry in reviewed:
@@ -118,47 +120,60 @@ def _corrections(
         raise SlideError(
             "one score cannot be that of a whole microarray; give outlines, or score its cores in the viewer"
         )
+    score = {"score": str(entry.score)} if entry.score else {}
+    if not entry.has_mask:
+        folder = rows[0].folder
+        return {folder: _starting_point(cohort.review_file(folder), reviewer, has_mask=False).model_copy(update=score)}
     found: dict[str, Corrections | None] = {}
-    for row, result, values in _with_maps(cohort, entry, rows, reviewer):
-        file = cohort.review_file(row.folder)
-        review = file.reviews.start_for(reviewer)
-        corrections = (file.entries_of(review) if review else Corrections()).model_copy(update={"basis": None})
-        is_news = True
-        if values is not None:
-            redrawn = with_map(result, corrections, values)
-            checksums = (
-                map_checksum(row.slide_folder, row.result.core, values, is_reviewed=is_reviewed)
-                for is_reviewed in {False, review is not None}
-            )
-            if exported.intersection(checksums):  # outlines that nobody changed must not undo later work
-                is_news = all_rows and redrawn is corrections
-            else:
-                is_news = all_rows or redrawn is not corrections or file.reviews.draft is not None
-                corrections = redrawn
-        if entry.score:
-            found[row.folder] = corrections.model_copy(update={"score": str(entry.score)})
+    for row, start, result, values in _with_maps(cohort, entry, rows, reviewer):
+        redrawn = with_map(result, start, values)
+        checksums = (
+            map_checksum(row.slide_folder, row.result.core, values, is_reviewed=is_reviewed)
+            for is_reviewed in {False, bool(row.review_state)}
+        )
+        if exported.intersection(checksums):  # outlines that nobody changed must not undo later work
+            is_news, redrawn = all_rows and redrawn is start, start
         else:
-            found[row.folder] = corrections if is_news else None
+            is_news = all_rows or redrawn is not start or row.draft is not None
+        found[row.folder] = redrawn.model_copy(update=score) if is_news or score else None
     return found
+
+
+def _starting_point(file: ReviewFile, reviewer: str, *, has_mask: bool) -> Corrections:
+    """The entries that a row changes. A named reviewer never signs what another reader has typed, unseen."""
+    review = file.reviews.start_for(reviewer or default_reviewer())
+    if review and reviewer and review.reviewer and not review.is_by(reviewer):
+        review = file.reviews.reading_of(reviewer)
+    standing = file.reviews.confirmed
+    if review:
+        entries = file.entries_of(review)
+    elif standing and has_mask:  # which may be a correction of its exported outlines
+        review, entries = standing, Corrections(**file.entries_of(standing).model_dump(include=_OF_THE_MAP))
+    else:
+        return Corrections(reviewer=reviewer)
+    return entries.model_copy(
+        update={"reviewer": reviewer, "basis": review.basis if review.measured.tissue_mm2 else None}
+    )
 
 
 def _with_maps(
     cohort: Cohort, entry: Entry, rows: list[Row], reviewer: str
-) -> Iterator[tuple[Row, Result, Array | None]]:
-    """Each result that the row speaks of, with its part of the row's mask in the terms of `outlines_as_values`."""
-    if not entry.has_mask:
-        yield from ((row, cohort.result(row.folder, with_maps=False), None) for row in rows)
-        return
+) -> Iterator[tuple[Row, Corrections, Result, Array]]:
+    """For each result: the entries to change, their basis, and its part of the mask, as in `outlines_as_values`."""
     whole, is_cancer_on_tissue = None, False
     is_outlines = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
     for row in rows:
-        result = cohort.review_file(row.folder).basis_of(Corrections(reviewer=reviewer))
+        file = cohort.review_file(row.folder)
+        start = _starting_point(file, reviewer, has_mask=True)
+        result = file.basis_of(start)
         if result.maps is None:
             continue
         whole = whole or _read_masks(entry, result)
         values = whole.crop(result.maps.box, GLASS).values * tissue_of(result.maps)
         is_cancer_on_tissue |= bool(is_cancer(values).any())
-        yield row, result, values if is_outlines else mask_as_values(result, values, is_scored=entry.score is not None)
+        if not is_outlines:
+            values = mask_as_values(result, values, is_scored=entry.score is not None)
+        yield row, start, result, values
     if whole is None:
         raise SlideError("its result has no map to correct; give it a score alone")
     if is_cancer(whole.values).any() and not is_cancer_on_tissue:

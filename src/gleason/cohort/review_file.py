@@ -74,8 +74,8 @@ class ReviewFile:
             return corrections
         if corrections.basis:
             return next((review for review in seen.every if review.basis == corrections.basis), None)
-        start = seen.start_for(corrections.reviewer)
-        return start if start and start.measured.tissue_mm2 else None  # or else it had no map to go on from
+        own = seen.latest_of(corrections.reviewer)  # another's may lie on a clean map, which would pass for benign
+        return own if own and own.measured.tissue_mm2 else None  # or else it had no map to go on from
 
     def _frozen_folder(self, review: Review) -> Path:
         return self._path.with_suffix(FROZEN) / str(review.basis)

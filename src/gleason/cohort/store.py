@@ -20,6 +20,7 @@ from gleason.cohort.storage import LaterFormatError, load_array, load_result
 from gleason.cohort.tables import Tables, rows_by_case
 from gleason.errors import GleasonError, UsageError
 from gleason.files import StrPath, finish_replacing, write_atomically
+from gleason.grading.corrections import contradictions
 from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row
 from gleason.results.folder import CASE_PAGES, HIDDEN, REVIEWS, slide_folder
 from gleason.results.slide_record import SlideRecord
@@ -159,9 +160,6 @@ class Cohort:
         """
         return self._review(folder, lambda file: file.save(corrections, based_on, keep_draft=keep_draft))
 
-    def discard_draft(self, folder: str, based_on: str | None = None) -> Row:
-        return self._review(folder, lambda file: file.change(file.reviews.with_draft(None, "discarded"), based_on))
-
     def withdraw(self, folder: str, reviewer: str = "", based_on: str | None = None) -> Row:
         """Move a reading to the history, so that another reader's counts again, or else the model's result."""
         return self._review(folder, lambda file: file.withdraw(reviewer, based_on))
@@ -274,12 +272,17 @@ class Cohort:
 def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
     """The review that is made of `corrections` to the result in `folder`. It is stored, and the tables follow."""
     cohort, folder = _last_cohort(Path(out).resolve()), PurePath(folder).as_posix()
+    if slide_folder(folder) not in cohort.listings:  # it may have been graded since the last call
+        cohort.catch_up()
     try:
-        cohort.save_review(folder, corrections)
+        file = cohort.review_file(folder)
     except KeyError:
         raise UsageError(f"{out} has no result in {folder}") from None
-    file = cohort.review_file(folder)
-    return file.reviews.start_for(corrections.reviewer) or file.review_of(corrections, file.basis_of(corrections))
+    basis = file.basis_of(corrections)
+    if corrections.confirmed and (found := contradictions(basis, corrections)):
+        raise UsageError(f"the review contradicts itself, and was not saved: {' '.join(found)}")
+    cohort.save_review(folder, corrections)
+    return cohort.reviews(folder).latest_of(corrections.reviewer) or file.review_of(corrections, basis)
 
 
 @lru_cache(maxsize=1)

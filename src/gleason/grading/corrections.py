@@ -46,6 +46,9 @@ def corrected(result: Result, corrections: Corrections) -> Result:
     if corrections.signs_of_cancer and revised.call in ("benign", "suspicious"):
         note = f"No cancer is outlined or scored, but the reviewer found: {'; '.join(corrections.signs_of_cancer)}."
         revised = revised.with_suspicion(True).model_copy(update={"grade_note": note})
+    if revised.maps and not np.array_equal(revised.maps.classes, revised.maps.scored):
+        note = "A pattern that the model drew has too little evidence to count. Paint it to make it count."
+        revised = revised.model_copy(update={"grade_note": f"{revised.grade_note} {note}".lstrip()})
 
     remeasured = {*Measurements.model_fields, "status", "foci", "maps"}
     context = {name: value for name, value in result if name not in remeasured}
@@ -129,7 +132,9 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     is_drawn = drawn > 0
     classes = maps.classes.copy()
     classes[is_drawn] = _own_values(result.classes)[drawn[is_drawn]]
-    scored = np.where(is_drawn, classes, maps.scored)
+    # A pattern that does not count goes with another, but only as long as some of that other is left.
+    is_left = np.bincount(classes[classes > BENIGN], minlength=256) > 0
+    scored = np.where(is_drawn | ~is_left[maps.scored], classes, maps.scored)
     core_outlines = corrections.core_outlines if result.settings.specimen == "biopsy" else []
     core_numbers, cores = redrawn_cores(core_outlines, maps, result.needle_cores)
     examination = replace(maps.examination, examined=classes > 0, unexamined=maps.unexamined * ~is_drawn)

@@ -44,8 +44,15 @@ def with_map(result: Result, earlier: Corrections, values: Array) -> Corrections
     is_ungraded = (values == CANCER).any() and earlier.score != str(BENIGN_SCORE)
     score = earlier.score if is_tumour_unchanged or is_ungraded else None
 
-    present = np.unique(values[values != GLASS]).tolist()
-    outlines = [outline_around(values == value, _LABELS[value], maps) for value in present]
+    # Outlining a pattern makes it count. So what did not count is left to the model, unless that pattern was changed.
+    shown, outlines = corrected(result, earlier).maps, []
+    assert shown
+    for value in np.unique(values[values != GLASS]).tolist():
+        cells = values == value
+        if np.array_equal(cells, before == value):
+            cells &= shown.classes == shown.scored
+        if cells.any():
+            outlines.append(outline_around(cells, _LABELS[value], maps))
     if (lacking := (values == GLASS) & (maps.classes > BENIGN)).any():
         outlines.append(outline_around(lacking, ERASED, maps))
     # Whatever is still endorsed as benign is now among the outlines.

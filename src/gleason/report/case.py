@@ -203,7 +203,10 @@ def _pieces(row: Row, *, is_named: bool) -> Iterator[Fact]:
 
 
 def _share(findings: Findings, pattern: str) -> str:
-    return number(findings.percent[pattern], 0, "% of the tumour") if pattern in findings.percent else _NOT_MEASURED
+    if pattern not in findings.percent:
+        return _NOT_MEASURED
+    is_uncounted = findings.percent[pattern] and findings.score and pattern > max(findings.score.split("+"))
+    return number(findings.percent[pattern], 0, "% of the tumour") + (", not in the score" if is_uncounted else "")
 
 
 def _lengths(findings: Findings) -> str:

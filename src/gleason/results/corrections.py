@@ -132,7 +132,7 @@ class Corrections(Assessments):
     blind: bool = False
     """Whether it was made on a clean map, without sight of the model or of other readers."""
     basis: str | None = Field(None, pattern=r"^\w{1,64}$")
-    """The fingerprint of the result to correct. By default, that of the review that this one goes on from."""
+    """The fingerprint of the result to correct. By default, that of the reviewer's last review, or the present one."""
     score: str | None = None
     """The reviewer's own score. Without one, the score follows the corrected map."""
     note: str = Field("", max_length=20_000)

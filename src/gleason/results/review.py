@@ -22,7 +22,7 @@ class Review(Corrections):
     mpp: tuple[float, float] | None = None
     """The scale of the result that was reviewed. Reviews of format 1 do not say."""
     specimen: Specimen | None = None
-    """What that result took the slide for. Reviews of formats 1 and 2 do not say."""
+    """What that result took the slide for. Reviews of formats 1 and 2 say so only by their cores or nodules."""
     saved_at: datetime
     measured: Measurements
     """The figures as they were saved."""
@@ -113,6 +113,9 @@ class Reviews(Record):
     def reading_of(self, reader: str) -> Review | None:
         return next((reading for reading in self.readings if reading.is_by(reader)), None)
 
+    def latest_of(self, reader: str) -> Review | None:
+        return self.draft if self.draft and self.draft.is_by(reader) else self.reading_of(reader)
+
     def start_for(self, reader: str) -> Review | None:
         """The review that `reader` goes on working from."""
         return self.draft or self.reading_of(reader) or self.confirmed
@@ -143,11 +146,13 @@ class Reviews(Record):
         return changed._keeping([last], fate, by) if fate else changed
 
     def with_review(self, review: Review, *, continues_draft: bool) -> "Reviews":
-        """A draft touches no reading. A reading replaces only its own reader's, and one that bears no name."""
+        """A draft touches no reading. A reading replaces its own reader's, and a nameless one that they could see."""
         fate: Fate | None = None if continues_draft else "replaced"
         if not review.confirmed:
             return self.with_draft(review, fate, review.reviewer, blind=review.blind)
-        replaced = [each for each in self.readings if each.is_by(review.reviewer) or not each.reviewer]
+        replaced = [
+            each for each in self.readings if each.is_by(review.reviewer) or not (each.reviewer or review.blind)
+        ]
         changed = self._keeping(replaced, "replaced", review.reviewer)
         changed = changed.with_draft(None, fate, review.reviewer, blind=review.blind)
         changed = changed.with_draft(None, "replaced", review.reviewer, blind=True)  # if it was begun blind

@@ -122,7 +122,7 @@ class Row(Record):
             return self.result.status
         if self.final.call:
             return "graded"
-        if self.result.status != "graded":
+        if self.final.tissue_mm2 is None and self.result.status != "graded":  # the reading says nothing
             return self.result.status
         return "no_tissue" if self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2 else "not_gradable"
 

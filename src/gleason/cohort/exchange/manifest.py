@@ -55,7 +55,7 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
     if manifest.suffix.lower() != ".csv":
         raise UsageError(f"a manifest is written as CSV, so {manifest} must end in .csv; or choose another --format")
     exported, pictures = Exported(), _Pictures(manifest)
-    names = {each.reviewer.casefold(): each.reviewer for row in cohort.rows for each in row.reviews.readings}
+    names = {each.reviewer.strip().casefold(): each.reviewer for row in cohort.rows for each in row.reviews.readings}
     readers = sorted(names.values()) if any(row.reviews.others for row in cohort.rows) else []
     try:
         for row in cohort.rows:

@@ -63,6 +63,8 @@ def saved_in_turn(made: Iterable[Format1Review], sample: str) -> Reviews:
 def _upgraded(fields: Fields) -> tuple[Review, str]:
     """A review without its changes to numbered foci and cores, and those in words."""
     own = fields | {"measured": with_suspicious_scores(fields["measured"])}
+    if own["measured"].get("cores") or own["measured"].get("nodules"):
+        own["specimen"] = "biopsy" if own["measured"].get("cores") else "resection"
     changes = [f"focus {number} is {label}" for number, label in own.pop("focus_classes", {}).items()]
     changes += [f"core {number} is excluded" for number in own.pop("excluded_cores", [])]
     return Review.model_validate(own), ", ".join(changes)

@@ -4,7 +4,7 @@ import { pathTo, request } from "./api.js";
 import { byId, element, fill, toast, warning } from "./dom.js";
 import { listenForKeys } from "./keys.js";
 import { Pages } from "./pages.js";
-import { listenForReader, reader, requireReader } from "./reader.js";
+import { forgetLastReader, listenForReader, reader, requireReader } from "./reader.js";
 import { counted } from "./words.js";
 
 /** Resolves to sentences that say what was written, and what was not. */
@@ -25,6 +25,7 @@ async function showExport(pages) {
 
 async function start() {
   let cohort = await request(pathTo("api/worklist", ""));
+  if (cohort.is_blind) forgetLastReader();
   if (cohort.is_blind && !reader()) {
     while (!(await requireReader()));
     cohort = await request(pathTo("api/worklist", ""));

@@ -6,6 +6,11 @@ const KEY = "reviewer";
 
 let name = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY) ?? "";
 
+/** Whoever opens a new tab may not be the last reader, and must not be shown that reader's slides. */
+export function forgetLastReader() {
+  name = sessionStorage.getItem(KEY) ?? "";
+}
+
 export const reader = () => name;
 
 function setReader(typed) {

@@ -213,7 +213,8 @@ export class SlidePage {
   #drawFindings() {
     const { slide, findings } = this.#open;
     byId("preview").hidden = true;
-    drawVerdict(findings.headline);
+    // On a clean map, the usual words would pass for the model's answer.
+    drawVerdict(this.isBlind && findings.call === "benign" ? ["No cancer marked", ""] : findings.headline);
     drawSummary(slide, findings);
     drawCores(findings, {
       goTo: (bounds) => this.stage.goTo(bounds),
