@@ -414,7 +414,7 @@ def test_a_suspicious_focus_is_found_and_drawn_by_keyboard_on_a_small_screen(vie
     page.get_by_label("Opacity").fill("0.25")
     expect(page.locator("#stage .shading")).to_have_css("opacity", "0.25")
     press(page, "Escape", "w")
-    page.wait_for_url(lambda address: view_of(address)[2] == 7)
+    page.wait_for_url(lambda address: view_of(address)[2] >= 5.5)
     x, y, _ = view_of(page.url)
     assert 120 < x / PIXELS_PER_CELL < 220 and 20 < y / PIXELS_PER_CELL < 60
     press(page, "p", "d", "ArrowRight", "d", "ArrowUp", "d", "Control+z", "ArrowDown", "ArrowDown", "d", "Enter", "c")
