@@ -10,8 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import gleason
 from gleason.cohort import Cohort
-from gleason.report.index import cohort_index, index_line
-from gleason.report.slide import slide_report
+from gleason.report.slide import cohort_index, index_line, slide_report
 from gleason.results import Corrections
 
 

@@ -233,6 +233,12 @@ def test_a_reading_without_tissue_is_not_changed_by_what_a_later_result_sees(tmp
     assert Cohort.open(world.lab.out).row(world.folder).final_status == "no_tissue"
 
 
+def test_a_suspicion_that_has_no_place_outlasts_a_stroke(tmp_path):
+    world = World(tmp_path, value=1)
+    result = Cohort.open(world.lab.out).result(world.folder).with_suspicion(True)
+    assert corrected(result, Corrections(outlines=[band("excluded", 0)])).call == "suspicious"
+
+
 @pytest.fixture
 def uncounted(tmp_path):
     """A slide of 3+3 with a speck of pattern 4 that does not count, and its folder."""

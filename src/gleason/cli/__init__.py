@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gleason.cli import evaluating, exchange, grading, studies, training, viewing
+from gleason.cli import evaluating, exchange, grading, studies, training
 from gleason.errors import GleasonError, UsageError
 from gleason.version import __version__
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _commands in (grading, viewing, exchange, training, evaluating):
+for _commands in (grading, exchange, training, evaluating):
     app.add_typer(_commands.app)
 app.add_typer(studies.app, name="study")
 

@@ -4,7 +4,7 @@ import gzip
 import os
 import zipfile
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +41,7 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
     files = review_files(out, name) if is_reviewed else []
     if known and known.stamp == _folder_stamp(out, name, known.record, files):
         return known
-    before = _file_marks(f"{out}/{name}/{RECORD}")
+    before = file_marks(f"{out}/{name}/{RECORD}")
     record = load_record(out / name)
     stamp, folders = _folder_stamp(out, name, record, files), record.result_folders(name)
     is_changing = (out / name / READY).exists()
@@ -63,7 +63,7 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
 
     has_all_rows = record.has_result and len(rows) == len(folders)
     is_whole = has_all_rows and all(_is_whole(out, row) for row in rows) and (out / name / REPORT).exists()
-    is_changing |= (out / name / READY).exists() or before != _file_marks(f"{out}/{name}/{RECORD}")
+    is_changing |= (out / name / READY).exists() or before != file_marks(f"{out}/{name}/{RECORD}")
     return Listing(
         name=name, record=record, rows=rows, is_whole=is_whole, stamp="" if is_faulty or is_changing else stamp
     )
@@ -112,15 +112,15 @@ def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
 
 def _folder_stamp(out: Path, name: str, record: SlideRecord, reviews: Iterable[Path]) -> str:
     """A text that changes with any file that a slide's listing is read from."""
-    marks: list[object] = [_file_marks(f"{out}/{name}/{RECORD}"), *((path.name, _file_marks(path)) for path in reviews)]
+    marks: list[object] = [file_marks(f"{out}/{name}/{RECORD}"), *((path.name, file_marks(path)) for path in reviews)]
     for folder in dict.fromkeys([name, *record.result_folders(name)]):
         with suppress(OSError):
             names = [each for each in names_in(f"{out}/{folder}") if each == READY or not each.startswith(".")]
-            marks += [folder, names, *(_file_marks(f"{out}/{folder}/{file}") for file in (RESULT, MAPS))]
+            marks += [folder, names, *(file_marks(f"{out}/{folder}/{file}") for file in (RESULT, MAPS))]
     return checksum(repr(marks))[:16]
 
 
-def _file_marks(path: str | Path) -> tuple[int, int, int] | None:
+def file_marks(path: str | Path) -> tuple[int, int, int] | None:
     """Paths are strings here, which halves the time for ten thousand slides."""
     try:
         stat = os.stat(path)  # noqa: PTH116
@@ -157,12 +157,10 @@ def _is_whole(out: Path, row: Row) -> bool:
 
 def _sharing(listings: Sequence[Listing], key: Callable[[Listing], object]) -> list[list[Listing]]:
     """The groups of two or more that have the same key, unless that is empty."""
-    keys = list(map(key, listings))
-    uses, groups = Counter(keys), defaultdict(list)
-    for shared, listing in zip(keys, listings, strict=True):
-        if shared and uses[shared] > 1:
-            groups[shared].append(listing)
-    return list(groups.values())
+    groups = defaultdict(list)
+    for listing in listings:
+        groups[key(listing)].append(listing)
+    return [group for shared, group in groups.items() if shared and len(group) > 1]
 
 
 def _parts_of(listing: Listing) -> frozenset[tuple[str, ...]]:

@@ -15,7 +15,6 @@ from gleason.errors import UsageError
 from gleason.files import StrPath, Written, as_bytes, replacing, stage_removal, write_atomically
 from gleason.grading import Graded
 from gleason.grading.corrections import as_reviewed
-from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
 from gleason.report.slide import array_report, slide_report
 from gleason.results import ArrayPicture, Result, Row
@@ -127,9 +126,8 @@ def _write_result(result: Result, folder: Path, report: str, *, asap: bool) -> N
     if (maps := result.maps) and (slide := result.slide):
         mask = maps.classes if result.core else whole_slide_mask(maps.classes, maps.box, slide)
         mask_box = maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
-        overview = fitted(from_jpeg(maps.overview, _THUMBNAIL_SIDE), _THUMBNAIL_SIDE)
         (folder / names.MAPS).write_bytes(maps.to_bytes())
-        (folder / names.THUMBNAIL).write_bytes(to_jpeg(tinted(overview, maps.classes, result.classes.cancers)))
+        (folder / names.THUMBNAIL).write_bytes(result.picture(_THUMBNAIL_SIDE))
         (folder / names.GEOJSON).write_bytes(to_geojson(result, slide))
         (folder / names.OME_TIFF).write_bytes(to_ome_tiff(mask, mask_box))
         if asap:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gleason.errors import UsageError
-from gleason.geometry import Array, Box
+from gleason.geometry import Array
 from gleason.grading.drawing import drawn_values, redrawn_cores
 from gleason.grading.measure import measured_result
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet
@@ -148,6 +148,8 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     if revised.tumour_mm2 and np.array_equal(scored[is_tumour], maps.scored[is_tumour]):
         revised = revised.model_copy(update={"score": result.score, "grade_group": result.grade_group})
     places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
+    if result.suspicious and not (places or result.tumour_mm2):  # format 1 does not say where, so no outline answers it
+        return revised.with_suspicion(True)
     return revised.with_suspected_cores(_cores_still_suspected(places, redrawn_maps, is_drawn))
 
 
@@ -231,9 +233,8 @@ def _with_grade(result: Result, score: Score | None) -> Result:
 def _cores_still_suspected(places: Sequence[Bounds], maps: Maps, is_drawn: Array) -> set[int]:
     """The cores, or 0 for other tissue, with a suspicious focus of which the reviewer has drawn on under half."""
     slide, suspected = maps.examination.slide, set()
-    for left, top, right, bottom in places:
-        corners = (*slide.to_cells(left, top), *slide.to_cells(right, bottom))
-        window = (Box.between(*map(round, corners)) & maps.box).within(maps.box)
+    for place in places:
+        window = (slide.to_box(place) & maps.box).within(maps.box)
         undecided = (maps.classes[window] > 0) & ~is_drawn[window]
         if np.count_nonzero(undecided) > np.count_nonzero(is_drawn[window]):
             suspected.add(int(np.bincount(maps.cores[window][undecided]).argmax()))

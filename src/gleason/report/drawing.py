@@ -13,10 +13,9 @@ from pydantic_core import to_json
 
 from gleason.geometry import MAP_MPP, Box
 from gleason.labels import TissueClass
-from gleason.results import CloseUp, Focus, Maps, Result, ReviewReason, SlideInfo
+from gleason.results import CloseUp, Focus, Maps, Result, ReviewReason
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.outlines import display_rings, outline
-from gleason.results.provenance import Bounds
 
 _UPRIGHT = 1.6  # times higher than wide
 _LETTERED_PLACES = 4
@@ -95,7 +94,7 @@ class MapDrawing:
                 for focus, shape in result.outlined_foci
             ],
             {cause: _svg_path(maps.unexamined_outline(cause)) for cause in result.unexamined_mm2},
-            [_in_cells(nodule.bounds, maps.examination.slide) for nodule in result.nodules],
+            [maps.examination.slide.to_box(nodule.bounds) for nodule in result.nodules],
         )
 
     @property
@@ -120,7 +119,7 @@ def mark_reasons(result: Result) -> list[MarkedReason]:
         letter = ascii_uppercase[index] if index < len(ascii_uppercase) else str(index + 1)
         places, close_up = [], None
         if result.maps and result.slide and reason.places:
-            places = [_in_cells(bounds, result.slide) for bounds in reason.places]
+            places = [result.slide.to_box(bounds) for bounds in reason.places]
             close_up = _close_up_of(reason, places[0], result.maps)
         marked.append(MarkedReason(letter, reason.text, places, close_up))
     return marked
@@ -133,10 +132,6 @@ def letters_by_place(reasons: Sequence[MarkedReason]) -> dict[Box, str]:
         for place in reason.places[:_LETTERED_PLACES]:
             letters[place].append(reason.letter)
     return {place: " ".join(each) for place, each in letters.items()}
-
-
-def _in_cells(bounds: Bounds, slide: SlideInfo) -> Box:
-    return Box.between(*map(round, (*slide.to_cells(*bounds[:2]), *slide.to_cells(*bounds[2:]))))
 
 
 def _close_up_of(reason: ReviewReason, place: Box, maps: Maps) -> CloseUp | None:

@@ -147,5 +147,10 @@ class Measurements(Findings):
         return [core for core in self.cores if core.number or core.tumour_mm2]
 
     @property
+    def repeated_cores(self) -> int:
+        numbers = {core.number for core in self.needle_cores}
+        return sum(core.repeats in numbers for core in self.needle_cores)
+
+    @property
     def positive_cores(self) -> int:
         return sum(bool(core.tumour_mm2) for core in self.cores)

@@ -87,5 +87,9 @@ class SlideInfo(Record):
     def to_cells(self, x: float, y: float) -> Point:
         return x * self.mpp[0] / MAP_MPP, y * self.mpp[1] / MAP_MPP
 
+    def to_box(self, bounds: Bounds) -> Box:
+        """From level-0 pixels to the nearest whole cells."""
+        return Box.between(*map(round, (*self.to_cells(*bounds[:2]), *self.to_cells(*bounds[2:]))))
+
     def to_bounds(self, cells: Box) -> Bounds:
         return (*self.to_pixels(cells.x, cells.y), *self.to_pixels(cells.right, cells.bottom))

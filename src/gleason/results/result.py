@@ -1,7 +1,9 @@
 """What grading one image, or one core of a tissue microarray, found. Stored as `result.json`."""
 
+import base64
 import json
 from collections.abc import Sequence
+from html import escape
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any, Literal
@@ -10,10 +12,11 @@ import shapely
 from pydantic import Field
 
 from gleason.files import StrPath, as_text, checksum
-from gleason.labels import ClassSet
+from gleason.labels import ClassSet, css_colour
+from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.results.corrections import UNGRADED_CANCER
 from gleason.results.findings import FlatRow, Focus, Measurements, ReviewReason
 from gleason.results.maps import Maps
-from gleason.results.notebook import summary_html
 from gleason.results.provenance import NOMINAL_SCALE, ModelInfo, Settings, SlideInfo
 from gleason.version import __version__
 
@@ -21,6 +24,7 @@ NOTICE = "For research use only. Not for diagnosis."
 
 UNEXAMINED_STATUSES = ("not_gradable", "failed", "pending")
 """Those of a slide that could hold cancer, and has no answer."""
+_NOTEBOOK_SIDE = 800
 
 Status = Literal["graded", "no_tissue", "not_gradable", "failed", "pending"]
 Circle = tuple[float, float, float]
@@ -61,8 +65,7 @@ class Result(Measurements):
     @classmethod
     def blank(cls, image: str, status: Status, cause: str = "", **fields: Any) -> "Result":
         """A result that says only what came of `image`, and why."""
-        sentence = as_text(f"{cause[:1].upper()}{cause[1:].rstrip('.')}.")
-        notes = [sentence] if cause else []
+        notes = [as_text(as_sentence(cause))] if cause else []
         return cls(image=as_text(image), status=status, notes=notes, **fields)
 
     def with_remarks(self, reasons: Sequence[ReviewReason] = (), notes: Sequence[str] = ()) -> "Result":
@@ -132,6 +135,12 @@ class Result(Measurements):
     def focus_rows(self) -> list[FlatRow]:
         return [focus.as_row() for focus in self.foci]
 
+    def picture(self, side: int, *, is_tinted: bool = True) -> bytes:
+        """A JPEG of the overview that fits `side` pixels, with the tumour in the colours of its classes."""
+        assert self.maps
+        overview, cancers = fitted(from_jpeg(self.maps.overview, side), side), (*self.classes.cancers, UNGRADED_CANCER)
+        return to_jpeg(tinted(overview, self.maps.classes, cancers) if is_tinted else overview)
+
     def save(self, folder: StrPath, *, asap: bool = False) -> None:
         """Write the result with its maps and exports into `folder`, from which `load_result` reads it."""
         import_module("gleason.cohort.saving").save_alone(self, folder, asap=asap)  # records touch no file themselves
@@ -142,7 +151,18 @@ class Result(Measurements):
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return summary_html(f"{self.title}: {self.verdict}", [self.message, NOTICE], self.maps)
+        """For a notebook: the answer, the slide under its patterns with their legend, and the message."""
+        parts, cancers = [f"<strong>{escape(self.title)}: {self.verdict}</strong>"], self.classes.cancers
+        if self.maps and self.maps.overview:
+            source = f"data:image/jpeg;base64,{base64.b64encode(self.picture(_NOTEBOOK_SIDE)).decode()}"
+            legend = (f'<span style="color: {css_colour(each.colour)}">■</span> {each.title}' for each in cancers)
+            parts += [f'<img src="{source}" alt="The slide with its Gleason patterns">', " ".join(legend)]
+        parts += [escape(paragraph) for paragraph in (self.message, NOTICE) if paragraph]
+        return "<div>" + "".join(f"<p>{part}</p>" for part in parts) + "</div>"
+
+
+def as_sentence(message: str) -> str:
+    return f"{message[:1].upper()}{message[1:].rstrip('.')}."
 
 
 def verdict_of(findings: Measurements, status: Status) -> str:

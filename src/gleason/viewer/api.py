@@ -1,7 +1,12 @@
 """The routes by which the page reads results and saves reviews."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
+import shapely
 from flask import Blueprint, abort, current_app, request
+from pydantic import Field
 
 from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
@@ -9,9 +14,10 @@ from gleason.cohort.review_file import ReviewFile
 from gleason.errors import GleasonError
 from gleason.grading.corrections import contradictions, corrected
 from gleason.grading.drawing import outline_around, tissue_of
+from gleason.records import Record
 from gleason.results import Corrections, Reviews, Row
-from gleason.results.corrections import EXCLUDED
-from gleason.viewer.entries import Edit
+from gleason.results.corrections import EXCLUDED, MAX_OUTLINES, Coordinate, Outline
+from gleason.results.result import as_sentence
 from gleason.viewer.findings import Json, describe_findings, describe_slide
 from gleason.viewer.rows import (
     describe_array,
@@ -22,9 +28,44 @@ from gleason.viewer.rows import (
     describe_reviews,
     describe_row,
 )
-from gleason.viewer.slides import ShownSlides, as_sentence, is_hidden, listed_row, reader
+from gleason.viewer.slides import ShownSlides, is_hidden, listed_row, reader
 
 _EXPORT = "reviewed.csv"
+_MAX_STROKE_POINTS = 10_000
+
+
+class Stroke(Record):
+    """Of the brush, in level-0 pixels."""
+
+    label: str
+    path: tuple[tuple[Coordinate, Coordinate], ...] = Field(min_length=1, max_length=_MAX_STROKE_POINTS)
+    radius: float = Field(ge=0.1, le=1e6)
+
+
+@lru_cache(maxsize=1024)  # each edit sends the earlier strokes again
+def _outline_of(stroke: Stroke) -> Outline:
+    line = shapely.LineString([stroke.path[0], *stroke.path])  # a dab has one point, and a line needs two
+    return Outline.of(line.buffer(stroke.radius, quad_segs=6), label=stroke.label)
+
+
+class Edit(Record):
+    """What the page sends: a reviewer's entries, in which an outline may still be a stroke."""
+
+    version: str = ""
+    """Of the row that the page last saw."""
+    entries: dict[str, Any] = {}
+    """The fields of `Corrections`, but for its outlines."""
+    outlines: list[Stroke | Outline] = Field([], max_length=MAX_OUTLINES)
+    keep_draft: bool = False
+    """Whether it sets the draft aside, and does not merely continue it."""
+    accepts: str = ""
+    """The verdict that the reader has agreed to put in place of a signed one."""
+    cores: list[int] = []
+    """The numbers of the cores to outline."""
+
+    def corrections(self) -> Corrections:
+        outlines = [_outline_of(each) if isinstance(each, Stroke) else each for each in self.outlines]
+        return Corrections.model_validate(self.entries | {"outlines": outlines})
 
 
 def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:

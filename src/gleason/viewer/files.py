@@ -8,11 +8,10 @@ from xstatic.pkg import leaflet
 from gleason.cohort import Cohort
 from gleason.geometry import MAP_MPP, Box
 from gleason.grading.corrections import as_reviewed, corrected
-from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.pictures import to_jpeg
 from gleason.report.case import case_file_stem
 from gleason.report.pages import TEMPLATES
 from gleason.report.shading import heat_map, uncertainty_map
-from gleason.results.corrections import UNGRADED_CANCER
 from gleason.results.folder import REPORT, THUMBNAIL
 from gleason.viewer.slides import MAX_ZOOM, TILE, ZOOM_0_MPP, ShownSlides, is_hidden, listed_row
 
@@ -90,10 +89,7 @@ def file_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
             result = cohort.result(folder)
         else:
             result = corrected(file.basis_of(reading), reading) if reading else as_reviewed(file.whole_row())
-        maps = result.maps or abort(404)
-        overview = fitted(from_jpeg(maps.overview, _PICTURE_SIDE), _PICTURE_SIDE)
-        cancers = (*result.classes.cancers, UNGRADED_CANCER)
-        return _jpeg(to_jpeg(overview if is_blind else tinted(overview, maps.classes, cancers)))
+        return _jpeg(result.picture(_PICTURE_SIDE, is_tinted=not is_blind)) if result.maps else abort(404)
 
     @routes.get("/arrays/<path:folder>")
     def array(folder: str) -> Response:

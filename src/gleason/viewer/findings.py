@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import shapely
 
-from gleason.geometry import MAP_MPP, Box
+from gleason.geometry import MAP_MPP
 from gleason.grading.corrections import contradictions, corrected
 from gleason.grading.drawing import drawn_values
 from gleason.labels import BENIGN, UNLABELLED, css_colour
@@ -59,7 +59,7 @@ def describe_slide(shown: ShownSlide, model: Result | None) -> Json:
 def _centre(result: Result, reason: ReviewReason, place: Bounds) -> tuple[float, float]:
     """The point to show close up. The middle of a curved or scattered place may be glass, or tissue in no doubt."""
     if (maps := result.maps) and (slide := result.slide):
-        box = Box.between(*map(round, (*slide.to_cells(*place[:2]), *slide.to_cells(*place[2:])))) & maps.box
+        box = slide.to_box(place) & maps.box
         window = box.within(maps.box)
         doubted = maps.unexamined[window] > 0 if reason.kind == "unexamined" else maps.classes[window] > BENIGN
         if doubted.any():

@@ -8,10 +8,12 @@ from cachetools import LRUCache
 from flask import abort, current_app, request
 
 from gleason.cohort import Cohort
+from gleason.cohort.listing import file_marks
 from gleason.errors import GleasonError
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.pictures import from_jpeg
 from gleason.results import Corrections, Result, Row
+from gleason.results.result import as_sentence
 from gleason.slides import Slide
 
 TILE = 512
@@ -20,10 +22,6 @@ ZOOM_0_MPP = 128
 
 _OPEN_SLIDES = 4
 _PRESENT = "present"  # a basis that no review has stands for the present result
-
-
-def as_sentence(message: str) -> str:
-    return f"{message[:1].upper()}{message[1:].rstrip('.')}."
 
 
 def reader() -> str:
@@ -66,11 +64,8 @@ class ShownSlide:
     def has_changed_on_disk(self) -> bool:
         return self._file_stamp != self._stamp_of_file()
 
-    def _stamp_of_file(self) -> tuple[int, int] | None:
-        if self._slide is None or not self._slide.path.exists():
-            return None
-        status = self._slide.path.stat()
-        return status.st_size, status.st_mtime_ns
+    def _stamp_of_file(self) -> object:
+        return file_marks(self._slide.path) if self._slide else None
 
     def read(self, box: Box, mpp: float) -> Array:
         # A slide may have no coarse level; the stored overview stands in for one, or for the whole slide.

@@ -15,7 +15,7 @@ from gleason.cohort.store import Cohort
 from gleason.datasets import Entry, write_manifest
 from gleason.errors import GleasonError, UsageError
 from gleason.files import Written, checksum, write_atomically
-from gleason.geometry import MAP_MPP, Array, Box, Raster
+from gleason.geometry import MAP_MPP, Array, Raster
 from gleason.grading.corrections import reviewed_mask
 from gleason.grading.drawing import drawn_values
 from gleason.labels import CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
@@ -137,8 +137,7 @@ def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:
     if not (slide and row.result.core_circle):
         raise GleasonError("its result is damaged; grade the array again")
     x, y, radius = row.result.core_circle
-    corners = (*slide.to_cells(x - radius, y - radius), *slide.to_cells(x + radius, y + radius))
-    box = result.maps.box if result.maps else Box.between(*map(round, corners))
+    box = result.maps.box if result.maps else slide.to_box((x - radius, y - radius, x + radius, y + radius))
     factor = max(1, int(MAP_MPP / max(_FINEST_CUT_OUT_MPP, *slide.mpp)))
     with cohort.open_slide(row.folder, result) as source:
         return source.read(box.scaled(factor), MAP_MPP / factor), MAP_MPP / factor

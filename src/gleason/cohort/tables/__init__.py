@@ -12,7 +12,7 @@ from gleason.cohort.tables.columns import CASE_COLUMNS, COLUMNS, case_rows, summ
 from gleason.datasets.tables.rows import table_text
 from gleason.files import Written, as_bytes, checksum, names_in
 from gleason.report.case import case_file_stem, case_page, case_text
-from gleason.report.index import cohort_index, index_line
+from gleason.report.slide import cohort_index, index_line
 from gleason.results import Row
 from gleason.results.folder import CASE_PAGES, CASES, HIDDEN, INDEX, SUMMARY
 from gleason.results.slide_record import SlideRecord

@@ -236,12 +236,7 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
             f"The global score lies from {' to '.join(open_scores)}. "
             f"To settle it, outline the patterns in {titles}, and let the score follow the map."
         )
-    if repeated := sum(map(_repeated_cores, graded)):
+    if repeated := sum(row.final.repeated_cores for row in graded):
         yield f"Cores that look like repeated sections, and are counted twice: {repeated}."
     if len([row for row in graded if row.final.needle_cores]) > len({row.result.part for row in graded}):
         yield "Cores are summed over slides: one that was sectioned onto several is counted on each."
-
-
-def _repeated_cores(row: Row) -> int:
-    numbers = {core.number for core in row.final.needle_cores}
-    return sum(core.repeats in numbers for core in row.final.needle_cores)

@@ -75,10 +75,8 @@ def _findings(measured: Measurements) -> dict[str, object]:
         fields |= {"score": "suspicious", "grade_group": None}
     if measured.tissue_mm2 is not None:
         fields["unexamined_mm2"] = measured.total_unexamined_mm2
-    if cores := measured.needle_cores:
-        numbers = {core.number for core in cores}
-        fields["cores"] = len(measured.counted_cores)
-        fields["repeated_cores"] = sum(core.repeats in numbers for core in cores)
+    if measured.needle_cores:
+        fields |= {"cores": len(measured.counted_cores), "repeated_cores": measured.repeated_cores}
         if measured.tumour_mm2 is not None:  # a reviewer may score cancer without marking it
             fields["positive_cores"] = measured.positive_cores
     return fields
