@@ -172,6 +172,12 @@ def test_a_score_means_the_same_however_it_is_kept_and_gains_no_patterns(tmp_pat
     assert read_manifest(folder / "written.csv", must_exist=False) == [entry]
 
 
+@pytest.mark.parametrize("cell", ["-", "n.a.", "none"])
+def test_a_benign_slide_may_have_its_patterns_and_grade_group_struck_out(tmp_path, cell):
+    path = table(tmp_path, "image,score,primary,secondary,ISUP", f"a,benign,{cell},{cell},{cell}", f"b,,,,{cell}")
+    assert [entry.score for entry in read_manifest(path, must_exist=False)] == [Score(0, 0), None]
+
+
 def test_7a_and_7b_are_scores(tmp_path):
     entries = read_manifest(table(tmp_path, "image,score", "a,7a", "b,Gleason 7b (4+3)"), must_exist=False)
     assert [entry.score for entry in entries] == [Score(3, 4), Score(4, 3)]

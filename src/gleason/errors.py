@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 log = logging.getLogger(__name__)
+
+_LINES_LISTED = 50
 
 
 class GleasonError(Exception):
@@ -39,6 +42,12 @@ class ScaleError(SlideError):
 
 class NotGradableError(GleasonError):
     """An image is readable, but is not something that the model can grade."""
+
+
+def listing(heading: str, lines: Sequence[str]) -> str:
+    """A message with the first of `lines` under its heading."""
+    more = [f"and {len(lines) - _LINES_LISTED} more"] if len(lines) > _LINES_LISTED else []
+    return "\n  ".join([heading, *lines[:_LINES_LISTED], *more])
 
 
 def explain(error: "ValidationError") -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gleason.cohort.exchange.files import listing
 from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
@@ -17,7 +16,7 @@ from gleason.datasets import Entry
 from gleason.datasets.manifest import read_rows
 from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
 from gleason.datasets.outlines.masks import read_correction
-from gleason.errors import GleasonError, SlideError, UsageError, explain
+from gleason.errors import GleasonError, SlideError, UsageError, explain, listing
 from gleason.files import StrPath
 from gleason.geometry import Array, Raster
 from gleason.grading.corrections import is_cancer

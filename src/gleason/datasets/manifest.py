@@ -10,10 +10,10 @@ from statistics import median_high, median_low
 from gleason.datasets.entry import GROUP_LEVELS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
-from gleason.datasets.scores import SCORE_COLUMNS, read_score
 from gleason.datasets.tables.rows import (
     ID_COLUMNS,
     Record,
+    is_placeholder,
     parse_number,
     parse_records,
     read_table,
@@ -23,11 +23,13 @@ from gleason.datasets.tables.rows import (
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath, Written, write_unless_edited
 from gleason.labels import BENIGN
-from gleason.scoring import BENIGN_SCORE, Score
+from gleason.scoring.rules import BENIGN_SCORE, SCORES, GradeGroupAlone, Score, possible_scores
 from gleason.slides import check_mpp
 
 SPLITS = ("train", "validation", "test")
+SCORE_COLUMNS = ("score", "primary", "secondary", "grade_group")
 
+_GROUPS_ALONE = {4: GradeGroupAlone(4, 4), 5: GradeGroupAlone(4, 5)}
 _SLIDE_COLUMNS = ("patient", "case", "part", "site", "mpp", "tma_map")
 _TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
 """Those that are also found under headings such as `Patient ID`."""
@@ -139,6 +141,32 @@ def _by_rater(record: Record, column: str) -> list[str | None]:
     if cells and column == "mask" and column in record:
         cells.setdefault(1, record[column])  # `mask` beside `mask_2` is the first rater's
     return [cells.get(rater) for rater in range(min([1, *cells]), max(cells, default=0) + 1)]
+
+
+def read_score(record: Record) -> Score | None:
+    """The score that fits every one of `SCORE_COLUMNS` that is filled, or their Grade Group if several scores do."""
+    cells = {column: record[column] for column in SCORE_COLUMNS if column in record}
+    # A benign slide's patterns and Grade Group are often struck out.
+    cells = {column: cell for column, cell in cells.items() if column == "score" or not is_placeholder(cell)}
+    if not cells:
+        return None
+    scores = set.intersection(*(_allowed_by(column, cell) for column, cell in cells.items()))
+    stated = " and ".join(f"the {column} {cell!r}" for column, cell in cells.items())
+    if not scores:
+        raise ValueError(f"{stated} contradict each other")
+    group, *others = {score.grade_group for score in scores}
+    if others:
+        raise ValueError(f"{stated} is ambiguous: give both patterns, as in 3+4 or 4+3")
+    return scores.pop() if len(scores) == 1 else _GROUPS_ALONE[group]
+
+
+def _allowed_by(column: str, cell: str) -> set[Score]:
+    number = re.fullmatch(r"(?:pattern|group|gp?)?\s*(\d)(?:[.,]0+)?", cell.lower())
+    if column == "score" or not number:
+        return possible_scores(cell)
+    if scores := {score for score in SCORES if getattr(score, column) == int(number[1])}:
+        return scores
+    raise ValueError(f"there is no {column} {cell!r}")
 
 
 def _score(cell: str | None) -> Score | None:

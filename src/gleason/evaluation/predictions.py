@@ -9,9 +9,8 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from gleason.datasets import Entry
-from gleason.datasets.manifest import as_listed, locate
+from gleason.datasets.manifest import SCORE_COLUMNS, as_listed, locate, read_score
 from gleason.datasets.outlines.schemes import class_name, parse_label
-from gleason.datasets.scores import SCORE_COLUMNS, read_score
 from gleason.datasets.tables.rows import column_name, parse_number, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation

@@ -41,12 +41,6 @@ def position_name(row: int, column: int) -> str:
     return _row_letters(row) + str(column + 1)
 
 
-def split_position(name: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"([A-Z]{1,2})[\s_-]*(\d{1,3})", name.upper())):
-        raise ValueError(f"{name!r} is not a position such as B7")
-    return match[1], int(match[2])
-
-
 def _row_letters(row: int) -> str:
     return (_row_letters(row // 26 - 1) if row >= 26 else "") + ascii_uppercase[row % 26]
 
@@ -82,10 +76,12 @@ def _from_table(path: Path, rows: int, columns: int) -> list[list[str]]:
     listed: dict[tuple[int, int], str] = {}
 
     def parse(record: Record) -> None:
-        letters, number = split_position(record.get("position", ""))
-        if number == 0:
-            raise ValueError(f"{letters}0 is not a position: columns are numbered from 1")
-        place = _row_index(letters), number - 1
+        name = record.get("position", "")
+        if not (match := re.fullmatch(r"([A-Z]{1,2})[\s_-]*(\d{1,3})", name.upper())):
+            raise ValueError(f"{name!r} is not a position such as B7")
+        if not int(match[2]):
+            raise ValueError(f"{match[1]}0 is not a position: columns are numbered from 1")
+        place = _row_index(match[1]), int(match[2]) - 1
         if place in listed:
             raise ValueError(f"{position_name(*place)} is listed twice")
         listed[place] = record.get("patient", "")

@@ -9,11 +9,10 @@ from pathlib import Path, PurePath
 
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
-from gleason.errors import GleasonError, SlideError, UsageError
+from gleason.errors import GleasonError, SlideError, UsageError, listing
 from gleason.files import Written, finish_replacing, replacing, stage_removal
 from gleason.results import Row
 
-_CAUSES_LISTED = 20
 _PLAIN_NAME = re.compile(r"\w[\w .-]{0,99}", re.ASCII)
 
 
@@ -44,12 +43,6 @@ class Exported:
     def nothing(self, cause: str) -> UsageError:
         """The error for an export that has nothing in it."""
         return UsageError(listing(cause, self.left_out))
-
-
-def listing(heading: str, lines: Sequence[str]) -> str:
-    """A message with the first of `lines` under its heading."""
-    more = [f"and {len(lines) - _CAUSES_LISTED} more"] if len(lines) > _CAUSES_LISTED else []
-    return "\n  ".join([heading, *lines[:_CAUSES_LISTED], *more])
 
 
 def rows_by_slide(rows: Iterable[Row]) -> dict[str, list[Row]]:

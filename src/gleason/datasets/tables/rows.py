@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Grid, Sheet, read_sheets
-from gleason.errors import TableError, UsageError
+from gleason.errors import TableError, UsageError, listing
 from gleason.files import write_atomically
 
 T = TypeVar("T")
@@ -24,7 +24,6 @@ _DITTO = re.compile(r"""[\s-]*(["“”„〃^↑]+|''|,,|ditto|idem|(see|as) ab
 ID_COLUMNS = frozenset({"patient", "case", "part"})
 
 _HEADER_WITHIN_ROWS = 20
-_FAULTS_SHOWN = 50
 _PATH_COLUMNS = ("image", "mask", "tma_map")
 _INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 _HEADING_ENDS = ("", "id", "identifier", "no", "nr", "number", "code", "name", "file", "filename", "path")
@@ -128,14 +127,10 @@ def _records(path: Path, header: list[str], grid: Grid, start: int) -> dict[int,
     records, too_long = {}, []
     for number, cells in enumerate(grid[start:], start + 1):
         if any(cells[len(header) :]):
-            too_long.append(str(number))
+            too_long.append(f"row {number}")
         elif cells != grid[start - 1]:  # joined files repeat their header
             records[number] = _record(path, header, cells)
-    if too_long:
-        raise TableError(
-            f"{path}: more cells than the header has in row {', '.join(too_long[:_FAULTS_SHOWN])}; "
-            "quote values that hold a separator"
-        )
+    refuse(f"{path} has rows with more cells than its header; quote values that hold a separator:", too_long)
     return {number: record for number, record in records.items() if any(record.values())}
 
 
@@ -180,8 +175,7 @@ def parse_records(
 def refuse(heading: str, faults: Sequence[str]) -> None:
     """Raise a TableError that lists the faults, if there are any."""
     if faults:
-        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
-        raise TableError("\n  ".join([heading, *faults[:_FAULTS_SHOWN], *more]))
+        raise TableError(listing(heading, faults))
 
 
 def check_cell(column: str, cell: str) -> None:

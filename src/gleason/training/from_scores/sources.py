@@ -10,7 +10,7 @@ from typing import Any
 
 from gleason.datasets import Entry, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS
-from gleason.errors import SlideError, UsageError
+from gleason.errors import SlideError, UsageError, listing
 from gleason.features.encoders import Encoder
 from gleason.features.files import feature_files, is_feature_file, may_be_of, read_features, read_origin
 from gleason.running.embedding import embed_slides, slide_names
@@ -20,8 +20,6 @@ from gleason.scoring import BENIGN_SCORE
 from gleason.slides import files_by_slide, open_slide
 from gleason.slides.formats import names_of
 from gleason.threads import OnCount, map_in_threads, usable_cpus
-
-_FAULTS_SHOWN = 20
 
 _log = logging.getLogger(__name__)
 
@@ -78,9 +76,8 @@ def usable_rows(entries: Sequence[Entry], found: dict[Entry, Entry], causes: dic
     """`found` without the files that cannot be learnt from. Warns of those, and of the `causes` of the other rows."""
     faults = dict(zip(found, map_in_threads(_fault_of, list(found.values()), usable_cpus()), strict=True))
     if causes := causes | {entry: fault for entry, fault in faults.items() if fault}:
-        lines = [f"  {entry.image}: {cause}" for entry, cause in causes.items()]
-        more = [f"  and {len(lines) - _FAULTS_SHOWN} more"] if len(lines) > _FAULTS_SHOWN else []
-        _log.warning("%s", "\n".join([f"{len(lines)} rows are left out:", *lines[:_FAULTS_SHOWN], *more]))
+        lines = [f"{entry.image}: {cause}" for entry, cause in causes.items()]
+        _log.warning("%s", listing(f"{len(lines)} rows are left out:", lines))
     return _without_partial_groups(entries, {entry: row for entry, row in found.items() if entry not in causes})
 
 
