@@ -384,6 +384,7 @@ def test_the_place_search_and_zoom_outlast_a_reload_and_back(viewer, open_tab):
     start = page.url
     press(page, "Escape", "+")
     page.wait_for_url(lambda address: view_of(address)[2] == view_of(start)[2] + 1)
+    expect(page.locator(".leaflet-control-scale-line")).to_contain_text("· 5×")  # the address may change first
     scale = page.locator(".leaflet-control-scale-line").inner_text()
     press(page, "Shift+C")
     shows(page, title=ODD_NAME, count="2 results")
