@@ -43,13 +43,14 @@ def _white_balance(rows: Array) -> Array | None:
 
 
 def coverslip_edges(overview: Array, material: Array, glass: Glass) -> Array:
-    """The pieces of `material` that run out of the scan in a narrow, straight and even line."""
+    """The pieces of `material` that run over glass and out of the scan, in a narrow, straight and even line."""
     edges, height, width = np.zeros_like(material), *material.shape
     if not (material[[0, -1]].any() or material[:, [0, -1]].any()):
         return edges
     for box, cells in regions(material):
         leaves_scan = 0 in (box.x, box.y, width - box.right, height - box.bottom)
-        if leaves_scan and _is_even_line(overview[box.within()][..., 1], cells, glass):
+        lies_on_glass = np.count_nonzero(cells) < material.size / 2
+        if leaves_scan and lies_on_glass and _is_even_line(overview[box.within()][..., 1], cells, glass):
             edges[box.within()] |= cells
     return edges
 
