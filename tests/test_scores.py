@@ -402,9 +402,10 @@ def test_a_replaced_slide_s_features_take_the_place_of_the_old_ones(tmp_path, cl
     assert theirs.read_bytes() == written
 
 
-def test_a_bundle_of_format_2_keeps_grading(tmp_path):
-    bundle = Path(__file__).with_name("fixtures") / "format-2" / "head"
-    assert load_bundle(bundle).checksum.startswith("4413813a64298878")
+@pytest.mark.parametrize(("version", "checksum"), [(2, "4413813a64298878"), (3, "50ce92c8df72b9e6")])
+def test_a_stored_head_keeps_grading(tmp_path, version, checksum):
+    bundle = Path(__file__).with_name("fixtures") / f"format-{version}" / "head"
+    assert load_bundle(bundle).checksum.startswith(checksum)
     assert gleason.grade(write_trident(tmp_path, "new", *drawn_features("4+3", 99)), model=bundle).score == "4+3"
 
 
