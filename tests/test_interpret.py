@@ -231,6 +231,44 @@ def test_pattern_5_does_not_soak_up_pattern_4():
     assert result_of(mask, with_patches(mask, *patches)).score == "3+4"
 
 
+@pytest.mark.parametrize("specimen", ["biopsy", "resection"])
+@pytest.mark.parametrize(("probability", "counts"), [(0.55, False), (0.68, True)], ids=["suspicious", "faint"])
+def test_a_doubtful_focus_of_a_higher_pattern_asks_for_review_beside_a_sure_cancer(specimen, probability, counts):
+    mask = slide(CORE)
+    mask[20:100, 20:150] = 3
+    probabilities = with_patches(mask, (np.s_[30:90, 540:600], (1 - probability, 0, probability, 0)))
+    result = result_of(mask, probabilities, specimen=specimen)
+    assert result.score == ("3+4" if counts else "3+3")
+    assert [covers(reason.places[0], 60, 570) for reason in result.review_reasons] == [True]
+
+
+def test_small_glands_that_lie_close_together_are_one_focus():
+    mask = slide(CORE)
+    rows, columns = np.indices((60, 200))
+    mask[30:90, 200:400][(rows % 12 < 10) & (columns % 12 < 10)] = 5
+    assert result_of(mask, model=MODEL.changed(thresholds=Thresholds())).score == "5+5"
+
+
+def test_a_pattern_between_two_that_count_is_never_scored_as_another():
+    mask = slide()
+    mask[CORE] = np.repeat([3, 4, 5], [300, 150, 150])
+    result = result_of(mask, with_patches(mask, (mask == 4, (0, 0.45, 0.55, 0))))
+    assert np.array_equal(result.maps.scored, result.maps.classes)
+
+
+def test_a_tiny_focus_that_is_surely_4_or_5_asks_for_review():
+    mask = slide()
+    mask[CORE] = 3
+    result = result_of(mask, with_patches(mask, (np.s_[40:57, 300:317], (0, 0, 0.3, 0.7))))
+    assert result.score == "3+4" or "could be 3+4" in result.message
+
+
+def test_a_narrow_image_of_a_long_core_is_held_to_the_usual_size():
+    mask = np.ones((24, 200), np.uint8)
+    mask[3:21, 100:118] = 4
+    assert result_of(mask, model=MODEL.changed(thresholds=Thresholds())).call == "suspicious"
+
+
 def test_patterns_of_nearly_equal_probability_ask_for_review():
     mask = slide(CORE)
     result = result_of(mask, with_patches(mask, (CORE, (0, 0.52, 0.48, 0))))

@@ -1,14 +1,15 @@
 """Calling each piece of a specimen benign, suspicious or cancer, and grading what is cancer."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gleason.geometry import Array, Box
+from gleason.geometry import Array, Box, regions
 from gleason.grading.pieces import Piece
 from gleason.results import Examination
-from gleason.scoring import Specimen
+from gleason.scoring import Grade, Specimen
 from gleason.scoring.foci import FocusMap, find_tumour, map_foci
 from gleason.scoring.likelihood import cancer_probability, cancer_threshold
 from gleason.scoring.nodules import find_nodules
@@ -39,6 +40,8 @@ class PieceCall:
     """One if the piece is cancer, or one for each nodule of a resection."""
     is_in_doubt: bool
     """Whether it may be benign though it has tumours, or cancer though it has none."""
+    other_grades: dict[Grade, list[Box]]
+    """Those that its tumours may well have instead, each with the places that would give it."""
 
     @property
     def is_suspicious(self) -> bool:
@@ -71,15 +74,47 @@ def call_pieces(examination: Examination, pieces: Sequence[Piece], specimen: Spe
             if split and not is_in_doubt:
                 place, is_in_doubt = split[0], True
         shown = place.grown(max(0, _LEAST_PLACE - min(place.width, place.height)) // 2) & piece.window
-        calls.append(PieceCall(piece, foci.strongest, probability, shown, tumours, is_in_doubt))
+        others = _other_grades(examination, piece, foci, tumours, specimen) if tumours else {}
+        calls.append(PieceCall(piece, foci.strongest, probability, shown, tumours, is_in_doubt, others))
     return calls
+
+
+def _other_grades(
+    examination: Examination, piece: Piece, foci: FocusMap, tumours: Sequence[Tumour], specimen: Specimen
+) -> dict[Grade, list[Box]]:
+    """What the tumours could be by their own patterns, with the suspicious foci too, or without the faint ones."""
+    others: dict[Grade, list[Box]] = defaultdict(list)
+    for tumour in tumours:
+        for grade in tumour.graded.other_grades:
+            others[grade] += [box.moved(tumour.window.x, tumour.window.y) for box in tumour.graded.doubtful_places]
+    if examination.slide_groups:  # that answer has weighed every focus already
+        return others
+
+    model, probabilities = examination.model, examination.probabilities[piece.window.within()]
+    widest, own, surest = (
+        find_tumour(probabilities, piece.tissue, foci, cancer_threshold(model.thresholds, model.certainty, each))
+        for each in (model.thresholds.suspicious_from, 0.5, _SURE_OF_CANCER)
+    )
+    highest = max(tumour.graded.grade.grade_group or 0 for tumour in tumours)
+    for cells, is_wider in ((widest, True), (surest, False)):
+        if not cells.any() or np.array_equal(cells, own):
+            continue
+        graded = [tumour.graded for tumour in _graded_tumours(examination, piece.window, cells, specimen)]
+        grades = [each.grade for each in graded]
+        if is_wider:  # a focus that is too small to be cancer may also be too small for its pattern to count
+            grades += [grade for each in graded for grade in each.other_grades if grade not in others]
+        grade = max(grades, key=lambda grade: grade.grade_group or 0)
+        group = grade.grade_group or 0
+        if group > highest if is_wider else group < highest:
+            others[grade] += [box.moved(piece.window.x, piece.window.y) for box, _ in regions(cells ^ own)]
+    return others
 
 
 def _map_piece(examination: Examination, piece: Piece) -> FocusMap:
     slide = examination.slide
     # An image that is smaller than a focus, such as a patch, is judged as a whole.
-    narrower_side_mm = min(slide.width * slide.mpp[0], slide.height * slide.mpp[1]) / 1000
-    focus_mm2 = min(examination.model.thresholds.focus_mm2, narrower_side_mm**2)
+    longer_side_mm = max(slide.width * slide.mpp[0], slide.height * slide.mpp[1]) / 1000
+    focus_mm2 = min(examination.model.thresholds.focus_mm2, longer_side_mm**2)
     return map_foci(examination.probabilities[piece.window.within()], piece.tissue, focus_mm2)
 
 

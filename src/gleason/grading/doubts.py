@@ -79,7 +79,7 @@ def about_the_grade(
     if group != mapped.grade_group:
         text = f"The map of patterns gives {_in_words(mapped)}, but {_in_words(result)} is likelier for the slide."
         reasons.append(_reason(examination, "grade", text, windows))
-    elif about_patterns := [reason for call in cancers if (reason := _about_patterns(examination, call))]:
+    elif about_patterns := [_about_patterns(examination, call) for call in cancers if call.other_grades]:
         reasons += about_patterns
     elif groups and group and groups[group] < _SURE_OF_GROUP * (1 - groups[0]):
         rival = max((other for other in range(1, 6) if other != group), key=groups.__getitem__)
@@ -88,20 +88,15 @@ def about_the_grade(
     return reasons
 
 
-def _about_patterns(examination: Examination, call: PieceCall) -> ReviewReason | None:
+def _about_patterns(examination: Examination, call: PieceCall) -> ReviewReason:
     """One reason for a core, or for the nodules of a resection, with every other grade that it may have."""
-    doubtful = [tumour for tumour in call.tumours if tumour.graded.other_grades]
-    if not doubtful:
-        return None
-    grades = sorted(
-        (grade for each in doubtful for grade in each.graded.other_grades), key=lambda g: g.grade_group or 0
-    )
+    grades = sorted(call.other_grades, key=lambda grade: grade.grade_group or 0)
     names = dict.fromkeys(str(each.score or f"Grade Group {each.grade_group}") for each in grades if each.grade_group)
     whose = "a nodule" if len(call.tumours) > 1 else "it"
     outcome = f": {whose} could be {' or '.join(names)} instead" if names else ""
-    places = [box.moved(each.window.x, each.window.y) for each in doubtful for box in each.graded.doubtful_places]
-    text = f"The patterns of the tumour{_in_cores([call])} are borderline{outcome}."
-    return _reason(examination, "grade", text, places or [each.window for each in doubtful])
+    places = dict.fromkeys(box for grade in reversed(grades) for box in call.other_grades[grade])
+    text = f"The grade of the tumour{_in_cores([call])} is borderline{outcome}."
+    return _reason(examination, "grade", text, places or [tumour.window for tumour in call.tumours])
 
 
 def notes_on(result: Result) -> list[str]:

@@ -59,13 +59,11 @@ def _possible_areas(slide: Findings, specimen: Specimen) -> list[Array]:
 def _measured_areas(slide: Findings, specimen: Specimen) -> Array:
     """The mm² of each pattern that counts. One that was measured, but would change the slide's score, does not."""
     areas = np.array([(slide.tumour_mm2 or 0) * slide.percent.get(str(pattern), 0) / 100 for pattern in PATTERNS])
-    is_named = np.array([str(pattern) in (slide.score or "") for pattern in PATTERNS])
-    areas = np.maximum(areas, is_named * CELL_MM2)  # a share may have been rounded to nothing
-    if str(_score_of(areas, specimen)) == slide.score:
+    named = [index for index, pattern in enumerate(PATTERNS) if str(pattern) in (slide.score or "")]
+    areas[named] = areas[named].clip(min=CELL_MM2)  # a share may have been rounded to nothing
+    if not named or str(_score_of(areas, specimen)) == slide.score:
         return areas
-    named = np.flatnonzero(is_named)
-    nearest = named[np.abs(np.arange(len(PATTERNS))[:, None] - named).argmin(axis=1)]
-    return np.bincount(nearest, areas, len(PATTERNS))
+    return np.bincount(np.arange(len(PATTERNS)).clip(named[0], named[-1]), areas, len(PATTERNS))
 
 
 def _score_of(areas: Array, specimen: Specimen) -> Score:

@@ -14,6 +14,7 @@ from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph, occupied_boxe
 from gleason.labels import BENIGN, GLASS, ClassSet
 
 _LEVELS = (0.35, 0.5, 0.65, 0.8)  # a focus is outlined at each, so that a faint rim does not hide a sure centre
+_BRIDGE = np.ones((5, 5), np.uint8)  # glands that lie within 32 µm of each other are one focus
 _BENIGN_SHARE = 0.1  # of `focus_mm2`
 
 
@@ -34,7 +35,7 @@ def map_foci(probabilities: Array, tissue: Array, focus_mm2: float) -> FocusMap:
         for box in occupied_boxes(cancer >= 255 * level):
             values, own = cancer[box.within()], strengths[box.within()]
             inside = values >= 255 * level
-            numbers = cv2.connectedComponents(inside.view(np.uint8))[1][inside]
+            numbers = cv2.connectedComponents(cv2.dilate(inside.view(np.uint8), _BRIDGE))[1][inside]
             means = np.bincount(numbers, values[inside]) / 255 / (np.bincount(numbers) + benign_cells + 1e-9)
             own[inside] = np.maximum(own[inside], means[numbers])
     strongest = strengths.max()

@@ -24,9 +24,9 @@ def cancer_probability(strength: float, thresholds: Thresholds, certainty: Certa
     return min(max(probability, _NEVER_SURE), 1 - _NEVER_SURE)
 
 
-def cancer_threshold(thresholds: Thresholds, certainty: Certainty) -> float:
-    """The strength from which a focus is likelier to be cancer than not."""
-    margin = -certainty.cancer_offset / max(certainty.cancer_slope, _MIN_SLOPE)
+def cancer_threshold(thresholds: Thresholds, certainty: Certainty, probability: float = 0.5) -> float:
+    """The strength from which a focus has this `probability` of being cancer."""
+    margin = (log_odds(probability) - certainty.cancer_offset) / max(certainty.cancer_slope, _MIN_SLOPE)
     return logistic(log_odds(thresholds.cancer_probability) + margin)
 
 

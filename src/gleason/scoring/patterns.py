@@ -35,7 +35,8 @@ class TumourCells:
         patterns = [plane * tumour for plane in cv2.split(probabilities)[1:]]
         own = np.array([plane[tumour] for plane in patterns], np.float32)
         around = np.array([_local_mean(plane)[tumour] for plane in patterns], np.float32)
-        chosen = np.where(own.max(axis=0) >= CLEAR * 255, own, around) + 1e-3
+        is_clear = np.maximum(own[0], own[1:].sum(axis=0)) >= CLEAR * 255  # the lowest pattern, or above it
+        chosen = np.where(is_clear, own, around) + 1e-3
         return cls(chosen / chosen.sum(axis=0))
 
     @property
@@ -61,17 +62,19 @@ class TumourCells:
     def scored(self, thresholds: Thresholds, lean: float = 0) -> Array:
         """Each cell's pattern for the score: its own if that counts, and otherwise the nearest one that does.
 
-        A share is of the cells that are firmly of a pattern, since those on the line between two fall to either.
+        A pattern counts too if it lies between two that do. A share is of the cells that are firmly of a
+        pattern, since those on the line between two fall to either.
         """
         lower, patterns, higher = (self.patterns(thresholds, lean + each) for each in (-_FIRM, 0, _FIRM))
         areas, smallest = self.areas(patterns), max(thresholds.pattern_mm2, CELL_MM2)
-        # Where it is only unsure between 4 and 5, a cell is still firmly 4 or more.
+        # Where it is only unsure between 4 and 5, a cell is still firmly, or clearly, 4 or more.
         firm = self.areas(patterns[(lower == patterns) & ((higher == patterns) | (patterns > 0))])
-        clear = self.areas(self.probabilities.argmax(axis=0)[self.probabilities.max(axis=0) >= CLEAR])
+        at_least = np.cumsum(self.probabilities[::-1], axis=0)[::-1]
+        at_least[0] = self.probabilities[0]
+        clear = self.areas(patterns[np.take_along_axis(at_least, patterns[None], axis=0)[0] >= CLEAR])
         counts = ((areas >= smallest) & (firm > thresholds.pattern_share * self.mm2)) | (clear >= smallest)
-        counted = np.flatnonzero(counts | (areas >= min(areas.max(), _LARGE_SHARE * self.mm2))).astype(np.uint8)
-        nearest = np.abs(np.arange(len(areas))[:, None] - counted).argmin(axis=1)
-        return counted[nearest][patterns]
+        counted = np.flatnonzero(counts | (areas >= min(areas.max(), _LARGE_SHARE * self.mm2))).tolist()
+        return patterns.clip(counted[0], counted[-1])
 
     def sample(self, count: int) -> "TumourCells":
         """`count` cells that stand for all of them."""

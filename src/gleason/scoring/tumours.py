@@ -25,8 +25,9 @@ class GradedTumour:
     cells: TumourCells
     areas: Array
     """(leans, patterns): the areas that count, at each of the `LEANS`."""
+    grade: Grade
     other_grades: list[Grade]
-    """Those in another Grade Group that it may well have, the lowest first."""
+    """Those in another Grade Group that it may well have."""
     doubtful_places: list[Box]
     """Where those differ."""
 
@@ -59,8 +60,7 @@ def grade_tumour(
     others = {grade: patterns for grade, patterns in zip(grades, readings, strict=True) if _differs(grade, own)}
     differing = np.any([patterns != by_lean[0] for patterns in others.values()], axis=0)
     places = [box for box, _ in regions(draw(differing))[:_MAX_PLACES]] if others else []
-    other_grades = sorted(others, key=lambda grade: grade.grade_group or 0)
-    return GradedTumour(measured, scored, cells, areas, other_grades, places)
+    return GradedTumour(measured, scored, cells, areas, own, list(others), places)
 
 
 def _differs(grade: Grade, other: Grade) -> bool:
