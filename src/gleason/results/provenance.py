@@ -1,8 +1,9 @@
 """What a result came from: the slide, the model and the settings."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from gleason.errors import UsageError, explain
 from gleason.geometry import MAP_MPP, Box
@@ -29,7 +30,7 @@ class Settings(Record):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _are_usable(cls, fields: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _are_usable(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
         try:
             settings = validate(fields)
         except ValidationError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from tifffile import TiffFileError
 
 from gleason.errors import ScaleError, SlideError, UsageError
 from gleason.files import StrPath
@@ -57,7 +58,7 @@ def open_source(path: Path) -> Source:
         reader = pkgutil.resolve_name(f"gleason.slides.readers.{found.reader}")
         try:
             source: Source = reader(path)
-        except (*_HEADER_ERRORS, UnidentifiedImageError) as error:
+        except (*_HEADER_ERRORS, TiffFileError, UnidentifiedImageError) as error:
             raise SlideError(f"the {found.name} is truncated or its header is damaged; copy it again") from error
     except Image.DecompressionBombError as error:
         raise SlideError("the image is past the limit of pixels in one piece; save a tiled TIFF") from error

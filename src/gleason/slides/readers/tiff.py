@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFileError, TiffFrame, TiffPage
 
 from gleason.errors import SlideError
 from gleason.geometry import Array, Box
@@ -144,7 +144,7 @@ class TiffSource(Source):
             return samples[0] if len(samples) == 1 else np.concatenate(samples, axis=2)
         except NotImplementedError as error:
             raise SlideError("the TIFF's kind of samples is not supported; export it with JPEG tiles") from error
-        except (ValueError, RuntimeError, IndexError) as error:  # what the codecs raise
+        except (ValueError, RuntimeError, IndexError, TiffFileError) as error:  # what the codecs raise
             raise DamagedTileError(str(error)) from error
 
     def _decode(self, page: TiffPage | TiffFrame, number: int, level: Level) -> Array:
