@@ -57,7 +57,8 @@ class PixelModel(Model):
         if artefacts.any():
             survey = survey.without(artefacts & survey.tissue, "artefact")
         survey, looks = without_damage(slide, survey), []
-        if self.tiling.margin and survey.tissue.any():  # without a margin, a network is tied to its grid of tiles
+        is_tied_to_tiles = self.tiling.is_fixed or not self.tiling.margin
+        if survey.tissue.any() and not is_tied_to_tiles:
             looks = look_again(slide, survey.tissue_raster, probabilities, self._predict_one, self.tiling, threads)
         examination = survey.examination(
             str(slide.path), SlideInfo.of(slide), self.info, probabilities, novelty=novelty, second_looks=looks
