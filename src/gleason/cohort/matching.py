@@ -20,7 +20,7 @@ from gleason.threads import map_in_threads
 
 log = logging.getLogger(__name__)
 
-_STATED = ("patient", "case", "part", "mpp", "tma_map")
+_STATED = ("patient", "case", "part", "block", "mpp", "tma_map")
 """What a manifest may say of a slide. Identical files of which it says different things are listed apart."""
 
 
@@ -44,9 +44,9 @@ class Match:
             update["order"] = new_order
         ids = record.ids_at(None)
         if _owner_of(entry):
-            ids = {"patient": entry.patient, "case": entry.case, "part": entry.part}
-        elif entry.part:
-            ids["part"] = entry.part
+            ids = {"patient": entry.patient, "case": entry.case, "part": entry.part, "block": entry.block}
+        else:
+            ids |= {"part": entry.part or record.part, "block": entry.block or record.block}
         if ids != record.ids_at(None):  # its reports name the patient, so they are due again
             update |= {**ids, "graded_with": ""}
         if files.is_readable or not record.sample:

@@ -43,6 +43,8 @@ class Entry:
     """Their names, in that order. They are written, and never read back."""
     twin_group: str = ""
     """Shared by images that show the same tissue, once `mark_twins` has looked for them."""
+    block: str = ""
+    """The paraffin block that it was cut from."""
 
     @property
     def has_mask(self) -> bool:

@@ -30,7 +30,7 @@ SPLITS = ("train", "validation", "test")
 SCORE_COLUMNS = ("score", "primary", "secondary", "grade_group")
 
 _GROUPS_ALONE = {4: GradeGroupAlone(4, 4), 5: GradeGroupAlone(4, 5)}
-_SLIDE_COLUMNS = ("patient", "case", "part", "site", "mpp", "tma_map")
+_SLIDE_COLUMNS = ("patient", "case", "part", "block", "site", "mpp", "tma_map")
 _TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
 """Those that are also found under headings such as `Patient ID`."""
 
@@ -125,6 +125,7 @@ def _entry(record: Record, folder: Path) -> Entry:
         patient=patient,
         case=case,
         part=part,
+        block=record.get("block", ""),
         site=record.get("site", ""),
         mpp=mpp,
         split=_one_of(record, "split", SPLITS),
@@ -218,7 +219,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
     for rater, score in enumerate(entry.rater_scores, 1):
         row[f"score_{rater}"] = str(score or "")
     row |= {f"reader_{rater}": name for rater, name in enumerate(entry.raters, 1)}
-    for name in ("patient", "case", "part", "site", "mpp", "split"):
+    for name in ("patient", "case", "part", "block", "site", "mpp", "split"):
         row[name] = getattr(entry, name)
     row["tma_map"] = listed(entry.tma_map)
     return row

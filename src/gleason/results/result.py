@@ -45,6 +45,7 @@ class Result(Measurements):
     patient: str = ""
     case: str = ""
     part: str = ""
+    block: str = ""
     status: Status
     group_probabilities: list[float] = []
     """Of benign, then of Grade Groups 1 to 5. Empty where the model or the rule gives none."""
@@ -97,8 +98,8 @@ class Result(Measurements):
     @property
     def fingerprint(self) -> str:
         """Changes with all that was found, but not with where the slide is or whose it is."""
-        identity = {"product_version", "image", "path", "core", "patient", "case", "part", "content", "sample"}
-        return checksum(self.model_dump_json(exclude=identity, exclude_defaults=True))[:12]
+        identity = {"image", "path", "core", "patient", "case", "part", "block", "content", "sample"}
+        return checksum(self.model_dump_json(exclude={"product_version", *identity}, exclude_defaults=True))[:12]
 
     @property
     def digest(self) -> str:

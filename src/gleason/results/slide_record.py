@@ -59,6 +59,7 @@ class SlideRecord(Record):
     patient: str = ""
     case: str = ""
     part: str = ""
+    block: str = ""
     mpp: float | None = None
     """The scale that was given in place of the file's own."""
     is_mpp_listed: bool = True
@@ -103,9 +104,9 @@ class SlideRecord(Record):
         return next((position for position in self.positions if position.name == name), None)
 
     def ids_at(self, position: Position | None) -> dict[str, str]:
-        """The patient, case and part of the slide, or of one of its cores."""
+        """The patient, case, part and block of the slide, or of one of its cores."""
         mapped = position.patient if position else ""
-        return {"patient": mapped or self.patient, "case": mapped or self.case, "part": self.part}
+        return {"patient": mapped or self.patient, "case": mapped or self.case, "part": self.part, "block": self.block}
 
     def identify(self, result: Result) -> Result:
         """One of the slide's results, with its present path and patient."""

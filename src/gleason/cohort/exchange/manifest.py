@@ -99,6 +99,7 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
         patient=row.result.patient,
         case=row.result.case,
         part=row.result.part,
+        block=row.result.block,
         mpp=result.slide.given_mpp if result.slide else cohort.record(row.folder).mpp,
     )
     if row.result.core:  # a manifest's row is a whole image
