@@ -362,4 +362,4 @@ def test_a_missing_extra_names_its_install_command(graded, cli, tmp_path, monkey
     ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    assert 'pip install ".[dicom]"' in cli("export", graded.out, "-o", tmp_path / "d", "--format", "dicom").text
+    assert 'pip install "highdicom>=' in cli("export", graded.out, "-o", tmp_path / "d", "--format", "dicom").text

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,6 +49,16 @@ def listing(heading: str, lines: Sequence[str]) -> str:
     """A message with the first of `lines` under its heading."""
     more = [f"and {len(lines) - _LINES_LISTED} more"] if len(lines) > _LINES_LISTED else []
     return "\n  ".join([heading, *lines[:_LINES_LISTED], *more])
+
+
+def install_command(extra: str) -> str:
+    """It names the extra's own packages: the user may not have the repository, and pip cannot fetch gleason by name."""
+    from importlib.metadata import distributions  # slow to load
+
+    listed = (line.partition(";") for own in distributions(name="gleason") for line in own.requires or ())
+    packages = [package.strip() for package, _, marker in listed if extra in re.findall(r"\w+", marker)]
+    # Only a checkout that was never installed has no list.
+    return "pip install " + " ".join(f'"{package}"' for package in dict.fromkeys(packages or [f".[{extra}]"]))
 
 
 def explain(error: "ValidationError") -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gleason.datasets import Entry
-from gleason.errors import UsageError
+from gleason.errors import UsageError, install_command
 from gleason.features.files import is_feature_file
 from gleason.inference.graphs import Network
 from gleason.models import Model
@@ -92,7 +92,7 @@ def _run_on_cluster(jobs: Sequence[Job[T]], address: str) -> Generator[tuple[int
     try:
         import distributed
     except ImportError as error:
-        raise UsageError('--cluster needs Dask: in the repository, run pip install ".[cluster]"') from error
+        raise UsageError(f"--cluster needs Dask: run {install_command('cluster')}") from error
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -6,10 +6,10 @@
 
 from importlib.util import find_spec
 
-from gleason.errors import UsageError
+from gleason.errors import UsageError, install_command
 from gleason.training.recipe import load_recipe
 
 __all__ = ["load_recipe"]
 
 if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript", "sklearn", "matplotlib"))):
-    raise UsageError('this needs more packages: in the repository, run pip install ".[train]"')
+    raise UsageError(f"this needs more packages: run {install_command('train')}")

@@ -9,7 +9,7 @@ from gleason.cohort.exchange.manifest import export_manifest
 from gleason.cohort.exchange.qupath import export_qupath
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
-from gleason.errors import UsageError
+from gleason.errors import UsageError, install_command
 from gleason.files import StrPath
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def export(out: StrPath, target: StrPath, format: ExportFormat = "manifest", sli
         try:
             from gleason.cohort.exchange.dicom import export_dicom
         except ModuleNotFoundError as error:
-            raise UsageError('this needs more packages: in the repository, run pip install ".[dicom]"') from error
+            raise UsageError(f"this needs more packages: run {install_command('dicom')}") from error
         return export_dicom(cohort, Path(target))
     raise UsageError(f"{format!r} is not a format: choose manifest, qupath or dicom")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from gleason.errors import SlideError
+from gleason.errors import SlideError, install_command
 from gleason.geometry import Array, Scale
 from gleason.slides.source import DamagedTileError, Level, Source
 
@@ -61,5 +61,5 @@ def open_czi(path: Path) -> Source:
         try:
             from gleason.slides.readers.czi import CziSource
         except ImportError as error:
-            raise SlideError(f"{refusal}, or add Zeiss's reader with: pip install pylibCZIrw") from error
+            raise SlideError(f"{refusal}, or add Zeiss's reader with: {install_command('czi')}") from error
     return CziSource(path)
