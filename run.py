@@ -17,7 +17,7 @@ ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 CHECKS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 NEEDED_FOR = {
-    "train": ["train", "study", "refit", "convert", "fetch", "--encoder"],
+    "train": ["train", "study", "convert", "fetch", "--encoder"],
     "cluster": ["--cluster"],
     "dicom": ["dicom"],
 }

@@ -46,7 +46,7 @@ NEED_A_MODEL = ("evaluation.md",)
 
 def needs_torch(page):
     commands = "\n".join(command for block in page.blocks for command in block.commands)
-    return bool(re.search(r"gleason (train|study|embed|refit|convert|fetch)", commands))
+    return bool(re.search(r"gleason (train|study|embed|convert|fetch)", commands))
 
 
 def can_run(text):

@@ -11,6 +11,7 @@ from labs import MODEL, Lab, seeing
 from gleason.cohort import Cohort
 from gleason.cohort.exchange import export
 from gleason.cohort.exchange_reviews import import_reviews
+from gleason.datasets import read_manifest
 from gleason.errors import UsageError
 from gleason.grading.corrections import corrected
 from gleason.results import Corrections
@@ -269,3 +270,21 @@ def test_a_pattern_that_does_not_count_comes_back_from_qupath_as_it_left(uncount
     path.write_text(json.dumps(outlines | {"features": [four, three, benign] if edited == "benign tissue" else [four]}))
     (row,) = import_reviews(lab.top / "qupath/manifest.csv", lab.out, confirm=True).rows
     assert (row.folder, row.final.score) == (folder, score)
+
+
+@pytest.mark.parametrize(
+    ("blind", "entered", "origin", "score"),
+    [
+        (False, {}, "accepted", "3+3"),
+        (False, {"score": "3+3", "note": "Agreed."}, "accepted", "3+3"),
+        (False, {"score": "4+4"}, "corrected", "4+4"),
+        (False, {"outlines": [band("benign", 100)]}, "corrected", "3+3"),
+        (True, {"score": "3+3"}, "blind", "3+3"),
+    ],
+)
+def test_an_exported_label_says_how_much_it_owes_to_the_model(tmp_path, blind, entered, origin, score):
+    world = World(tmp_path, blind=blind)
+    world.tabs[0].save(entered, confirmed=True)
+    export(world.lab.out, tmp_path / "reviewed.csv")
+    (entry,) = read_manifest(tmp_path / "reviewed.csv")
+    assert (entry.label_origin, str(entry.score)) == (origin, score)

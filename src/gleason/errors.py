@@ -45,6 +45,13 @@ class NotGradableError(GleasonError):
     """An image is readable, but is not something that the model can grade."""
 
 
+class RefusedModelError(GleasonError):
+    """A new model is no better than chance, or worse than the one that it started from."""
+
+    def __str__(self) -> str:
+        return f"no model was written, since {super().__str__()}"
+
+
 def listing(heading: str, lines: Sequence[str]) -> str:
     """A message with the first of `lines` under its heading."""
     more = [f"and {len(lines) - _LINES_LISTED} more"] if len(lines) > _LINES_LISTED else []

@@ -11,6 +11,7 @@ from gleason.scoring import Score
 
 GroupLevel = Literal["part", "case"]
 GROUP_LEVELS: tuple[GroupLevel, ...] = ("part", "case")
+LABEL_ORIGINS = ("blind", "corrected", "accepted")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Entry:
     """Shared by images that show the same tissue, once `mark_twins` has looked for them."""
     block: str = ""
     """The paraffin block that it was cut from."""
+    label_origin: str = ""
+    """Whether its truth was read `blind`, or is a model's answer that a reviewer `corrected` or `accepted`."""
 
     @property
     def has_mask(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median_high, median_low
 
-from gleason.datasets.entry import GROUP_LEVELS, Entry, GroupLevel
+from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables.rows import (
@@ -133,6 +133,7 @@ def _entry(record: Record, folder: Path) -> Entry:
         part_score=_score(record.get("part_score")),
         case_score=_score(record.get("case_score")),
         rater_scores=rater_scores,
+        label_origin=_one_of(record, "label_origin", LABEL_ORIGINS),
     )
 
 
@@ -214,7 +215,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
     row["mask_scheme"] = entry.mask_scheme if entry.has_mask else ""
     row["class_map"] = format_class_map(entry.class_map)
     row["label"] = class_name(entry.label) if entry.label else ""
-    for name in ("score", "part_score", "case_score"):
+    for name in ("score", "part_score", "case_score", "label_origin"):
         row[name] = str(getattr(entry, name) or "")
     for rater, score in enumerate(entry.rater_scores, 1):
         row[f"score_{rater}"] = str(score or "")

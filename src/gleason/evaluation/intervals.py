@@ -9,6 +9,9 @@ from gleason.evaluation.metrics import Figures
 from gleason.geometry import Array
 from gleason.records import Record
 
+MIN_PATIENTS = 5
+"""Fewer, with or without a finding, say nothing about how well a model tells them apart."""
+
 _TAIL = 0.025
 _WEIGHTS_AT_ONCE = 1_000_000
 

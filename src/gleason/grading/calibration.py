@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gleason.datasets import Entry
+from gleason.errors import NotGradableError
 from gleason.geometry import Array, cells_to_mm2
 from gleason.grading.calls import call_pieces, tumours_or_strongest
 from gleason.grading.interpretation import interpret
@@ -22,7 +24,7 @@ from gleason.scoring.likelihood import (
     log_odds,
     logistic,
 )
-from gleason.scoring.ordinal import step_log_odds
+from gleason.scoring.ordinal import recalibrated, step_log_odds
 from gleason.scoring.patterns import TumourCells
 from gleason.scoring.rules import GradeGroupAlone
 from gleason.thresholds import SUSPICIOUS_FROM, Certainty, Thresholds
@@ -61,18 +63,35 @@ class HeldOutSlide:
     tumours: list[TumourCells]
     """One for each core with cancer or, if there is none, of the strongest focus."""
     slide_groups: list[float] = field(default_factory=list)
+    patient: str = ""
 
     @classmethod
-    def of(cls, examination: Examination, truth: Score | None) -> "HeldOutSlide | None":
-        """None for an examination that gives no grade."""
+    def of(cls, examination: Examination, truth: Score | None, entry: Entry) -> "HeldOutSlide":
+        """Raises NotGradableError for an examination that gives no grade."""
         result = interpret(examination, Settings())
         if result.status != "graded" or not result.maps:
-            return None
+            raise NotGradableError(result.message)
         calls = call_pieces(examination, pieces_of(examination, "biopsy", result.maps.cores), "biopsy")
         tumours = tumours_or_strongest(examination, calls, "biopsy")
         samples = [tumour.graded.cells.sample(_SAMPLED_CELLS) for tumour in tumours]
         tissue_mm2 = cells_to_mm2(np.count_nonzero(examination.examined))  # which a result may withhold
-        return cls(truth, tissue_mm2, examination.novelty, calls[0].strength, samples, examination.slide_groups)
+        strength, groups = calls[0].strength, examination.slide_groups
+        return cls(truth, tissue_mm2, examination.novelty, strength, samples, groups, entry.patient_or_image)
+
+    @property
+    def grade_group(self) -> int:
+        return self.score.grade_group if self.score else 0
+
+    @property
+    def expected_grade(self) -> float:
+        """The expected Grade Group or, from a model that gives none, the mean rank of its tumours' patterns."""
+        shares = self.slide_groups or np.hstack([each.probabilities for each in self.tumours]).mean(axis=1)
+        return float(np.arange(len(shares)) @ shares)
+
+    def cancer_probability(self, model: ModelInfo) -> float:
+        if self.slide_groups:
+            return 1 - recalibrated(self.slide_groups, model.certainty)[0]
+        return cancer_probability(self.strength, model.thresholds, model.certainty)
 
 
 def calibrated(model: ModelInfo, slides: Sequence[HeldOutSlide]) -> tuple[ModelInfo, int]:
@@ -83,9 +102,10 @@ def calibrated(model: ModelInfo, slides: Sequence[HeldOutSlide]) -> tuple[ModelI
     novelties = [each.novelty for each in slides if each.novelty is not None and each.tissue_mm2 > _MIN_NOVELTY_MM2]
     if len(novelties) >= _MIN_IMAGES:
         limit = round(float(np.percentile(novelties, _NOVELTY_PERCENTILE)), 4)
-        model = model.model_copy(update={"novelty_limit": limit})
-    cancers = [each for each in slides if each.score and each.score.grade_group]
-    benign = [each for each in slides if each.score and not each.score.grade_group]
+        # What was familiar stays so, however alike these slides are.
+        model = model.model_copy(update={"novelty_limit": max(limit, model.novelty_limit or 0)})
+    cancers = [each for each in slides if each.grade_group]
+    benign = [each for each in slides if each.score and not each.grade_group]
     if not (cancers and benign):
         return model, 0
     thresholds, certainty = model.thresholds, _with_fitted_steps(model.certainty, [*cancers, *benign])

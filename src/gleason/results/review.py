@@ -50,6 +50,14 @@ class Review(Corrections):
         """In the answer and the Grade Group."""
         return (self.measured.call, self.measured.grade_group) == (other.call, other.grade_group)
 
+    def origin(self, basis: Result) -> str:
+        """Whether it was read `blind`, or else `corrected` or `accepted` the score and the tumour of `basis`."""
+        if self.blind:
+            return "blind"
+        names = ("call", "score", "grade_group", "tumour_mm2", "percent")
+        is_unchanged = all(getattr(self.measured, name) == getattr(basis, name) for name in names)
+        return "accepted" if is_unchanged else "corrected"
+
 
 class PastReview(Record):
     """A review that no longer counts, or one that was refused because another had been saved first."""

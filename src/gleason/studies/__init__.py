@@ -1,6 +1,6 @@
 """Each paper's experiments as one call. Needs the `train` extra."""
 
-import gleason.training  # noqa: F401 - first, since it names the extra if that is missing
+import gleason.training.extra  # noqa: F401
 from gleason.studies.classification import study_classification
 from gleason.studies.segmentation import study_segmentation
 

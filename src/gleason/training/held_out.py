@@ -7,17 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from gleason.datasets import Entry, scored_groups
-from gleason.errors import NotGradableError, UsageError
+from gleason.errors import GleasonError, NotGradableError, RefusedModelError, SlideError, UsageError, listing
+from gleason.evaluation.intervals import MIN_PATIENTS
+from gleason.evaluation.metrics import Ranking
 from gleason.features.files import is_feature_file
 from gleason.grading import examine_file
 from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.models import Model
+from gleason.results import ModelInfo
 from gleason.running.runner import EntryJob, OnSlides, Runner
 from gleason.scoring import BENIGN_SCORE, Score
 from gleason.threads import OnProgress
 
 OnStage = Callable[[str, float, int], None]
 """Told what is under way, how much of it is done, and how much there is."""
+
+_Z = 1.96
+_PROMISING_AUC = 0.7  # from here on, more slides may yet show that it is no chance
+_MISMATCHED = "Check that each score stands beside its own slide, and that the scale is not reversed."
 
 _log = logging.getLogger(__name__)
 
@@ -31,15 +38,20 @@ def gather_all(
     entries: Sequence[Entry], model: Model, on_slide: OnSlides, other_organ_sites: Sequence[str] = ()
 ) -> list[HeldOutSlide]:
     """The evidence of each slide that can be graded. The score of a part or a case goes to its worst slide."""
-    evidence = {}
+    evidence, interrupted = {}, []
     outcomes = Runner().run([_Job(replace(entry, image=entry.image.absolute()), model) for entry in entries], on_slide)
     for entry, outcome in zip(entries, outcomes, strict=True):
         if isinstance(outcome, str):
-            if is_feature_file(entry.image):  # unlike one bad slide, features of another kind are a fault of the call
+            interrupted.append(f"{entry.image}: {outcome}")
+        elif isinstance(outcome, GleasonError):
+            if is_feature_file(entry.image) and isinstance(outcome, SlideError):  # a fault of the call, not of a slide
                 raise UsageError(f"thresholds cannot be fitted on {entry.image}: {outcome}")
             _log.warning("%s plays no part in the thresholds: %s", entry.image, outcome)
-        elif outcome:
+        else:
             evidence[entry] = outcome
+    if interrupted:  # the same command could then give other thresholds each time
+        heading = f"{len(interrupted)} slides were not examined; run this again, or take them out of the manifest:"
+        raise GleasonError(listing(heading, interrupted))
     for group in (*scored_groups(entries, "part"), *scored_groups(entries, "case")):
         members = {entry: evidence[entry] for entry in group.entries if entry in evidence}
         is_explained = any(each.score and each.score.grade_group for each in members.values())
@@ -52,20 +64,52 @@ def gather_all(
     ]
 
 
+def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide]) -> bool:
+    """Whether these slides show that the model tells cancer from benign. If they show that it does not, an error."""
+    scored = [each for each in slides if each.score]
+    cancers = [each for each in scored if each.grade_group]
+    auc, margin, is_enough = _auc(scored, lambda each: each.cancer_probability(model), from_group=1)
+    if is_enough and auc - margin > 0.5:
+        grade_auc, grade_margin, _ = _auc(cancers, lambda each: each.expected_grade, from_group=3)
+        if grade_auc + grade_margin < 0.5:
+            raise RefusedModelError(f"it ranks low grades above high ones (AUC {grade_auc:.2f}). {_MISMATCHED}")
+        return True
+    if auc + margin < 0.5:
+        raise RefusedModelError(f"it ranks benign slides above cancers (AUC {auc:.2f}). {_MISMATCHED}")
+    if is_enough and auc < _PROMISING_AUC:
+        raise RefusedModelError(
+            f"it tells cancer from benign no better than chance (AUC {auc:.2f} on {len(scored)} slides). "
+            f"{_MISMATCHED} If they are right, it needs more slides, more training or another encoder."
+        )
+    return False
+
+
+def _auc(
+    slides: Sequence[HeldOutSlide], rank: Callable[[HeldOutSlide], float], from_group: int
+) -> tuple[float, float, bool]:
+    """The AUC for a Grade Group or higher; how far from 0.5 chance takes it; and whether there are enough patients."""
+    is_high = np.array([each.grade_group >= from_group for each in slides], bool)
+    low, high = (len({each.patient for each in np.array(slides)[side]}) for side in (~is_high, is_high))
+    if not (low and high):
+        return 0.5, np.inf, False
+    margin = _Z * np.sqrt((low + high + 1) / (12 * low * high))  # by Mann and Whitney's test
+    return float(Ranking(np.array(list(map(rank, slides))), is_high).auc()), margin, min(low, high) >= MIN_PATIENTS
+
+
 def calibrated_on(model: Model, evidence: Sequence[HeldOutSlide]) -> tuple[Model, int]:
     """`model` with all that turns its output into a grade fitted, and how many scored slides that rests on."""
     info, count = calibrated(model.info, evidence)
     return replace(model, info=info), count
 
 
-class _Job(EntryJob[HeldOutSlide | str | None]):
-    """Its outcome is None for an image that gets no grade, and the cause for one that cannot be read."""
+class _Job(EntryJob[HeldOutSlide | GleasonError | str]):
+    """Its outcome is an error if the slide is at fault, and the cause if its worker was, as when that crashed."""
 
-    def run(self, threads: int, on_progress: OnProgress | None) -> HeldOutSlide | None:
+    def run(self, threads: int, on_progress: OnProgress | None) -> HeldOutSlide | GleasonError:
         try:
-            return HeldOutSlide.of(examine_file(self.entry, self.model, threads), own_score(self.entry))
-        except NotGradableError:
-            return None
+            return HeldOutSlide.of(examine_file(self.entry, self.model, threads), own_score(self.entry), self.entry)
+        except (NotGradableError, SlideError) as error:
+            return error
 
     def fail(self, cause: str) -> str:
         return cause
@@ -73,6 +117,4 @@ class _Job(EntryJob[HeldOutSlide | str | None]):
 
 def _severity(evidence: HeldOutSlide) -> float:
     """The expected Grade Group or, from a model that gives none, the strongest focus."""
-    if evidence.slide_groups:
-        return float(np.arange(6) @ evidence.slide_groups)
-    return evidence.strength
+    return evidence.expected_grade if evidence.slide_groups else evidence.strength

@@ -12,7 +12,7 @@ from gleason.models import Bundle, load_bundle, load_model, record_patients
 from gleason.models.bundle import RECIPE, require_no_bundle
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
-from gleason.training.held_out import OnStage, calibrated_on, gather_all
+from gleason.training.held_out import OnStage, calibrated_on, gather_all, require_better_than_chance
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ def refit(
     fitted, count = calibrated_on(original, evidence)
     if not count:
         raise UsageError("refitting needs both benign slides and slides with cancer, each with its score")
+    require_better_than_chance(fitted.info, evidence)
 
     card = start.card
     # The figures of its tests were for the old thresholds.

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import JsonValue
 
+import gleason.training.extra  # noqa: F401
 from gleason.datasets import (
     Entry,
     Split,

@@ -62,8 +62,12 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
             if row.confirmed:
                 with exported.leaving_out(row.title):
                     exported.entries.append(_entry(cohort, row, pictures, readers))
+                if row.final.suspicious:
+                    exported.left_out.append(f"{row.title}: its score, since it was confirmed as suspicious.")
             if row.draft:
                 exported.left_out.append(f"{row.title}: its draft, which is not confirmed.")
+        if not any(entry.score or entry.has_mask for entry in exported.entries):
+            exported.entries.clear()
         if exported.entries:
             write_manifest(manifest, exported.entries)
     except BaseException:
@@ -84,18 +88,19 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
     file = cohort.review_file(row.folder)
     review = file.reviews.confirmed
     assert review
-    if review.measured.suspicious:
-        raise GleasonError("it was confirmed as suspicious, which is no score")
     result = file.basis_of(review)
     readings = list(map(file.reviews.reading_of, readers)) or [review]
+    if review.measured.suspicious:  # no truth, but an evaluation must know of it: it may be a false alarm
+        readings = []
     masks = [_mask(file.basis_of(each), each, result) if each else None for each in readings]
-    if review.measured.call is None or (not review.measured.score and all(mask is None for mask in masks)):
+    if readings and not (review.measured.call and (review.measured.score or any(mask is not None for mask in masks))):
         raise GleasonError("its review gives no score")
     entry = Entry(
         slide_or_last_path(cohort, row.folder),
         score=_score(review),
         rater_scores=tuple(map(_score, readings)) if readers else (),
         raters=tuple(readers),
+        label_origin=review.origin(result),
         patient=row.result.patient,
         case=row.result.case,
         part=row.result.part,

@@ -1,1 +1,3 @@
 """Turning someone else's patch classifier into a bundle."""
+
+import gleason.training.extra  # noqa: F401

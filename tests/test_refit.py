@@ -1,0 +1,55 @@
+"""Refitting the built-in model on drawn slides, and the scores that it refuses."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import save
+
+from gleason.models import load_bundle
+from gleason.running.job import CRASHED, attempt
+from gleason.synthetic import draw_tissue
+
+SCORES = ["benign"] * 5 + ["4+4"] * 5
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slides")
+    for number, score in enumerate(SCORES):
+        save(
+            folder / f"{number}.png",
+            draw_tissue(np.full((40, 40), 1 if score == "benign" else 4, np.uint8), seed=number),
+        )
+    return folder
+
+
+def scored(slides, scores):
+    rows = (f"{number}.png,{score},p{number},1" for number, score in enumerate(scores) if score)
+    (slides / "scores.csv").write_text("\n".join(["image,score,patient,mpp", *rows]))
+    return slides / "scores.csv"
+
+
+def test_refitting_needs_no_torch_and_narrows_nothing_that_was_familiar(slides, tmp_path):
+    program = "import sys; sys.modules.update(torch=None, sklearn=None, scipy=None); import gleason.__main__"
+    arguments = [scored(slides, SCORES), "-o", tmp_path / "ours"]
+    subprocess.run([sys.executable, "-c", program, "refit", *arguments], check=True)
+    assert load_bundle(tmp_path / "ours").card.novelty_limit >= load_bundle().card.novelty_limit
+    training = subprocess.run([sys.executable, "-c", program, "train", *arguments], capture_output=True, text=True)
+    assert "pip install" in training.stderr
+
+
+@pytest.mark.parametrize(("scores", "cause"), [(SCORES[::-1], "benign slides above"), (SCORES[::5] * 5, "than chance")])
+def test_scores_that_the_model_does_not_follow_are_refused(cli, slides, tmp_path, without_workers, scores, cause):
+    finished = cli("refit", scored(slides, scores), "-o", tmp_path / "ours")
+    assert (finished.status, cause in finished.text, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_no_thresholds_are_fitted_on_the_slides_that_a_dead_worker_left(cli, slides, tmp_path, monkeypatch):
+    def lose_the_last(jobs, *limits):
+        yield from enumerate([*map(attempt, jobs[:-1]), jobs[-1].fail(CRASHED)])
+
+    monkeypatch.setattr("gleason.running.runner.run_in_workers", lose_the_last)
+    finished = cli("refit", scored(slides, SCORES), "-o", tmp_path / "ours")
+    assert (finished.status, f"9.png: {CRASHED}" in finished.text, list(tmp_path.iterdir())) == (1, True, [])
