@@ -2,8 +2,10 @@
 
 usage: python benchmarks/features.py epoch WORK [SLIDES]     10,000 slides of 200 x 1,024 features fill 8 GB of disk
        python benchmarks/features.py embed WORK ENCODER SLIDE...     ENCODER is a timm name; WORK must be new
+       python benchmarks/features.py int8 WORK ENCODER MANIFEST
 
 `embed` sets `gleason embed` beside a plain timm loop over the same tiles, each as a whole process on all cores.
+`int8` grades each slide from its features in full precision and in int8, with a head that learnt from other patients'.
 """
 
 import csv
@@ -91,12 +93,45 @@ def embed(work, encoder, *slides):
     similarities = []
     for path in work.glob("*/*/*.h5"):
         with h5py.File(path) as file:
-            int8, full = file["features"][()], np.load(work / f"{path.stem}.npy")
-        similarities += list((int8 * full).sum(axis=1) / np.linalg.norm(int8, axis=1) / np.linalg.norm(full, axis=1))
+            similarities += cosines(file["features"][()], np.load(work / f"{path.stem}.npy"))
     print("{:.2f} times as fast; {:.2f} times in processor time".format(*theirs / ours))
+    print_similarities(similarities)
+
+
+def int8(work, encoder, manifest):
+    import gleason
+    from gleason.datasets import read_manifests
+
+    precisions = ("full", "int8")
+    for each in precisions:
+        options = ("--encoder", encoder, "--encoder-option", f"precision={each}")
+        timed("-m", "gleason", "embed", manifest, *options, "-o", work / each)
+    gleason.train(manifest, work / "model", features=work / "full", changes={"folds": 3})
+    pairs, similarities = [], []
+    for fold in (work / "model.run").glob("fold-*"):
+        for entry in read_manifests([fold / "validation.csv"]):
+            files = [next((work / each).glob(f"*/*/{entry.image.stem}.h5")) for each in precisions]
+            pairs.append([gleason.grade(file, model=fold / "bundle") for file in files])
+            with h5py.File(files[0]) as full, h5py.File(files[1]) as rounded:
+                similarities += cosines(full["features"][()], rounded["features"][()])
+    print_similarities(similarities)
+    for name in ("call", "score"):
+        changes = [(getattr(full, name), getattr(rounded, name)) for full, rounded in pairs]
+        print(f"Another {name}, of {len(pairs)} slides:", [change for change in changes if change[0] != change[1]])
+    for name in ("cancer_probability", "tumour_mm2"):
+        full, rounded = np.array([[getattr(result, name) for result in pair] for pair in pairs]).T
+        moves = np.abs(rounded - full)
+        print(f"{name}: {full.mean():.3f} on average, and moves by {moves.mean():.4f}; at most by {moves.max():.4f}")
+
+
+def cosines(first, second):
+    return list((first * second).sum(axis=1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1))
+
+
+def print_similarities(similarities):
     mean, least = np.mean(similarities), min(similarities)
     print(f"Cosine similarity over {len(similarities)} tiles: mean {mean:.4f}, least {least:.4f}")
 
 
 if __name__ == "__main__":
-    {"epoch": epoch, "embed": embed, "plain": plain}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    {"epoch": epoch, "embed": embed, "plain": plain, "int8": int8}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
