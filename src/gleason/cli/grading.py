@@ -35,7 +35,7 @@ def grade(
     out: options.Out,
     mpp: options.Mpp = None,
     model: options.Model = None,
-    specimen: options.Specimen = "biopsy",
+    specimen: options.Specimen = None,
     rule: options.Rule = "isup",
     cleanup_um: options.Cleanup = 0,
     tma_map: Annotated[Path | None, Option("--map", help="With --specimen tma: the patient at each position.")] = None,
@@ -56,8 +56,8 @@ def grade(
         from gleason.results import Settings
         from gleason.running.runner import Runner
 
-        settings = Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
-        chosen = Options(out.resolve(), model_for_run(model, device), settings, mpp, tma_map, asap)
+        settings = Settings(rule=rule, cleanup_um=cleanup_um)
+        chosen = Options(out.resolve(), model_for_run(model, device), settings, mpp, tma_map, asap, specimen)
         runner = Runner(cores, timeout, cluster)
         rows = grade_slides(inputs, chosen, runner, lambda done, total: bar.show("Grading", done, total)).values()
     _print_results(list(rows), out)

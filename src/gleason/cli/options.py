@@ -12,7 +12,10 @@ Out = Annotated[Path, Option("--out", "-o", help="The folder to write to.")]
 Manifests = Annotated[list[Path], Argument(help="Tables with a row per image.")]
 Model = Annotated[str | None, Option(metavar="BUNDLE", help="A model bundle, in place of the built-in one.")]
 Mpp = Annotated[float | None, Option(help="µm per pixel, in place of each file's own scale.")]
-Specimen = Annotated[Literal["biopsy", "resection", "tma-core", "tma"], Option(help="What the images show.")]
+Specimen = Annotated[
+    Literal["biopsy", "resection", "tma-core", "tma"] | None,
+    Option(help="What the images show. By default, what they were last graded as, or else biopsy."),
+]
 Rule = Annotated[Literal["isup", "max"], Option(help="The clinical rules, or the highest class of any pixel.")]
 Cleanup = Annotated[float, Option(help="With --rule max: first remove findings thinner than this many µm.")]
 Device = Annotated[Literal["cpu", "cuda"], Option(help="Where the network runs.")]

@@ -19,6 +19,7 @@ from gleason.models import Model
 from gleason.results import Result, Settings
 from gleason.results.slide_record import SlideRecord
 from gleason.running.job import Job
+from gleason.scoring import Specimen
 from gleason.slides import check_mpp, open_slide
 from gleason.threads import OnProgress
 from gleason.version import __version__
@@ -26,7 +27,7 @@ from gleason.version import __version__
 
 @dataclass(frozen=True)
 class Options:
-    """What every job of a run shares. A manifest's scale or map comes before these."""
+    """What every job of a run shares. A manifest's scale, map or specimen comes before these."""
 
     out: Path
     """Absolute, since a job may run anywhere."""
@@ -35,11 +36,13 @@ class Options:
     mpp: float | None = None
     tma_map: Path | None = None
     asap: bool = False
+    specimen: Specimen | None = None
+    """Without one, each slide stays what it was last graded as. A new one is as in `settings`."""
 
     def __post_init__(self) -> None:
         check_mpp(self.mpp)
         if self.tma_map:
-            if self.settings.specimen != "tma":
+            if self.specimen != "tma":
                 raise UsageError("a map (--map) goes with --specimen tma")
             read_grids(self.tma_map)  # a missing map is a wrong call, not a fault of each slide
 
@@ -55,7 +58,7 @@ class GradingJob(Job[Result | None]):
 
     name: str
     entry: Entry
-    """With the scale and the map that are in force."""
+    """With the scale, the map and the specimen that are in force."""
     files: tuple[Path, ...]
     record: SlideRecord
     """As it stands before the job."""
@@ -65,9 +68,7 @@ class GradingJob(Job[Result | None]):
 
     @cached_property
     def settings(self) -> Settings:
-        if any(position.patient for position in self.record.positions):  # as one specimen, they would be lost
-            return self.options.settings.model_copy(update={"specimen": "tma"})
-        return self.options.settings
+        return self.options.settings.model_copy(update={"specimen": self.entry.specimen})
 
     @property
     def network(self) -> Model:
@@ -164,9 +165,10 @@ class GradingJob(Job[Result | None]):
             return True
 
     def _with_inputs(self, record: SlideRecord) -> SlideRecord:
-        """`record` with the scale and map of this job, for later runs that do not give them."""
+        """`record` with the scale, map and specimen of this job, for later runs that do not give them."""
         update = {"mpp": self.entry.mpp, "is_mpp_listed": self.is_mpp_listed, "tma_map_content": self.map_content}
-        return record.model_copy(update=update | {"tma_map": as_text(self.entry.tma_map or record.tma_map)})
+        update |= {"specimen": self.entry.specimen, "tma_map": as_text(self.entry.tma_map or record.tma_map)}
+        return record.model_copy(update=update)
 
     def _failure(self, cause: str) -> Graded:
         result = Result.blank(self.record.image, "failed", cause, model=self.options.model.info, settings=self.settings)

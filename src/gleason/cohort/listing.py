@@ -57,10 +57,13 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
         reviews, review_fault = reviews_or_none(out, path, record)
         flags = [flag for flag in (result_fault, review_fault, failure, *strays) if flag]
         row = Row.of(result, folder, reviews, flags).without_shapes()
-        place = {"copies": record.copies, "awaited_by": [] if result.core else record.mapped_patients}
+        awaited_by = [] if result.core else record.mapped_patients
+        place = {"copies": record.copies, "carried": record.carried, "awaited_by": awaited_by}
         rows.append(row.model_copy(update=place | {"stamp": checksum(f"{before} {row.model_dump_json()}")[:16]}))
         is_faulty |= bool(result_fault or review_fault)
 
+    if rows and not record.specimen:
+        record = record.model_copy(update={"specimen": rows[0].result.settings.specimen})
     has_all_rows = record.has_result and len(rows) == len(folders)
     is_whole = has_all_rows and all(_is_whole(out, row) for row in rows) and (out / name / REPORT).exists()
     is_changing |= (out / name / READY).exists() or before != file_marks(f"{out}/{name}/{RECORD}")

@@ -20,7 +20,7 @@ from gleason.threads import map_in_threads
 
 log = logging.getLogger(__name__)
 
-_STATED = ("patient", "case", "part", "block", "mpp", "tma_map")
+_STATED = ("patient", "case", "part", "block", "mpp", "tma_map", "specimen")
 """What a manifest may say of a slide. Identical files of which it says different things are listed apart."""
 
 
@@ -39,7 +39,11 @@ class Match:
         """Its record, with where it is now and any patient that it is now given."""
         record, entry, files = self.earlier or SlideRecord(), self.entry, self.files
         copies = [copy for copy in self.inputs.values() if copy]
-        update: dict[str, object] = {"image": as_text(entry.image), "copies": copies}
+        if not (entry.carried or _owner_of(entry)):  # no manifest speaks of it, so the last one's columns stay
+            carried = {each.path: each.carried for each in record.copies}
+            copies = [each.model_copy(update={"carried": carried.get(each.path, each.carried)}) for each in copies]
+            entry = replace(entry, carried=record.carried)
+        update: dict[str, object] = {"image": as_text(entry.image), "copies": copies, "carried": entry.carried}
         if self.earlier is None:
             update["order"] = new_order
         ids = record.ids_at(None)
@@ -78,8 +82,8 @@ def match_inputs(out: Path, inputs: Sequence[Input], records: Mapping[str, Slide
             if index not in matches and (match := find(entry, files)):
                 matches[index] = match
     for index, (entry, files) in enumerate(slides):
-        is_copy = files is not matches[index].files
-        matches[index].inputs[index] = Copy(image=as_text(entry.image), path=as_text(files.path)) if is_copy else None
+        copy = Copy(image=as_text(entry.image), path=as_text(files.path), carried=entry.carried)
+        matches[index].inputs[index] = None if files is matches[index].files else copy
     return list({matches[index].name: matches[index] for index in sorted(matches)}.values())
 
 

@@ -28,17 +28,20 @@ def plan_jobs(matches: Sequence[Match], options: Options, first_order: int) -> l
     jobs = []
     for order, match in enumerate(matches, first_order):
         record, given = match.record(options.out, order), match.entry
+        specimen = given.specimen or options.specimen or record.specimen or options.settings.specimen
+        if any(position.patient for position in record.positions):  # as one specimen, they would be lost
+            specimen = "tma"
         tma_map, content = given.tma_map or options.tma_map, record.tma_map_content
         if tma_map:
             tma_map = tma_map.absolute()
             content = map_content(tma_map)
-            if options.settings.specimen == "tma" and not record.positions:
+            if specimen == "tma" and not record.positions:
                 record = record.model_copy(update={"mapped_patients": patients_on(tma_map)})
         elif record.tma_map and map_content(Path(record.tma_map)) == content != "missing":
             tma_map = Path(record.tma_map)
 
         mpp, is_mpp_listed = _scale(given, options.mpp, record)
-        entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map)
+        entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map, specimen=specimen)
         jobs.append(GradingJob(match.name, entry, match.files.files, record, content, is_mpp_listed, options))
     return jobs
 

@@ -40,7 +40,7 @@ def grade_cohort(
     mpp: float | None = None,
     *,
     model: Model | StrPath | None = None,
-    specimen: Specimen = "biopsy",
+    specimen: Specimen | None = None,
     rule: Rule = "isup",
     cleanup_um: float = 0,
     device: Device | None = None,
@@ -55,9 +55,9 @@ def grade_cohort(
 
     Grades files, folders and manifests, skipping what is already there and unchanged.
     """
-    settings = Settings(specimen=specimen, rule=rule, cleanup_um=cleanup_um)
+    settings = Settings(specimen=specimen or "biopsy", rule=rule, cleanup_um=cleanup_um)
     map_path = None if tma_map is None else Path(tma_map)
-    options = Options(Path(out).resolve(), model_for_run(model, device), settings, mpp, map_path, asap)
+    options = Options(Path(out).resolve(), model_for_run(model, device), settings, mpp, map_path, asap, specimen)
     paths = [inputs] if isinstance(inputs, str | PathLike) else inputs
     rows = grade_slides(paths, options, Runner(cores, timeout, cluster), on_progress)
     return {folder: _with_shapes(options.out, row) for folder, row in rows.items()}

@@ -55,7 +55,7 @@ def stand_in(record: SlideRecord, status: Status, cause: str = "", core: str = "
     """For a slide, or one of its cores, of which no result can be read."""
     position = record.position(core)
     place = {"core": core, "core_circle": position.circle} if position else {}
-    settings = Settings(specimen="tma" if position else "biopsy")
+    settings = Settings(specimen="tma" if position else record.specimen or "biopsy")
     return record.identify(Result.blank(record.image, status, cause, model=ModelInfo(), settings=settings, **place))
 
 

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from gleason.datasets.outlines.schemes import ClassMap
-from gleason.scoring import Score
+from gleason.scoring import Score, Specimen
 
 GroupLevel = Literal["part", "case"]
 GROUP_LEVELS: tuple[GroupLevel, ...] = ("part", "case")
@@ -42,6 +42,9 @@ class Entry:
     """One per rater, in order; None where a rater did not score this image."""
     raters: tuple[str, ...] = ()
     """Their names, in that order. They are written, and never read back."""
+    specimen: Specimen | None = None
+    carried: dict[str, str] = field(default_factory=dict, hash=False)
+    """The manifest's other columns, for a cohort's tables. They are read only for grading."""
     twin_group: str = ""
     """Shared by images that show the same tissue, once `mark_twins` has looked for them."""
     block: str = ""

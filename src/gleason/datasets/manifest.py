@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_high, median_low
+from typing import get_args
 
 from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
@@ -16,6 +17,7 @@ from gleason.datasets.tables.rows import (
     is_placeholder,
     parse_number,
     parse_records,
+    read_other_columns,
     read_table,
     table_text,
     visible_text,
@@ -23,14 +25,16 @@ from gleason.datasets.tables.rows import (
 from gleason.errors import TableError, UsageError
 from gleason.files import StrPath, Written, write_unless_edited
 from gleason.labels import BENIGN
-from gleason.scoring.rules import BENIGN_SCORE, SCORES, GradeGroupAlone, Score, possible_scores
+from gleason.scoring.rules import BENIGN_SCORE, SCORES, GradeGroupAlone, Score, Specimen, possible_scores
 from gleason.slides import check_mpp
 
 SPLITS = ("train", "validation", "test")
 SCORE_COLUMNS = ("score", "primary", "secondary", "grade_group")
 
+_SPECIMENS: dict[str, Specimen] = {name: name for name in get_args(Specimen)}
+_SPECIMENS |= {"needle biopsy": "biopsy", "prostatectomy": "resection", "radical prostatectomy": "resection"}
 _GROUPS_ALONE = {4: GradeGroupAlone(4, 4), 5: GradeGroupAlone(4, 5)}
-_SLIDE_COLUMNS = ("patient", "case", "part", "block", "site", "mpp", "tma_map")
+_SLIDE_COLUMNS = ("patient", "case", "part", "block", "site", "mpp", "tma_map", "specimen")
 _TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
 """Those that are also found under headings such as `Patient ID`."""
 
@@ -51,7 +55,7 @@ def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True, is_spli
 
 
 def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True) -> list[ManifestRow]:
-    """Each row by itself. Without the truth, only the columns that grading needs are read, so no other can stop it."""
+    """Each row by itself. Without the truth, the columns that grading does not need are only carried, as text."""
 
     def parse(record: Record) -> Entry:
         entry = _entry(record, table.parent)
@@ -63,11 +67,13 @@ def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True)
     columns = _SLIDE_COLUMNS + _TRUTH_COLUMNS if with_truth else _SLIDE_COLUMNS
     records = read_table(table, ["image"], columns, others=with_truth)
     checked = [name for name in ("image", *columns) if with_truth or name != "site"]
+    carried = {} if with_truth else read_other_columns(table, ["image"], checked)
     open_ids = ID_COLUMNS if Written(table.parent).is_edited(table.name) else frozenset()  # our blanks mean unknown
-    return [
-        ManifestRow(entry, f"row {number} of {table.name}", table, open_ids.difference(records[number]))
-        for number, entry in parse_records(table, records, parse, checked).items()
-    ]
+    rows = []
+    for number, entry in parse_records(table, records, parse, checked).items():
+        place, blanks = f"row {number} of {table.name}", open_ids.difference(records[number])
+        rows.append(ManifestRow(replace(entry, carried=carried.get(number, {})), place, table, blanks))
+    return rows
 
 
 def _share_group_scores(entries: Sequence[Entry], level: GroupLevel) -> list[Entry]:
@@ -134,6 +140,7 @@ def _entry(record: Record, folder: Path) -> Entry:
         case_score=_score(record.get("case_score")),
         rater_scores=rater_scores,
         label_origin=_one_of(record, "label_origin", LABEL_ORIGINS),
+        specimen=_SPECIMENS.get(_one_of(record, "specimen", list(_SPECIMENS))),
     )
 
 
@@ -220,7 +227,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
     for rater, score in enumerate(entry.rater_scores, 1):
         row[f"score_{rater}"] = str(score or "")
     row |= {f"reader_{rater}": name for rater, name in enumerate(entry.raters, 1)}
-    for name in ("patient", "case", "part", "block", "site", "mpp", "split"):
+    for name in ("patient", "case", "part", "block", "site", "mpp", "split", "specimen"):
         row[name] = getattr(entry, name)
     row["tma_map"] = listed(entry.tma_map)
     return row

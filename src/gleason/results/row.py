@@ -29,6 +29,8 @@ class Row(Record):
     """Reasons for review that an earlier confirmation does not answer."""
     second_opinion: str = ""
     """How a result that the reviewer did not start from differs from their reading."""
+    carried: dict[str, str] = {}
+    """The manifest's other columns. They may hold the diagnosis, and go into tables only."""
     copies: list[Copy] = []
     copy_of: str = ""
     """Only in a row from `for_file`: the image that counts in its place."""
@@ -70,8 +72,11 @@ class Row(Record):
         other = self.result.image if copy else self.copies[0].image
         more = f" and {len(self.copies) - 1} more" if len(self.copies) > 1 else ""
         note = f"The file is identical to {other}{more}, and counts once in cases and totals."
-        result = self.result.model_copy(update={**dict(copy or {}), "notes": [note, *self.result.notes]})
-        return self.model_copy(update={"result": result, "copy_of": other if copy else ""})
+        result = self.result.model_copy(update={"notes": [note, *self.result.notes]})
+        if not copy:
+            return self.model_copy(update={"result": result})
+        result = result.model_copy(update={"image": copy.image, "path": copy.path})
+        return self.model_copy(update={"result": result, "copy_of": other, "carried": copy.carried})
 
     @property
     def confirmed(self) -> Review | None:

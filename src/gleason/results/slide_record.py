@@ -9,6 +9,7 @@ from pydantic import Field
 from gleason.records import Record
 from gleason.results.folder import FAILED
 from gleason.results.result import Circle, Result
+from gleason.scoring import Specimen
 
 
 class Position(Record):
@@ -32,6 +33,7 @@ class Copy(Record):
 
     image: str
     path: str
+    carried: dict[str, str] = {}
 
 
 class SlideRecord(Record):
@@ -60,6 +62,10 @@ class SlideRecord(Record):
     case: str = ""
     part: str = ""
     block: str = ""
+    carried: dict[str, str] = {}
+    """The manifest's other columns."""
+    specimen: Specimen | None = None
+    """What it was last graded as. If the record does not say, its results do."""
     mpp: float | None = None
     """The scale that was given in place of the file's own."""
     is_mpp_listed: bool = True

@@ -64,9 +64,9 @@ def _merged(first: Entry, second: Entry) -> Entry:
     """All that two listings of one slide say of it."""
     if first == Entry(first.image) and second != Entry(second.image):  # a manifest's row also names the file
         return second
-    for column in ("patient", "case", "part", "block", "mpp"):
+    for column in ("patient", "case", "part", "block", "mpp", "specimen"):
         one, other = getattr(first, column), getattr(second, column)
         if one and other and one != other:
             raise UsageError(f"{second.image} is listed twice, with the {column} {one} and {other}")
         first = replace(first, **{column: one or other})
-    return replace(first, tma_map=first.tma_map or second.tma_map)
+    return replace(first, tma_map=first.tma_map or second.tma_map, carried=first.carried | second.carried)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gleason.cohort.storage import stand_in
 from gleason.cohort.tables.case_summary import summarise_case
-from gleason.cohort.tables.columns import CASE_COLUMNS, COLUMNS, case_rows, summary_rows
+from gleason.cohort.tables.columns import CASE_COLUMNS, COLUMNS, carried_columns, case_rows, summary_rows
 from gleason.datasets.tables.rows import table_text
 from gleason.files import Written, as_bytes, checksum, names_in
 from gleason.report.case import case_file_stem, case_page, case_text
@@ -35,21 +35,24 @@ class Tables:
         """Without `check_pages`, the cases' pages are taken to be as this object left them."""
         earlier, self.made = self.made, {}
         tables, pages = Written(self._out), Written(self._out / CASE_PAGES)
+        carried = carried_columns(rows)
+        columns, case_columns, layout = (*COLUMNS, *carried), (*CASE_COLUMNS, *carried), checksum(repr(carried))[:16]
         lines = []
         for row in rows:
-            source = _source(row)
-            self.made[source] = earlier.get(source) or [_without_header(summary_rows(row), COLUMNS), index_line(row)]
-            lines.append(self.made[source])
+            source = f"{layout} {_source(row)}"
+            made = earlier.get(source) or [_without_header(summary_rows(row, carried), columns), index_line(row)]
+            self.made[source] = made
+            lines.append(made)
 
         case_lines = []
         page_names: set[str] = set()
         for key, members in rows_by_case(self._out, rows).items():
             stem = case_file_stem(key)
-            source, names = checksum(" ".join([stem, *map(_source, members)])), (f"{stem}.html", f"{stem}.txt")
-            made = earlier.get(source)
+            source, names = checksum(" ".join([layout, stem, *map(_source, members)])), (f"{stem}.html", f"{stem}.txt")
+            made = earlier.get(source, [])
             if not made or (check_pages and made[1:] != [self._page_checksum(name) for name in names]):
                 case = summarise_case(members)
-                made = [_without_header(case_rows(case), CASE_COLUMNS)]
+                made = [_without_header(case_rows(case, carried), case_columns)]
                 for name, text in zip(names, (case_page(case), case_text(case)), strict=True):
                     _write(pages, name, text)
                     made.append(checksum(as_bytes(text)))
@@ -60,10 +63,10 @@ class Tables:
         for name in pages.names - page_names:
             _remove(pages, name)
         if case_lines:
-            _write(tables, CASES, table_text([], CASE_COLUMNS) + "".join(case_lines))
+            _write(tables, CASES, table_text([], case_columns) + "".join(case_lines))
         else:
             _remove(tables, CASES)
-        _write(tables, SUMMARY, table_text([], COLUMNS) + "".join(csv for csv, _ in lines))
+        _write(tables, SUMMARY, table_text([], columns) + "".join(csv for csv, _ in lines))
         _write(tables, INDEX, cohort_index(rows, [html for _, html in lines]))
 
     def remove_cases(self) -> None:

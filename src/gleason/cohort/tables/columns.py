@@ -1,5 +1,8 @@
 """The columns of `summary.csv`, with the model's findings beside the review's, and of `cases.csv`."""
 
+from collections.abc import Mapping, Sequence
+
+from gleason.datasets.tables.rows import NO_VALUE, column_name
 from gleason.labels import PATTERNS
 from gleason.report.case import case_file_stem
 from gleason.results import Findings, Measurements, Row
@@ -30,16 +33,40 @@ CASE_COLUMNS = (
 )
 
 
-def summary_rows(row: Row) -> list[dict[str, str]]:
+def carried_columns(rows: Sequence[Row]) -> dict[str, str]:
+    """By its name in the tables, the heading of each of the manifests' other columns. Ours keep their names."""
+    columns: dict[str, str] = {}
+    files = [row.for_file(copy) for row in rows for copy in (None, *row.copies)]
+    for heading in dict.fromkeys(heading for file in files for heading in file.carried):
+        name = heading
+        while column_name(name) in (*COLUMNS, *CASE_COLUMNS) or name in columns:
+            name = f"manifest_{name}"
+        columns[name] = heading
+    return columns
+
+
+def summary_rows(row: Row, carried: Mapping[str, str] = {}) -> list[dict[str, str]]:
     """One for the slide's file, and one for each copy of it."""
-    return [_summary_row(row.for_file(copy)) for copy in (None, *row.copies)]
+    files = [row.for_file(copy) for copy in (None, *row.copies)]
+    return [_summary_row(file) | _shared_values([file], carried) for file in files]
 
 
-def case_rows(case: Case) -> list[dict[str, object]]:
+def case_rows(case: Case, carried: Mapping[str, str] = {}) -> list[dict[str, object]]:
     """A row for the whole case, followed by one for each of its named parts."""
     page = f"cases/{case_file_stem((case.patient, case.name))}.html"
     shared = {"patient": case.patient, "case": case.name, "report": page}
-    return [shared | _case_row(summary) for summary in (case.whole, *(part for part in case.parts if part.part))]
+    summaries = (case.whole, *(part for part in case.parts if part.part))
+    return [shared | _case_row(summary) | _shared_values(summary.rows, carried) for summary in summaries]
+
+
+def _shared_values(rows: Sequence[Row], carried: Mapping[str, str]) -> dict[str, str]:
+    """Each carried column's value, if the rows that give one all give the same."""
+    cells = {}
+    for name, heading in carried.items():
+        typed = {row.carried.get(heading, "") for row in rows}
+        values = {value for value in typed if not NO_VALUE.fullmatch(value)} or typed
+        cells[name] = values.pop() if len(values) == 1 else ""
+    return cells
 
 
 def _summary_row(row: Row) -> dict[str, str]:

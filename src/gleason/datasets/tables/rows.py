@@ -14,7 +14,7 @@ from gleason.files import write_atomically
 
 T = TypeVar("T")
 
-_NO_VALUE = re.compile(r"NA|<NA>|N/A|n/a|NaN|nan|NULL|'--|\[(Not [A-Za-z]+|Unknown)]|")
+NO_VALUE = re.compile(r"NA|<NA>|N/A|n/a|NaN|nan|NULL|'--|\[(Not [A-Za-z]+|Unknown)]|")
 """What R, pandas, databases, TCGA and people write for an empty cell."""
 _NO_ID = re.compile(
     r"not(available|applicable|evaluated|given|known|provided|recorded|reported|specified)"
@@ -27,6 +27,7 @@ _HEADER_WITHIN_ROWS = 20
 _PATH_COLUMNS = ("image", "mask", "tma_map")
 _INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 _HEADING_ENDS = ("", "id", "identifier", "no", "nr", "number", "code", "name", "file", "filename", "path")
+_PATIENT_NAMES = {"patientname", "patname", "subjectname"}  # which must not reach the outputs
 _SYNONYMS = {
     "image": ("slide",),
     "patient": ("pat", "subject"),
@@ -80,6 +81,29 @@ def read_table(
     A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
     headings, or are not read.
     """
+    grid, start, header = _find_header(path, required, optional)
+    columns = [*required, *optional]
+    return _records(path, [name if others or name in columns else "" for name in header], grid, start)
+
+
+def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[int, dict[str, str]]:
+    """By row, the cells of all but these columns and patients' names, as typed. A repeated heading gains a `_`."""
+    grid, start, header = _find_header(path, required, optional)
+    columns: dict[str, int] = {}
+    for index, (name, cell) in enumerate(zip(header, grid[start - 1], strict=True)):
+        if name and name not in (*required, *optional) and _letters(name) not in _PATIENT_NAMES:
+            heading = " ".join(visible_text(cell).split())
+            while heading in columns:
+                heading += "_"
+            columns[heading] = index
+    return {
+        number: {heading: cells[index] if index < len(cells) else "" for heading, index in columns.items()}
+        for number, cells in enumerate(grid, 1)
+    }
+
+
+def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Grid, int, list[str]]:
+    """The table's rows, the number of its header among them, and the names of its columns."""
     sheets = read_sheets(path)
     candidates = []
     for sheet in sheets:
@@ -91,9 +115,7 @@ def read_table(
         # A lone word, such as "Slide", is more likely a title than a header.
         sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
         _require_whole(path, sheet)
-        columns = [*required, *optional]
-        header = [name if others or name in columns else "" for name in _renamed(path, header, columns)]
-        return _records(path, header, sheet.rows, start)
+        return sheet.rows, start, _renamed(path, header, [*required, *optional])
     for sheet in sheets:
         _require_whole(path, sheet)
     raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
@@ -107,9 +129,13 @@ def _require_whole(path: Path, sheet: Sheet) -> None:
 def _variants(column: str, header: Sequence[str]) -> list[str]:
     """The headings that are another way to write `column`."""
     stems = (column.replace("_", ""), *_SYNONYMS.get(column, ()))
-    spellings = {stem + end for stem in stems for end in _HEADING_ENDS}
-    spellings -= {"patientname", "patname", "subjectname"}  # a name must not reach the outputs in place of an id
-    return [heading for heading in dict.fromkeys(header) if re.sub(r"[\W_]", "", heading) in spellings]
+    ends = ("",) if column == "specimen" else _HEADING_ENDS  # a specimen's number is not its kind
+    spellings = {stem + end for stem in stems for end in ends} - _PATIENT_NAMES
+    return [heading for heading in dict.fromkeys(header) if _letters(heading) in spellings]
+
+
+def _letters(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading)
 
 
 def _renamed(path: Path, header: list[str], columns: Sequence[str]) -> list[str]:
@@ -140,7 +166,7 @@ def _record(path: Path, header: list[str], cells: list[str]) -> Record:
         shown = visible_text(cell)
         if shown and name in ID_COLUMNS and is_placeholder(shown) and not _DITTO.fullmatch(shown):
             record.setdefault(name, "")
-        elif name and not _NO_VALUE.fullmatch(shown):
+        elif name and not NO_VALUE.fullmatch(shown):
             text = cell if name.startswith(_PATH_COLUMNS) else shown  # a file's name may really hold such characters
             if record.setdefault(name, text) != text:
                 raise TableError(f"{path} has more than one column named {name}")
@@ -208,7 +234,7 @@ def table_text(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | No
     rows = list(rows)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns or list(dict.fromkeys(name for row in rows for name in row)))
-    writer.writeheader()
+    writer.writerow({name: _cell(name) for name in writer.fieldnames})
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
@@ -218,6 +244,6 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if isinstance(value, float):
         return "" if value != value else round(value, 6)
-    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS) and not re.fullmatch(r"-[\d.]+", value):
         return f"'{value}"  # or a spreadsheet would run it as a formula
     return value
