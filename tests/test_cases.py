@@ -151,6 +151,27 @@ def test_a_draft_counts_for_nothing(mixed):
     assert csv_rows([draft]) == csv_rows([row(mixed)])
 
 
+def test_a_case_mentions_a_draft_and_keeps_the_reviewer_s_findings_from_the_model_s(mixed, benign):
+    text = text_of(row(mixed, confirmed=False, score="5+5"), row(benign, name="b", cribriform="present", note="Odd"))
+    assert "do not count yet: 1." in text
+    assert "(draft, 2025-03-01 14:05 UTC) says: Gleason 5+5 = 10" in text
+    assert "found: Cribriform glands. Note: Odd Model: No cancer found in the tissue examined.\n" in text
+    assert "- Cribriform glands: present\n- Not assessed: Histological type; Intraductal carcinoma;" in text
+    assert text.lower().count("not assessed") == 1
+
+
+def test_a_prostatectomy_s_report_names_its_dominant_nodule_and_its_own_protocols(mixed):
+    small = slide([(4, 50)], specimen="resection")
+    large = slide([(5, 40)], [(1, 10)], [(3, 400)], specimen="resection")
+    text = text_of(row(small), row(large, name="b"))
+    assert "Dominant nodule: Gleason 3+3 = 6, Grade Group 1; 2.30 mm² (b.svs, nodule 1)" in text
+    assert ("prostatectomies" in text, "biops" in text) == (True, False)
+    assert "Dominant nodule: not measured" in text_of(
+        row(small), row(slide([(1, 99)], specimen="resection"), score="3+3")
+    )
+    assert not any(word in text_of(row(mixed)) for word in ("prostatectom", "nodule"))
+
+
 def test_an_assessment_is_absent_only_if_every_slide_that_could_show_it_says_so(mixed, benign):
     looked = row(mixed, reviewer="R", cribriform="absent", high_grade_pin="absent", perineural_invasion="present")
     names = ("cribriform", "high_grade_pin", "perineural_invasion", "intraductal")
@@ -187,7 +208,7 @@ def test_a_case_says_no_more_than_its_model_and_rule_can(class_set, rule, group,
     examination = examination_of(probabilities, np.ones((60, 200), bool), model=ORACLE.changed(class_set=classes.name))
     result = interpret(examination, Settings(rule=rule))
     assert columns([row(result)], "call", "highest_grade_group", "global_score") == ("cancer", group, None)
-    assert text_of(row(result)).splitlines()[3] == headline
+    assert text_of(row(result)).splitlines()[3] == (f"Highest grade: {headline}" if group else headline)
     assert f'"verdict">{headline} <' in slide_report(result)
 
 

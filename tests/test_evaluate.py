@@ -354,6 +354,7 @@ def test_the_report_gives_the_three_answers_charts_and_the_worst_clinical_errors
     worst = page_text(tmp_path / "out").partition("The worst cases")[2]
     listed = re.findall(r"(\S+) (?:benign|\d\+\d \(Grade Group \d\)) (?:benign|suspicious|\d\+\d)", worst)
     assert listed == ["missed", "&lt;b&gt;&amp;", "false", "small", "near"]
+    assert "suspicious counts as benign" in (tmp_path / "out/figures/grade_groups-confusion.svg").read_text()
     charts = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/figures").iterdir()}
     assert set(charts) == {"detection-roc", "detection-calibration", "detection-confusion", "grade_groups-confusion"}
     assert "<p>&.csv: AUC 0.556" in [text.text for text in charts["detection-roc"].findall("{*}text")]

@@ -1,17 +1,20 @@
 """The pages of a cohort, as a browser shows and prints them."""
 
+import itertools
 import re
 import shutil
 
 import numpy as np
 import pytest
 from helpers import ORACLE, PAINTED_MPP, examination_of, paint, perfect_probabilities, save
+from labs import Lab, draw_array
 from playwright.sync_api import expect, sync_playwright
 
 import gleason
 from gleason.cohort import Cohort
+from gleason.evaluation import evaluate
 from gleason.report.slide import cohort_index, index_line, slide_report
-from gleason.results import Corrections
+from gleason.results import Corrections, ReviewReason
 
 
 def text_of(page):
@@ -101,6 +104,89 @@ def test_pages_link_to_each_other_and_fit_a_phone(cohort, page):
         if link:
             page.get_by_role("link", name=link).click()
     assert min(page.locator(".map svg").first.bounding_box()[side] for side in ("width", "height")) > 70
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """Every kind of page, with long names, and an evaluation at nine sites."""
+    lab, name = Lab(tmp_path_factory.mktemp("crowded")), "S26_0012345_left_apex_" * 3
+    core = np.pad(np.repeat(np.uint8([3, 4, 5, 1]), [100, 100, 50, 900])[None].repeat(60, axis=0), 10)
+    save(lab.scans / f"{name}.bmp", paint(core))
+    save(lab.scans / f"again/{name}.bmp", paint(np.vstack([core, core[:, ::-1]])[:, :600]))
+    draw_array(lab.scans / "array.bmp")
+    lines = [f"scans/{name}.bmp,{name},biopsy", f"scans/again/{name}.bmp,{name},resection"]
+    lines += ["scans/array.bmp,NA,tma", f"scans/{name}-lost.bmp,{name},"]
+    (lab.top / "list.csv").write_text("\n".join(["image,patient,specimen", *lines]))
+    first, *_ = lab.grade(lab.top / "list.csv", PAINTED_MPP)
+    lab.confirm(first, "4+3", reviewer=name, note=name)
+
+    scores = ["benign", "3+3", "3+4", "4+3", "4+4", "4+5"]
+    lines = [f"{name}{n},{scores[n % 6]},University_Hospital_{n // 6},{scores[n % 7 % 6]},0.{n}" for n in range(54)]
+    (lab.top / "truth.csv").write_text("\n".join(["image,score,site,a,b", *lines]))
+    (lab.top / "called.csv").write_text("\n".join(["image,a,b,score,cancer_probability", *lines]))
+    evaluate(lab.top / "truth.csv", lab.top / "evaluation", predictions=lab.top / "called.csv")
+    return lab
+
+
+# Whatever reaches past the page, or holds more than it shows. What a picture holds is clipped on purpose.
+TOO_WIDE = """() => [...document.querySelectorAll("main, main *:not(svg *)")].filter((each) =>
+    each.getBoundingClientRect().right > innerWidth + 1 || each.getBoundingClientRect().left < -1
+    || (each.matches("main, .scroll, .map-room, td, th, dd") && each.scrollWidth > each.clientWidth + 1)
+).map((each) => each.outerHTML.slice(0, 80))"""
+PAPERS = [("screen", 390), ("screen", 1280), ("print", 688)]  # the last is A4 less its margins
+
+
+@pytest.fixture(params=PAPERS, ids=["phone", "desktop", "A4"])
+def sized_page(page, request):
+    sized = page.context.browser.new_page(viewport={"width": request.param[1], "height": 800})
+    sized.emulate_media(media=request.param[0])
+    yield sized
+    sized.close()
+
+
+def test_nothing_on_any_page_is_wider_than_the_page(crowded, sized_page):
+    too_wide = {}
+    for path in sorted(crowded.top.rglob("*.html")):
+        sized_page.goto(path.as_uri())
+        too_wide[path.relative_to(crowded.top).as_posix()] = sized_page.evaluate(TOO_WIDE)[:3]
+    assert len(too_wide) == 11
+    assert {name: found for name, found in too_wide.items() if found} == {}
+
+
+def test_a_printed_evaluation_has_every_site(crowded, page):
+    pdf = pytest.importorskip("pypdfium2")
+    page.goto((crowded.top / "evaluation/report.html").as_uri())
+    text = "".join(each.get_textpage().get_text_range() for each in pdf.PdfDocument(page.pdf(format="A4")))
+    by_site = "".join(text.partition("By site")[2].split())
+    assert all(f"University_Hospital_{site}" in by_site for site in range(9))
+
+
+@pytest.mark.parametrize("shape", [(60, 1200), (900, 100), (300, 300), (100, 300)])
+def test_no_label_on_a_map_covers_another(sized_page, shape):
+    mask = np.ones(shape, np.uint8)
+    mask[10:50, 10:60] = 4
+    result = gleason.interpret(examination_of(perfect_probabilities(mask), mask > 0), gleason.Settings())
+    corners = np.random.default_rng(0).integers(0, 400, (7, 2)).tolist()
+    reasons = [ReviewReason(kind="other", text="Look.", places=[(x, y, x + 80, y + 80)]) for x, y in corners]
+    sized_page.set_content(slide_report(result.with_remarks(reasons)))
+    boxes = [label.bounding_box() for label in sized_page.locator(".map .label").all()]
+    assert len(boxes) >= 8
+    for one, other in itertools.combinations(boxes, 2):
+        apart_x, apart_y = (
+            one[at] + one[size] <= other[at] or other[at] + other[size] <= one[at]
+            for at, size in (("x", "width"), ("y", "height"))
+        )
+        assert apart_x or apart_y
+    assert sized_page.evaluate(TOO_WIDE) == []
+
+
+def test_a_slide_leads_to_its_case_and_that_to_its_text_and_namesakes_differ(crowded, page):
+    page.goto((crowded.out / "index.html").as_uri())
+    names = page.locator("tbody td:first-child").all_inner_texts()
+    assert [name.partition("/")[0] for name in names[:2]] == ["scans", "again"]
+    for link in ("again/", "The whole case", "-lost.bmp", "The whole case", "This report as text"):
+        page.get_by_role("link", name=link).click()
+    assert "Highest grade: Gleason" in page.content()
 
 
 def test_each_printed_page_has_the_headings_the_date_and_its_number(cohort, page):

@@ -104,13 +104,27 @@ def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
     for group in _sharing(graded, lambda listing: listing.record.content):
         flags |= {listing.name: _same_file_flag(_another(listing, group), len(group) - 2) for listing in group}
 
+    names: dict[str, str] = {}
+    for group in _sharing(ordered, lambda listing: os.path.basename(listing.record.image)):  # noqa: PTH119
+        names |= _distinct_names(group)
+
     rows = []
     for listing in ordered:
-        if flag := flags.get(listing.name):
-            rows += [row.model_copy(update={"flags": [flag, *row.flags]}) for row in listing.rows]
-        else:
-            rows += listing.rows
+        update = {"name": names[listing.name]} if listing.name in names else {}
+        flag = flags.get(listing.name)
+        for row in listing.rows:
+            row = row.model_copy(update=update) if update else row
+            rows.append(row.model_copy(update={"flags": [flag, *row.flags]}) if flag else row)
     return rows
+
+
+def _distinct_names(group: Sequence[Listing]) -> dict[str, str]:
+    """For slides of one file name: the shortest ends of their paths that differ, or else their results' folders too."""
+    paths = {listing.name: Path(listing.record.image).parts for listing in group}
+    for depth in range(2, 1 + max(map(len, paths.values()))):
+        if len({parts[-depth:] for parts in paths.values()}) == len(paths):
+            return {name: "/".join(parts[-depth:]) for name, parts in paths.items()}
+    return {name: f"{parts[-1]} ({name})" for name, parts in paths.items()}
 
 
 def _folder_stamp(out: Path, name: str, record: SlideRecord, reviews: Iterable[Path]) -> str:

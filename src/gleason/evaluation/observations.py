@@ -84,6 +84,7 @@ def label_value(label: int, classes: ClassSet) -> int:
 def observe(entry: Entry, model: Model, settings: Settings | None = None, threads: int = 1) -> Observation:
     """What grading says of `entry`. An image that grading gives no grade is a failure, never a benign call."""
     settings = settings or Settings()
+    settings = settings.model_copy(update={"specimen": entry.specimen or settings.specimen})
     try:
         if is_feature_file(entry.image):
             return _observation(entry, interpret(examine_file(entry, model), settings))

@@ -108,7 +108,8 @@ def _confusion(name: str, section: Section) -> str:
         return confusion_chart("Area of tissue (mm²)", titles, matrix * CELL_MM2, digits=3)
     if name.endswith("detection"):
         titles = ["Not cancer", "Cancer"]
-    return confusion_chart(f"Number of {units_of(name)}", titles, matrix)
+    remark = "; suspicious counts as benign" if name.endswith("grade_groups") else ""
+    return confusion_chart(f"Number of {units_of(name)}{remark}", titles, matrix)
 
 
 def _add_comparison(document: Document, differences: Sequence[Difference]) -> None:
@@ -162,6 +163,8 @@ def _add_worst(document: Document, predictor: Predictor) -> None:
     errors = [each for each in worst_first([*predictor.observations, *groups], predictor.classes) if each.is_wrong]
     if not judgements and not groups:
         return
+    right = [each for each in judgements if not each.is_wrong]
+    _add_pictures(document, right[:: len(right) // _OTHERS_PICTURED + 1], predictor, "Some in the right Grade Group")
     document.heading("The worst cases")
     if errors:
         document.table(
@@ -170,7 +173,7 @@ def _add_worst(document: Document, predictor: Predictor) -> None:
             ("Image", "Truth", "Prediction", "Asks for review"),
             (
                 (
-                    each.observation.entry.image.name,
+                    _name_of(each, predictor),
                     each.truth.words,
                     each.called.words,
                     _ASKS[each.observation.needs_review],
@@ -180,9 +183,14 @@ def _add_worst(document: Document, predictor: Predictor) -> None:
         )
     else:
         document.text("No answer is wrong about cancer or its Grade Group.")
-    _add_pictures(document, judgements[:_WORST_PICTURED], predictor)
-    rest = judgements[_WORST_PICTURED:]
-    _add_pictures(document, rest[:: len(rest) // _OTHERS_PICTURED + 1], predictor, "From the rest")
+    _add_pictures(document, [each for each in judgements if each.is_wrong][:_WORST_PICTURED], predictor)
+
+
+def _name_of(judgement: Judgement, predictor: Predictor) -> str:
+    """The image's file name, or its path if another has that name too."""
+    image = judgement.observation.entry.image
+    is_shared = sum(each.entry.image.name == image.name for each in predictor.observations) > 1
+    return image.as_posix() if is_shared else image.name
 
 
 def _add_pictures(document: Document, judgements: Sequence[Judgement], predictor: Predictor, heading: str = "") -> None:
@@ -193,9 +201,7 @@ def _add_pictures(document: Document, judgements: Sequence[Judgement], predictor
         legend = [replace(member, title=title_of(member.name)) for member in predictor.classes.classes]
         document.legend([*legend, UNKNOWN_PATTERN])
     for judgement, pictures in pictured:
-        caption = (
-            f"{judgement.observation.entry.image.name}: truly {judgement.truth.words}, called {judgement.called.words}"
-        )
+        caption = f"{_name_of(judgement, predictor)}: truly {judgement.truth.words}, called {judgement.called.words}"
         if judgement.area_agreed is not None:
             caption += f"; {judgement.area_agreed:.0%} of its area matches the mask"
         titles = ("Image", "Mask", "Prediction") if len(pictures) == 3 else ("Image", "Prediction")

@@ -14,6 +14,7 @@ from gleason.report.words import (
     identity,
     number,
     open_reasons,
+    pending,
     signature,
     unexamined_areas,
 )
@@ -26,10 +27,12 @@ Fact = tuple[str, str]
 """An item of a report, and its answer."""
 
 _NOT_MEASURED = "not measured"
-_METHOD = (
-    "Tumour lengths are given with separate foci summed, and end to end. Percentages of a pattern are of the tumour's "
-    "area. The items follow the CAP and ICCR data sets for prostate biopsies; this is not a certified report."
-)
+_METHODS = {
+    "biopsy": "Tumour lengths are given with separate foci summed, and end to end. "
+    "The items follow the CAP and ICCR data sets for prostate biopsies.",
+    "resection": "The dominant nodule is the largest by its area on one slide. The grades follow the CAP and ICCR data "
+    "sets for radical prostatectomies, but margins and stage are not assessed.",
+}
 
 
 @cache  # each review asks for those of all the cases
@@ -67,6 +70,7 @@ def case_facts(case: Case) -> list[Fact]:
     whole, facts = case.whole, []
     if whole.highest:
         facts.append(("Highest grade", f"{grade_in_words(whole.highest.findings)} ({whole.highest.where})"))
+    facts += _dominant_nodule(whole)
     if whole.call == "cancer" and whole.pooled.score:
         facts.append(("Global grade", grade_in_words(whole.pooled)))
     elif whole.open_scores:
@@ -79,9 +83,11 @@ def case_facts(case: Case) -> list[Fact]:
     elif whole.call == "cancer" and whole.pooled.length_mm:
         facts.append(("Greatest involvement", _NOT_MEASURED))
     facts.append(("Not examined", _not_examined(whole) or "nothing"))
-    facts.append(("Histological type", "; ".join(whole.histological_types) or "not assessed"))
-    facts += [(ASSESSMENTS[name], answer.value) for name, answer in whole.assessments.items()]
-    return facts
+    answers = {"Histological type": "; ".join(whole.histological_types) or Assessment.NOT_ASSESSED.value}
+    answers |= {ASSESSMENTS[name]: answer.value for name, answer in whole.assessments.items()}
+    unassessed = [item for item, answer in answers.items() if answer == Assessment.NOT_ASSESSED]
+    facts += [(item, answer) for item, answer in answers.items() if item not in unassessed]
+    return [*facts, ("Not assessed", "; ".join(unassessed) or "nothing")]
 
 
 def part_facts(part: Summary) -> list[Fact]:
@@ -105,29 +111,32 @@ def part_facts(part: Summary) -> list[Fact]:
 def review_progress(summary: Summary) -> str:
     """How much of it a person has confirmed, in a sentence."""
     total = sum(row.result.status != "no_tissue" or row.confirmed is not None for row in summary.rows)
+    drafts = sum(row.draft is not None for row in summary.rows)
+    waiting = f" Drafts that are not confirmed, and do not count yet: {drafts}." if drafts else ""
     if not summary.reviewed:
-        return "Not reviewed: these are the model's results."
+        return f"Not reviewed: these are the model's results.{waiting}"
     by_whom = f" by {', '.join(summary.reviewers)}" if summary.reviewers else ""
     rest = "" if summary.reviewed == total else " The rest are the model's results."
-    return f"{summary.reviewed} of {total} images confirmed{by_whom}.{rest}"
+    return f"{summary.reviewed} of {total} images confirmed{by_whom}.{rest}{waiting}"
 
 
 def slide_lines(row: Row) -> list[str]:
     """Whose answer a slide's is, the model's answer, and what a reader should know of it."""
     model = grade_in_words(row.result, row.result.status)
+    drafts = [pending(row.draft)] if row.draft else []
     if review := row.confirmed:
-        lines = [f"{grade_in_words(row.final, row.final_status)}. Confirmed {signature(review)}.", f"Model: {model}."]
+        lines = [f"{grade_in_words(row.final, row.final_status)}. Confirmed {signature(review)}."]
         lines += [row.final.grade_note] if row.final.suspicious and row.final.grade_note else []
-        lines += [row.second_opinion] if row.second_opinion else []
         lines += [f"Settled by {row.reviews.settled_by} ({row.reviews.in_words})."] if row.reviews.settled_by else []
         lines += [f"Note: {review.note}"] if review.note else []
+        lines.append(f"Model: {model}. {row.second_opinion}".rstrip())
     elif row.result.status in UNEXAMINED_STATUSES:
-        return [f"{model}.", " ".join(open_reasons(row))]
+        return [f"{model}.", " ".join(open_reasons(row)), *drafts]
     else:
         lines = [f"{model}. The model's result, not reviewed."]
     if reasons := open_reasons(row):
         lines.append(f"Needs review: {' '.join(reasons)}")
-    return lines
+    return lines + drafts
 
 
 def case_page(case: Case) -> str:
@@ -138,7 +147,8 @@ def case_page(case: Case) -> str:
         verdict=case_headline(case),
         progress=review_progress(case.whole),
         facts=case_facts(case),
-        method=_METHOD,
+        method=_method(case),
+        stem=case_file_stem((case.patient, case.name)),
         part_title=_part_title,
         part_facts=part_facts,
         summary_headline=summary_headline,
@@ -149,15 +159,31 @@ def case_page(case: Case) -> str:
 def case_text(case: Case) -> str:
     """Plain lines that survive pasting into any editor, whatever its font."""
     lines = [identity(case.patient, case.name), NOTICE, ""]
-    lines += [", ".join(filter(None, case_headline(case))), review_progress(case.whole), *case.whole.notes]
+    label = "Highest grade: " if case.whole.highest else ""
+    lines += [label + ", ".join(filter(None, case_headline(case))), review_progress(case.whole), *case.whole.notes]
     for part in case.parts:
         lines += ["", f"{_part_title(case, part)}: {', '.join(filter(None, summary_headline(part)))}"]
         lines += [f"- {item}: {answer}" for item, answer in part_facts(part)]
         lines += [f"- {row.title}: {' '.join(slide_lines(row))}" for row in part.rows]
     lines += ["", "Case summary", *(f"- {item}: {answer}" for item, answer in case_facts(case))]
-    lines += ["", _METHOD, written_on()]
+    lines += ["", _method(case), written_on()]
     # A line break in a name or a note must not pass for a line of the report.
     return "".join(" ".join(line.split()) + "\n" for line in lines)
+
+
+def _method(case: Case) -> str:
+    specimens = {row.specimen for row in case.whole.rows}
+    methods = [text for specimen, text in _METHODS.items() if specimen in specimens]
+    return " ".join(["Percentages of a pattern are of the tumour's area.", *methods, "This is not a certified report."])
+
+
+def _dominant_nodule(summary: Summary) -> Iterator[Fact]:
+    if slides := [row for row in summary.rows if row.final.nodules]:
+        row = max(slides, key=lambda row: row.final.nodules[0].tumour_mm2 or 0)
+        nodule = row.final.nodules[0]
+        text = f"{grade_in_words(nodule)}; {number(nodule.tumour_mm2, 2, ' mm²')} ({row.title}, nodule 1)"
+        is_known = all(row.final.tumour_mm2 for row in summary.rows if row.final.call == "cancer")
+        yield "Dominant nodule", text if is_known else _NOT_MEASURED
 
 
 def _part_title(case: Case, part: Summary) -> str:

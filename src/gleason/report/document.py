@@ -8,6 +8,8 @@ from typing import Any
 from gleason.labels import TissueClass
 from gleason.report.pages import render
 
+_MOST_COLUMNS = 6  # beside the rows' names, on a sheet of A4
+
 
 @dataclass
 class Document:
@@ -35,7 +37,11 @@ class Document:
         self, caption: str, header: Sequence[str], rows: Iterable[Sequence[object]], notes: Sequence[str] = ()
     ) -> None:
         """The first cell of each row names it. `notes` has a line of text to put after each row."""
-        self.blocks.append({"kind": "table", "caption": caption, "header": header, "rows": list(rows), "notes": notes})
+        lines = [header, *rows]
+        for start in range(1, len(header), _MOST_COLUMNS):
+            head, *body = [(line[0], *line[start : start + _MOST_COLUMNS]) for line in lines]
+            title = caption if start == 1 else f"{caption}, continued"
+            self.blocks.append({"kind": "table", "caption": title, "header": head, "rows": body, "notes": notes})
 
     def charts(self, charts: Mapping[str, str]) -> None:
         """SVG charts side by side, by name."""

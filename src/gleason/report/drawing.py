@@ -1,10 +1,11 @@
 """Where things go on the pictures of a report. Positions are in cells of the maps' lattice."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from string import ascii_uppercase
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ from gleason.results.outlines import display_rings, outline
 
 _UPRIGHT = 1.6  # times higher than wide
 _LETTERED_PLACES = 4
+_LABEL_PIXELS = 23
+_SHIFTS = sorted(product(range(-72, 73, 12), repeat=2), key=lambda shift: math.hypot(*shift))
 _CLOSE_UP_CELLS = 56
 
 
@@ -48,10 +51,9 @@ class Frame:
         box = self.box
         return f"matrix(0 -1 1 0 {-box.y} {box.right})" if self.is_turned else f"translate({-box.x} {-box.y})"
 
-    def position(self, x: float, y: float) -> str:
-        """In CSS, for a label: unlike text in the SVG, it keeps its size on a small screen."""
-        left, top = (y - self.box.y, self.box.right - x) if self.is_turned else (x - self.box.x, y - self.box.y)
-        return f"left: {100 * left / self.width:.2f}%; top: {100 * top / self.height:.2f}%"
+    def place(self, x: float, y: float) -> tuple[float, float]:
+        """From the lattice to the picture."""
+        return (y - self.box.y, self.box.right - x) if self.is_turned else (x - self.box.x, y - self.box.y)
 
     @property
     def scale_bar(self) -> tuple[float, str]:
@@ -60,6 +62,15 @@ class Frame:
         decade = 10 ** math.floor(math.log10(width_um / 4))
         bar_um = max(step * decade for step in (1, 2, 5) if step * decade <= width_um / 4)
         return round(100 * bar_um / width_um, 2), f"{bar_um / 1000:g} mm" if bar_um >= 1000 else f"{bar_um:g} µm"
+
+
+class Label(NamedTuple):
+    """Placed by CSS: unlike text in the SVG, it keeps its size on a small screen."""
+
+    text: str
+    kind: str
+    anchor: tuple[float, float]
+    position: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,6 +113,21 @@ class MapDrawing:
         """The classes of its foci, the lowest first."""
         return sorted({drawn.kind for drawn in self.foci}, key=lambda kind: kind.value)
 
+    def labels(self, result: Result, reasons: Sequence["MarkedReason"] = ()) -> list[Label]:
+        """The numbers of the cores, nodules and pictured foci of `result`, and the letters of `reasons`."""
+        assert result.slide
+        to_cells = result.slide.to_cells
+        labels = [Label(str(core.number), "core", to_cells(*core.axis[0])) for core in result.needle_cores]
+        labels += [Label(f"N{number}", "core", (box.x, box.bottom)) for number, box in enumerate(self.nodules, 1)]
+        pictured = [drawn.focus for drawn in self.foci if drawn.close_up]
+        labels += [Label(f"F{focus.number}", "", to_cells(*focus.centre)) for focus in pictured]
+        for reason in reasons:
+            for place in reason.places[:_LETTERED_PLACES]:
+                labels.append(
+                    Label(reason.letter, "letter", (place.right if self.frame.is_turned else place.x, place.y))
+                )
+        return list(_spread(self.frame, labels))
+
 
 @dataclass(frozen=True)
 class MarkedReason:
@@ -125,13 +151,20 @@ def mark_reasons(result: Result) -> list[MarkedReason]:
     return marked
 
 
-def letters_by_place(reasons: Sequence[MarkedReason]) -> dict[Box, str]:
-    """What to write at each place. Reasons that share one would otherwise hide each other's letter."""
-    letters = defaultdict(list)
-    for reason in reasons:
-        for place in reason.places[:_LETTERED_PLACES]:
-            letters[place].append(reason.letter)
-    return {place: " ".join(each) for place, each in letters.items()}
+def _spread(frame: Frame, labels: Sequence[Label]) -> Iterator[Label]:
+    """Each label, moved as little as keeps it clear of the earlier ones, on a page of any width."""
+    narrowest = np.clip(90 * frame.width / frame.height, 250, 600)  # in CSS pixels, as page.css has it
+    scales = np.linspace(narrowest, 900, 20)[:, None] / frame.width
+    taken = np.empty((0, len(scales), 2))
+    for label in labels:
+        x, y = frame.place(*label.anchor)
+        anchors = scales * (x, y)
+        on_the_map = (shift for shift in _SHIFTS if 0 <= anchors[0, 0] + shift[0] <= narrowest)
+        clear = (shift for shift in on_the_map if (abs(anchors + shift - taken).max(axis=2) > _LABEL_PIXELS).all())
+        right, down = next(clear, (0, 0))
+        taken = np.append(taken, [np.add(anchors, (right, down))], axis=0)
+        left, top = f"{x / frame.width:.2%} + {right}px", f"{y / frame.height:.2%} + {down}px"
+        yield label._replace(position=f"left: calc({left}); top: calc({top})")
 
 
 def _close_up_of(reason: ReviewReason, place: Box, maps: Maps) -> CloseUp | None:

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from markupsafe import Markup
 
 from gleason.report.case import case_file_stem
-from gleason.report.drawing import Frame, MapDrawing, letters_by_place, mark_reasons
+from gleason.report.drawing import Frame, MapDrawing, mark_reasons
 from gleason.report.pages import render
 from gleason.report.shading import heat_map, heat_scale
 from gleason.report.words import GROUPS, STATUS_TITLES, group_of, identity
 from gleason.results import ArrayPicture, Result, Row
+from gleason.results.folder import CASE_PAGES
 from gleason.results.result import verdict_of
 from gleason.results.scan import UNEXAMINED
 
@@ -25,17 +27,21 @@ def slide_report(result: Result, row: Row | None = None, reviewed: Result | None
         result=result,
         draft=row and row.draft,
         row=row if row and row.confirmed else None,
+        case_page=_case_link(row) if row and result.case else "",
         reviewed=reviewed,
         drawing=MapDrawing.of(result, maps) if maps else None,
         reviewed_drawing=MapDrawing.of(reviewed, reviewed.maps) if reviewed and reviewed.maps else None,
         reasons=reasons,
-        letters=letters_by_place(reasons),
         causes=UNEXAMINED,
         heat_map=heat_map(maps, result.classes) if maps else b"",
         heat_scale=heat_scale(result.classes),
         # With a classifier's coarse outlines, or none for a suspicious focus, the probabilities say more.
         starts_with_heat=result.model.task == "classification" or result.suspicious,
     )
+
+
+def _case_link(row: Row) -> str:
+    return f"{'../' * len(PurePosixPath(row.folder).parts)}{CASE_PAGES}/{case_file_stem(row.case_key)}.html"
 
 
 def array_report(rows: Sequence[Row], picture: ArrayPicture) -> str:
@@ -73,7 +79,7 @@ def cohort_index(rows: Sequence[Row], lines: Sequence[str]) -> str:
     counts = Counter(row.final_status if group == "none" else group for row, group in zip(rows, groups, strict=True))
     bars = [(title, colour, counts[name]) for name, (title, colour) in GROUPS.items() if counts[name] or name.isdigit()]
     bars += [(title, GROUPS["none"][1], counts[status]) for status, title in STATUS_TITLES.items() if counts[status]]
-    arrays = {row.slide_folder: row.result.file_name for row in rows if row.result.core}
+    arrays = {row.slide_folder: row.name or row.result.file_name for row in rows if row.result.core}
     return render(
         "index.html",
         title="Cohort",

@@ -73,6 +73,11 @@ def signature(review: Review) -> str:
     return f"by {review.reviewer}, {when}" if review.reviewer else when
 
 
+def pending(draft: Review) -> str:
+    answer = grade_in_words(draft.measured) if draft.measured.call else "no score"
+    return f"A review (draft, {signature(draft)}) says: {answer}. It counts once it is confirmed."
+
+
 def identity(patient: str, case: str, part: str = "") -> str:
     """Whose tissue it is, as far as that is known."""
     names = {"Patient": patient, "Case": "" if case == patient else case, "Part": part}

@@ -20,6 +20,8 @@ class Row(Record):
     folder: str
     """Relative to the cohort's folder, with forward slashes."""
     result: Result
+    name: str = ""
+    """What tells its slide from others of the same file name, if there are any."""
     reviews: Reviews = Reviews()
     basis: Result | None = Field(None, exclude=True)
     """Only in a whole row: the result that the confirmed review was made on."""
@@ -96,7 +98,7 @@ class Row(Record):
 
     @property
     def title(self) -> str:
-        return self.result.title
+        return " · ".join(filter(None, [self.name or self.result.file_name, self.result.core]))
 
     @property
     def case_key(self) -> tuple[str, str]:

@@ -108,7 +108,7 @@ def rows_by_case(out: Path, rows: Sequence[Row]) -> dict[CaseKey, list[Row]]:
 
 
 def _source(row: Row) -> str:
-    return " ".join([row.stamp, *row.flags])
+    return " ".join([row.stamp, row.name, *row.flags])
 
 
 def _write(files: Written, name: str, text: str) -> None:
