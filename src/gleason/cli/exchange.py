@@ -69,22 +69,25 @@ def export(
     out: Annotated[Path, Argument(help="A folder of results.")],
     target: Annotated[Path, Option("--out", "-o", help="The manifest to write, or a folder for the other formats.")],
     format: Annotated[
-        Literal["manifest", "qupath", "dicom"],
-        Option(help="manifest: confirmed reviews, for evaluate and train. qupath: outlines. dicom: for an archive."),
+        Literal["manifest", "qupath", "dicom", "anonymous"],
+        Option(help="manifest: to evaluate and train. qupath: outlines. dicom: to archive. anonymous: to share."),
     ] = "manifest",
     slides: Annotated[Path | None, Option(help="A folder to look in for slides that have moved.")] = None,
+    keep: Annotated[list[str] | None, Option(help="A column of your manifest to keep in an anonymous export.")] = None,
 ) -> None:
-    """Write reviews as a manifest, or results for QuPath or a DICOM archive."""
+    """Write reviews as a manifest, or results for QuPath, for a DICOM archive or under random codes."""
     from gleason.cli.display import say
     from gleason.cohort import exchange
 
-    exported = exchange.export(out, target, format, slides)
+    exported = exchange.export(out, target, format, slides, keep or ())
     for sentence in exported.left_out:
         say(f"Left out: {sentence}")
     if entries := exported.entries:
         say(f"Wrote {target}: {len(entries)} reviewed images, {sum(each.has_mask for each in entries)} with a mask.")
     else:
         say(f"Wrote {len(exported.written)} files to {target}.")
+    if exported.key:
+        say(f"The key to the codes is {exported.key}. Do not share it.")
     if absent := sum(not entry.image.exists() for entry in entries):
         say(f"Slides that are gone from the path listed: {absent}. If they moved, name their folder with --slides.")
     if exported.unreviewed:

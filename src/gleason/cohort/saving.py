@@ -61,7 +61,7 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
     with replacing(out / name) as staging:
         for result in map(record.identify, graded.results):
             row = ReviewFile(out, f"{name}/{result.core}", record, result).whole_row()
-            _write_result(result, staging / result.core, _reviewed_report(row), asap=asap)
+            _write_result(result, staging / result.core, reviewed_report(row), asap=asap)
             rows.append(row.without_shapes())
         if graded.array:
             _write_array(rows, graded.array, staging)
@@ -74,7 +74,7 @@ def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> N
     if not record.has_result:  # or else its reviews are of the result that stands
         row = ReviewFile(out, row.folder, record, row.result).whole_row()
     with replacing(out / name) as staging:
-        _write_result(row.result, staging / names.FAILED, _reviewed_report(row), asap=False)
+        _write_result(row.result, staging / names.FAILED, reviewed_report(row), asap=False)
         if graded.array:
             _write_array([row], graded.array, staging / names.FAILED)
         save_record(staging, record.model_copy(update={"is_pending": False}))
@@ -97,7 +97,7 @@ def update_reports(out: Path, listing: Listing) -> None:
         path = review_path(out, listing.name, listing.record.position(row.result.core), files)
         if path in files and _is_behind(out / row.folder / names.REPORT, path):
             whole = ReviewFile(out, row.folder, listing.record, load_result(out / row.folder)).whole_row()
-            write_atomically(out / row.folder / names.REPORT, _reviewed_report(whole))
+            write_atomically(out / row.folder / names.REPORT, reviewed_report(whole))
     is_behind = listing.record.positions and any(_is_behind(top / names.REPORT, path) for path in files)
     if is_behind and listing.rows and (picture := load_array(top)):
         write_atomically(top / names.REPORT, array_report(listing.rows, picture))
@@ -107,7 +107,7 @@ def _is_behind(report: Path, review: Path) -> bool:
     return not report.exists() or report.stat().st_mtime_ns <= review.stat().st_mtime_ns
 
 
-def _reviewed_report(row: Row) -> str:
+def reviewed_report(row: Row) -> str:
     return slide_report(row.result, row, as_reviewed(row) if row.confirmed else None)
 
 
@@ -123,11 +123,17 @@ def _write_result(result: Result, folder: Path, report: str, *, asap: bool) -> N
     (folder / names.RESULT).write_bytes(result.model_dump_json(indent=1).encode())
     if report:
         (folder / names.REPORT).write_bytes(as_bytes(report))
+    if result.maps:
+        (folder / names.MAPS).write_bytes(result.maps.to_bytes())
+        (folder / names.THUMBNAIL).write_bytes(result.picture(_THUMBNAIL_SIDE))
+    write_maps(result, folder, asap=asap)
+
+
+def write_maps(result: Result, folder: Path, *, asap: bool = False) -> None:
+    """In the formats of other programs."""
     if (maps := result.maps) and (slide := result.slide):
         mask = maps.classes if result.core else whole_slide_mask(maps.classes, maps.box, slide)
         mask_box = maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
-        (folder / names.MAPS).write_bytes(maps.to_bytes())
-        (folder / names.THUMBNAIL).write_bytes(result.picture(_THUMBNAIL_SIDE))
         (folder / names.GEOJSON).write_bytes(to_geojson(result, slide))
         (folder / names.OME_TIFF).write_bytes(to_ome_tiff(mask, mask_box))
         if asap:

@@ -1,9 +1,11 @@
 """Exporting a cohort for other programs. An export is written whole or not at all, and never over a user's work."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from gleason.cohort.exchange.anonymous import export_anonymous
 from gleason.cohort.exchange.files import Exported
 from gleason.cohort.exchange.manifest import export_manifest
 from gleason.cohort.exchange.qupath import export_qupath
@@ -14,15 +16,24 @@ from gleason.files import StrPath
 
 log = logging.getLogger(__name__)
 
-ExportFormat = Literal["manifest", "qupath", "dicom"]
+ExportFormat = Literal["manifest", "qupath", "dicom", "anonymous"]
 
 
-def export(out: StrPath, target: StrPath, format: ExportFormat = "manifest", slides: StrPath | None = None) -> Exported:
+def export(
+    out: StrPath,
+    target: StrPath,
+    format: ExportFormat = "manifest",
+    slides: StrPath | None = None,
+    keep: Sequence[str] = (),
+) -> Exported:
     """What was written to `target`, and what was left out. `slides` is a folder to look in for slides that moved.
 
     `target` is a CSV file for a manifest, and otherwise a folder. Raises UsageError if there is nothing to export.
+    `keep` names the manifest's columns that an anonymous export may hold.
     """
     cohort = Cohort.open(out, slides)
+    if format == "anonymous":
+        return export_anonymous(cohort, Path(target), keep)
     if format == "manifest":
         return export_manifest(cohort, Path(target))
     if format == "qupath":
@@ -33,7 +44,7 @@ def export(out: StrPath, target: StrPath, format: ExportFormat = "manifest", sli
         except ModuleNotFoundError as error:
             raise UsageError(f"this needs more packages: run {install_command('dicom')}") from error
         return export_dicom(cohort, Path(target))
-    raise UsageError(f"{format!r} is not a format: choose manifest, qupath or dicom")
+    raise UsageError(f"{format!r} is not a format: choose manifest, qupath, dicom or anonymous")
 
 
 def export_reviews(out: StrPath, manifest: StrPath) -> list[Entry]:

@@ -25,6 +25,8 @@ class Exported:
     """The rows, if it is a manifest."""
     unreviewed: int = 0
     """How many of the results have no confirmed review."""
+    key: Path | None = None
+    """The file that says what an anonymous export's codes stand for."""
 
     def add(self, rows: Sequence[Row], *files: Path) -> None:
         self.written += files
