@@ -12,6 +12,8 @@ BENIGN = 1
 CANCER = 2  # of unknown pattern
 PATTERNS = (3, 4, 5)
 GROUP_VALUES = (11, 12, 13, 14, 15)  # Grade Groups 1 to 5
+CRIBRIFORM = 41  # a kind of pattern 4
+INTRADUCTAL = 42  # of no pattern, unless a reviewer grades it
 PATTERN_4_OR_5 = 45
 UNLABELLED = 255
 
@@ -73,6 +75,13 @@ _ORANGE, _VERMILION, _BLUE = (230, 159, 0), (213, 94, 0), (0, 114, 178)
 
 _BENIGN = TissueClass("benign", "Benign", BENIGN, _GREEN, ())
 _PATTERN_3 = TissueClass("3", "Gleason 3", 3, _YELLOW, (CANCER, 11, 12, 13, 14))
+_PATTERN_4 = TissueClass("4", "Gleason 4", 4, _VERMILION, (CANCER, CRIBRIFORM, PATTERN_4_OR_5, 12, 13, 14, 15))
+
+SUBTYPES = {
+    CRIBRIFORM: TissueClass("cribriform", "Cribriform", CRIBRIFORM, (150, 30, 140), ()),
+    INTRADUCTAL: TissueClass("intraductal", "Intraductal", INTRADUCTAL, _SKY, ()),
+}
+"""What is outlined on top of the patterns, by its mask value."""
 
 CLASS_SETS: dict[ClassSetName, ClassSet] = {
     class_set.name: class_set
@@ -82,7 +91,7 @@ CLASS_SETS: dict[ClassSetName, ClassSet] = {
             (
                 _BENIGN,
                 _PATTERN_3,
-                TissueClass("4", "Gleason 4", 4, _VERMILION, (CANCER, PATTERN_4_OR_5, 12, 13, 14, 15)),
+                _PATTERN_4,
                 TissueClass("5", "Gleason 5", 5, _BLUE, (CANCER, PATTERN_4_OR_5, 14, 15)),
             ),
         ),
@@ -91,7 +100,7 @@ CLASS_SETS: dict[ClassSetName, ClassSet] = {
             (
                 _BENIGN,
                 _PATTERN_3,
-                TissueClass("4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (CANCER, 4, 5, 12, 13, 14, 15)),
+                TissueClass("4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (*_PATTERN_4.allowed_by, 4, 5)),
             ),
         ),
         ClassSet(
@@ -106,6 +115,15 @@ CLASS_SETS: dict[ClassSetName, ClassSet] = {
         ),
     )
 }
+
+
+COULD_BE_4 = CLASS_SETS["patterns"].allowed[:, 2]
+"""For each mask value."""
+
+
+def as_patterns(mask: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """With cribriform glands as the pattern 4 that they count as."""
+    return np.where(mask == CRIBRIFORM, np.uint8(4), mask)
 
 
 def count_values(mask: NDArray[np.uint8]) -> NDArray[np.intp]:

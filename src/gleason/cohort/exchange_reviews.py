@@ -13,6 +13,7 @@ from gleason.cohort.listing import Listing
 from gleason.cohort.review_file import ReviewFile
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
+from gleason.datasets.entry import ANSWER_COLUMNS
 from gleason.datasets.manifest import read_rows
 from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
 from gleason.datasets.outlines.masks import read_correction
@@ -22,6 +23,7 @@ from gleason.geometry import Array, Raster
 from gleason.grading.corrections import is_cancer
 from gleason.grading.drawing import tissue_of
 from gleason.grading.imported_maps import mask_as_values, with_map
+from gleason.grading.subtypes import subtype_contradictions
 from gleason.labels import GLASS
 from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
@@ -50,7 +52,7 @@ def import_reviews(
     Raises UsageError, and saves nothing, if any row cannot be taken.
     """
     entries, cohort = [row.entry for row in read_rows(Path(manifest))], Cohort.open(out)
-    reviewed = [entry for entry in entries if entry.has_mask or entry.score]
+    reviewed = [entry for entry in entries if entry.has_mask or _typed(entry)]
     if not reviewed:
         raise UsageError(f"no row of {manifest} has a mask or a score")
     slides = _Slides(cohort)
@@ -74,7 +76,7 @@ def import_reviews(
         raise UsageError(listing(f"no review was saved, as these rows of {manifest} cannot be taken:", faults))
     taken = {folder: corrections for folder, corrections in reviews.items() if corrections}
     cohort.save_reviews(taken)
-    passed_over = [entry.image for entry in entries if not (entry.has_mask or entry.score)]
+    passed_over = [entry.image for entry in entries if not (entry.has_mask or _typed(entry))]
     kept = [row for row in cohort.rows if row.folder in reviews and row.folder not in taken]
     return Imported([row for row in cohort.rows if row.folder in taken], passed_over, kept)
 
@@ -115,14 +117,13 @@ def _corrections(
     cohort: Cohort, entry: Entry, rows: list[Row], exported: set[str], reviewer: str, all_rows: bool
 ) -> dict[str, Corrections | None]:
     """By folder: each result's latest review, with the row's map and score in place of its own. None if it stays."""
-    if entry.score and rows[0].result.core:
-        raise SlideError(
-            "one score cannot be that of a whole microarray; give outlines, or score its cores in the viewer"
-        )
-    score = {"score": str(entry.score)} if entry.score else {}
+    typed = _typed(entry)
+    if typed and rows[0].result.core:
+        raise SlideError("one score or answer cannot be that of a whole microarray; give outlines, or use the viewer")
     if not entry.has_mask:
-        folder = rows[0].folder
-        return {folder: _starting_point(cohort.review_file(folder), reviewer, has_mask=False).model_copy(update=score)}
+        file = cohort.review_file(rows[0].folder)
+        start = _starting_point(file, reviewer, has_mask=False)
+        return {rows[0].folder: _with_typed(start, typed, file.basis_of(start))}
     found: dict[str, Corrections | None] = {}
     for row, start, result, values in _with_maps(cohort, entry, rows, reviewer):
         redrawn = with_map(result, start, values)
@@ -134,8 +135,22 @@ def _corrections(
             is_news, redrawn = all_rows and redrawn is start, start
         else:
             is_news = all_rows or redrawn is not start or row.draft is not None
-        found[row.folder] = redrawn.model_copy(update=score) if is_news or score else None
+        found[row.folder] = _with_typed(redrawn, typed, result) if is_news or typed else None
     return found
+
+
+def _typed(entry: Entry) -> dict[str, str]:
+    """The score and the assessments that a row gives, by their names in `Corrections`."""
+    answers = {name: getattr(entry, name) for name in ANSWER_COLUMNS if getattr(entry, name) is not None}
+    typed = {name: "present" if answer else "absent" for name, answer in answers.items()}
+    return typed | {"score": str(entry.score)} if entry.score else typed
+
+
+def _with_typed(corrections: Corrections, typed: dict[str, str], result: Result) -> Corrections:
+    corrections = Corrections(**dict(corrections) | typed)
+    if found := subtype_contradictions(result, corrections):
+        raise SlideError(" ".join(found))
+    return corrections
 
 
 def _starting_point(file: ReviewFile, reviewer: str, *, has_mask: bool) -> Corrections:

@@ -12,6 +12,7 @@ from gleason.scoring import Score, Specimen
 GroupLevel = Literal["part", "case"]
 GROUP_LEVELS: tuple[GroupLevel, ...] = ("part", "case")
 LABEL_ORIGINS = ("blind", "corrected", "accepted")
+ANSWER_COLUMNS = ("cribriform", "intraductal", "intraductal_in_grade")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Entry:
     """The manifest's other columns, for a cohort's tables. They are read only for grading."""
     twin_group: str = ""
     """Shared by images that show the same tissue, once `mark_twins` has looked for them."""
+    cribriform: bool | None = None
+    intraductal: bool | None = None
+    intraductal_in_grade: bool | None = None
+    """These three are the `ANSWER_COLUMNS`: None where nobody has looked."""
     block: str = ""
     """The paraffin block that it was cut from."""
     label_origin: str = ""

@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import median_high, median_low
 from typing import get_args
 
-from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, Entry, GroupLevel
+from gleason.datasets.entry import ANSWER_COLUMNS, GROUP_LEVELS, LABEL_ORIGINS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables.rows import (
     ID_COLUMNS,
     Record,
     is_placeholder,
+    parse_answer,
     parse_number,
     parse_records,
     read_other_columns,
@@ -35,7 +36,7 @@ _SPECIMENS: dict[str, Specimen] = {name: name for name in get_args(Specimen)}
 _SPECIMENS |= {"needle biopsy": "biopsy", "prostatectomy": "resection", "radical prostatectomy": "resection"}
 _GROUPS_ALONE = {4: GradeGroupAlone(4, 4), 5: GradeGroupAlone(4, 5)}
 _SLIDE_COLUMNS = ("patient", "case", "part", "block", "site", "mpp", "tma_map", "specimen")
-_TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score")
+_TRUTH_COLUMNS = ("mask", *SCORE_COLUMNS, "part_score", "case_score", *ANSWER_COLUMNS)
 """Those that are also found under headings such as `Patient ID`."""
 
 
@@ -141,6 +142,9 @@ def _entry(record: Record, folder: Path) -> Entry:
         rater_scores=rater_scores,
         label_origin=_one_of(record, "label_origin", LABEL_ORIGINS),
         specimen=_SPECIMENS.get(_one_of(record, "specimen", list(_SPECIMENS))),
+        cribriform=parse_answer(record, "cribriform"),
+        intraductal=parse_answer(record, "intraductal"),
+        intraductal_in_grade=parse_answer(record, "intraductal_in_grade"),
     )
 
 
@@ -229,6 +233,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
     row |= {f"reader_{rater}": name for rater, name in enumerate(entry.raters, 1)}
     for name in ("patient", "case", "part", "block", "site", "mpp", "split", "specimen"):
         row[name] = getattr(entry, name)
+    row |= {name: {True: "yes", False: "no"}.get(getattr(entry, name)) for name in ANSWER_COLUMNS}
     row["tma_map"] = listed(entry.tma_map)
     return row
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from gleason.datasets.entry import Entry
 from gleason.datasets.manifest import write_manifest
 from gleason.datasets.outlines.schemes import parse_class_map, parse_label
-from gleason.datasets.tables.rows import Record, parse_rows, read_table
+from gleason.datasets.tables.rows import Record, parse_answer, parse_rows, read_table
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.scoring import Score, parse_score
@@ -113,6 +113,7 @@ def _sicapv2(folder: Path, missing: Missing) -> Iterator[Entry]:
                 (mask,),
                 "sicapv2",
                 label=labels[0] if len(labels) == 1 else None,
+                cribriform=parse_answer(record, "g4c") if labels == [4] else None,
                 patient=patients.get(stem.split("_")[0], ""),
                 site="sicapv2",
                 mpp=1.0,

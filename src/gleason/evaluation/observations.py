@@ -17,7 +17,7 @@ from gleason.features.files import is_feature_file
 from gleason.files import checksum, content_id, file_stamp, write_atomically
 from gleason.geometry import MAP_MPP, Array
 from gleason.grading import examine_file, grade_slide, interpret
-from gleason.labels import CANCER, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
+from gleason.labels import CANCER, CRIBRIFORM, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
 from gleason.models import Model
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.records import Record
@@ -76,6 +76,7 @@ class Observation:
 
 def label_value(label: int, classes: ClassSet) -> int:
     """A whole-image label in the terms of `classes`: an image of pattern 4 alone is 4+4, and so Grade Group 4."""
+    label = 4 if label == CRIBRIFORM else label
     if classes.name == "grade-groups" and label in PATTERNS:
         return GROUP_VALUES[Score(label, label).grade_group - 1]
     return label

@@ -20,7 +20,8 @@ from gleason.errors import UsageError
 from gleason.geometry import Array
 from gleason.grading.drawing import drawn_values, redrawn_cores
 from gleason.grading.measure import measured_result
-from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, ClassSet
+from gleason.grading.subtypes import subtype_contradictions, with_reviewed_subtypes
+from gleason.labels import BENIGN, CANCER, CRIBRIFORM, GLASS, INTRADUCTAL, UNLABELLED, ClassSet
 from gleason.results import Corrections, Findings, Maps, Measurements, Result, Row
 from gleason.results.corrections import TISSUE_CLASSES, UNGRADED_CANCER, Assessment
 from gleason.results.provenance import Bounds
@@ -43,8 +44,9 @@ def corrected(result: Result, corrections: Corrections) -> Result:
         revised = revised.with_suspected_cores(())
     if corrections.score:
         revised = _with_score(revised, parse_score(corrections.score))
-    if corrections.signs_of_cancer and revised.call in ("benign", "suspicious"):
-        note = f"No cancer is outlined or scored, but the reviewer found: {'; '.join(corrections.signs_of_cancer)}."
+    revised = with_reviewed_subtypes(revised, result, corrections)
+    if revised.call in ("benign", "suspicious") and (signs := corrections.as_mapped(revised).signs_of_cancer):
+        note = f"No cancer is outlined or scored, but the reviewer found: {'; '.join(signs)}."
         revised = revised.with_suspicion(True).model_copy(update={"grade_note": note})
     if revised.maps and not np.array_equal(revised.maps.classes, revised.maps.scored):
         note = "A pattern that the model drew has too little evidence to count. Paint it to make it count."
@@ -86,7 +88,7 @@ def without_the_model(result: Result) -> Result:
 
 def contradictions(result: Result, corrections: Corrections) -> list[str]:
     """A sentence for each way in which a report of `corrections` would contradict itself."""
-    found = []
+    found = subtype_contradictions(result, corrections)
     if corrections.intraductal_in_grade and corrections.intraductal is Assessment.ABSENT:
         found.append("Intraductal carcinoma is marked absent, but also as present within the graded tumour.")
     if result.maps and corrections.outlines and corrections.score not in (None, str(BENIGN_SCORE)):
@@ -123,15 +125,16 @@ def reviewed_mask(result: Result, corrections: Corrections) -> Array:
         mask[classes == BENIGN] = BENIGN
     else:
         mask[drawn == BENIGN] = BENIGN
-    return mask
+    return revised.maps.with_subtypes(mask)
 
 
 def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     """The result of the map with the reviewer's outlines on it. What is excluded counts as if it were glass."""
     drawn = drawn_values(corrections.outlines, maps, erased=BENIGN)
     is_drawn = drawn > 0
-    classes = maps.classes.copy()
-    classes[is_drawn] = _own_values(result.classes)[drawn[is_drawn]]
+    classes, own_values = maps.classes.copy(), _own_values(result.classes)
+    own_values[INTRADUCTAL] = own_values[CRIBRIFORM] if corrections.intraductal_in_grade else BENIGN
+    classes[is_drawn] = own_values[drawn[is_drawn]]
     # A pattern that does not count goes with another, but only as long as some of that other is left.
     is_left = np.bincount(classes[classes > BENIGN], minlength=256) > 0
     scored = np.where(is_drawn | ~is_left[maps.scored], classes, maps.scored)

@@ -10,7 +10,7 @@ from gleason.errors import SlideError
 from gleason.geometry import CELL_MM2, Array
 from gleason.grading.corrections import corrected, is_cancer, reviewed_mask
 from gleason.grading.drawing import drawn_values, outline_around, tissue_of
-from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED
+from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, as_patterns
 from gleason.results import Corrections, Result
 from gleason.results.corrections import ERASED, EXCLUDED, TISSUE_CLASSES
 from gleason.scoring import BENIGN_SCORE
@@ -27,7 +27,7 @@ def outlines_as_values(result: Result, corrections: Corrections) -> Array:
     values = np.where(revised.classes > BENIGN, revised.classes, np.uint8(GLASS))
     values[reviewed_mask(result, corrections) == BENIGN] = BENIGN
     values[drawn_values(corrections.outlines, result.maps) == UNLABELLED] = UNLABELLED
-    return values
+    return revised.with_subtypes(values)
 
 
 def with_map(result: Result, earlier: Corrections, values: Array) -> Corrections:
@@ -40,7 +40,7 @@ def with_map(result: Result, earlier: Corrections, values: Array) -> Corrections
         return earlier
 
     # A typed score stands while the tumour is as it was, or still has no patterns of its own.
-    is_tumour_unchanged = np.array_equal(values * is_cancer(values), before * is_cancer(before))
+    is_tumour_unchanged = np.array_equal(*(as_patterns(each) * is_cancer(each) for each in (values, before)))
     is_ungraded = (values == CANCER).any() and earlier.score != str(BENIGN_SCORE)
     score = earlier.score if is_tumour_unchanged or is_ungraded else None
 

@@ -13,6 +13,7 @@ from gleason.grading import doubts
 from gleason.grading.calls import PieceCall, call_pieces, tumours_or_strongest
 from gleason.grading.measure import measured_result
 from gleason.grading.pieces import needle_cores, pieces_of
+from gleason.grading.subtypes import with_called_cribriform
 from gleason.labels import BENIGN
 from gleason.results import Examination, Result, Settings
 from gleason.results.scan import UNEXAMINED
@@ -24,7 +25,7 @@ _USUAL_SCORES = {1: "3+3", 2: "3+4", 3: "4+3", 4: "4+4", 5: "4+5"}
 
 def interpret(examination: Examination, settings: Settings) -> Result:
     """The result of an examination, by its model's thresholds and by `settings`."""
-    result = _findings(examination, settings)
+    result = with_called_cribriform(_findings(examination, settings))
     warnings = examination.warnings if result.status == "graded" else []
     return result.with_remarks(warnings, examination.notes).as_far_as_scale_allows()
 

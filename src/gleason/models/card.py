@@ -35,6 +35,7 @@ class Card(Record):
     architecture: dict[str, JsonValue]
     class_set: ClassSetName
     classes: list[str]
+    calls_cribriform: bool = False
     tiling: Tiling
     encoder: EncoderCard | None = None
     """If there is one, the bundle's graph is a head, which takes this encoder's features instead of pixels."""

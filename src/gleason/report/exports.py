@@ -30,13 +30,15 @@ def feature_collection(features: list[Feature]) -> bytes:
 
 
 def focus_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[Feature]:
-    """An annotation for each focus, whose name starts with `prefix`."""
+    """An annotation for each focus, and then for each region of a subtype, whose name starts with `prefix`."""
     features = []
     for focus, shape in result.outlined_foci:
         kind = TISSUE_CLASSES[focus.name]
         area = {} if focus.area_mm2 is None else {"Area mm^2": focus.area_mm2}
         measurements = area | {"Cancer probability": focus.probability}
         features.append(feature(shape, slide, f"{prefix}Focus {focus.number}", kind.title, kind.colour, measurements))
+    for kind, shape in result.maps.subtype_outlines if result.maps else ():
+        features.append(feature(shape, slide, prefix + kind.title, kind.title, kind.colour, {}))
     return features
 
 

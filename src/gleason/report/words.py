@@ -67,6 +67,20 @@ def unexamined_areas(findings: Findings) -> list[str]:
     return [f"{number(area, 2, ' mm²')} {UNEXAMINED[cause].words}" for cause, area in findings.unexamined_mm2.items()]
 
 
+def subtype_facts(findings: Findings) -> list[tuple[str, str]]:
+    """The extent of the cribriform glands and the intraductal carcinoma on a map, each with its title."""
+    figures = (
+        (findings.cribriform_mm2, 2, " mm²"),
+        (findings.cribriform_percent, 0, "% of pattern 4"),
+        (findings.cribriform_diameter_mm, 2, " mm across at most"),
+    )
+    extents = {
+        "Cribriform area": ", ".join(number(*figure) for figure in figures if figure[0]),
+        "Intraductal area": number(findings.intraductal_mm2, 2, " mm²") if findings.intraductal_mm2 else "",
+    }
+    return [(title, extent) for title, extent in extents.items() if extent]
+
+
 def signature(review: Review) -> str:
     """Who saved a review and when, such as `by A. B., 2025-03-01 14:05 UTC`."""
     when = f"{review.saved_at:%Y-%m-%d %H:%M} UTC"

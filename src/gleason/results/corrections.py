@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self
 import shapely
 from pydantic import Field, field_validator, model_validator
 
-from gleason.labels import CANCER, CLASS_SETS, TissueClass
+from gleason.labels import CANCER, CLASS_SETS, SUBTYPES, TissueClass
 from gleason.records import Record
+from gleason.results.findings import Findings
 from gleason.scoring import parse_score
 
 MAX_OUTLINES = 5_000
@@ -23,7 +24,7 @@ UNGRADED_CANCER = TissueClass("cancer", "Cancer", CANCER, (0, 200, 200), ())
 """Tumour whose patterns are not known: the reviewer's score differs from the map's, or an outline names none."""
 TISSUE_CLASSES: dict[str, TissueClass] = {
     **{member.name: member for class_set in CLASS_SETS.values() for member in class_set.classes},
-    UNGRADED_CANCER.name: UNGRADED_CANCER,
+    **{member.name: member for member in (UNGRADED_CANCER, *SUBTYPES.values())},
 }
 """By name, every class that an outline, or a focus of a corrected result, can have."""
 
@@ -66,6 +67,10 @@ class Assessment(StrEnum):
     def __bool__(self) -> bool:
         return self is Assessment.PRESENT
 
+    @property
+    def in_tables(self) -> bool | None:
+        return None if self is Assessment.NOT_ASSESSED else bool(self)
+
 
 ASSESSMENTS = {
     "cribriform": "Cribriform glands",
@@ -92,7 +97,7 @@ HistologicalType = Literal[
 
 
 class Assessments(Record):
-    """What a biopsy report holds and no model here calls."""
+    """What a biopsy report holds beside grade and extent, as a person has ticked it."""
 
     histological_type: HistologicalType = "not assessed"
     cribriform: Assessment = Assessment.NOT_ASSESSED
@@ -105,6 +110,14 @@ class Assessments(Record):
     atypical_glands: Assessment = Assessment.NOT_ASSESSED
     high_grade_pin: Assessment = Assessment.NOT_ASSESSED
     treatment_effect: Assessment = Assessment.NOT_ASSESSED
+
+    def as_mapped(self, measured: Findings) -> Self:
+        """With the answers that follow from the glands on a map. Outlined intraductal carcinoma is graded if ticked."""
+        answers = {"cribriform": Assessment.PRESENT} if measured.cribriform_mm2 or measured.cribriform_percent else {}
+        if measured.intraductal_mm2:
+            in_grade = self.intraductal_in_grade or Assessment.ABSENT
+            answers |= {"intraductal": Assessment.PRESENT, "intraductal_in_grade": in_grade}
+        return self.model_copy(update=answers)
 
     @property
     def signs_of_cancer(self) -> list[str]:

@@ -62,6 +62,8 @@ class Examination:
     warnings: list[ReviewReason] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """These two hold under any settings: they are about a core's place in its array, or about a feature file."""
+    cribriform: Array | None = None
+    """From a model that calls them: whether cribriform glands are each cell's likeliest kind of cancer."""
 
     @property
     def calibrated_groups(self) -> list[float]:

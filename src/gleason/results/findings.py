@@ -14,7 +14,7 @@ FlatRow = dict[str, str | float | None]
 """Plain values by column, as a data frame takes them."""
 ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
 
-_TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm")
+_TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm", "cribriform_mm2", "cribriform_diameter_mm")
 
 
 class ReviewReason(Record):
@@ -46,6 +46,13 @@ class Findings(Record):
     """Foci summed, leaving out benign tissue between them."""
     tumour_span_mm: float | None = None
     """From the start of the first focus to the end of the last."""
+    cribriform_mm2: float | None = None
+    """Of a whole slide or case, as are the next three. None if nobody looked, or if the glands were not outlined."""
+    cribriform_percent: float | None = None
+    """Of pattern 4."""
+    cribriform_diameter_mm: float | None = None
+    """The longest line across any one outline."""
+    intraductal_mm2: float | None = None
 
     @property
     def call(self) -> Call | None:

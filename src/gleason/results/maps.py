@@ -11,7 +11,7 @@ import shapely
 from pydantic_core import core_schema
 
 from gleason.geometry import Array, Box, values_at
-from gleason.labels import BENIGN
+from gleason.labels import BENIGN, SUBTYPES, TissueClass
 from gleason.records import Record
 from gleason.results.examination import CloseUp, Examination, SecondLook
 from gleason.results.findings import ReviewReason
@@ -43,6 +43,8 @@ class Maps:
     foci: Array
     scored: Array
     """`classes`, but a pattern that has too little evidence to count is one that does. The score follows this."""
+    subtypes: Array | None = None
+    """A value of `SUBTYPES`, or 0. None if neither the model nor a reviewer marks any."""
 
     @property
     def box(self) -> Box:
@@ -68,6 +70,16 @@ class Maps:
             for value in np.unique(self.classes[self.classes > BENIGN])
             for cell, shape in region_outlines(self.classes == value, self.box)
         }
+
+    @cached_property
+    def subtype_outlines(self) -> list[tuple[TissueClass, shapely.Geometry]]:
+        """Each connected region of a subtype, in cells."""
+        kinds = () if self.subtypes is None else SUBTYPES.values()
+        return [(kind, shape) for kind in kinds for _, shape in region_outlines(self.subtypes == kind.value, self.box)]
+
+    def with_subtypes(self, values: Array) -> Array:
+        """Mask values on this lattice, with the subtypes laid over them."""
+        return values if self.subtypes is None else np.where(self.subtypes > 0, self.subtypes, values)
 
     def unexamined_outline(self, cause: str) -> shapely.Geometry:
         return outline(self.unexamined == UNEXAMINED[cause].code, self.box)
@@ -97,6 +109,8 @@ class Maps:
             "overview": np.frombuffer(self.overview, np.uint8),
             "close_up_boxes": [astuple(close_up.box) for close_up in examination.close_ups],
         }
+        if examination.cribriform is not None and self.subtypes is not None:
+            arrays |= {"cribriform": examination.cribriform[examined], "subtypes": self.subtypes[examined]}
         for index, close_up in enumerate(examination.close_ups):
             arrays[f"close_up_{index}"] = np.frombuffer(close_up.jpeg, np.uint8)
         stream = io.BytesIO()
@@ -122,6 +136,7 @@ class Maps:
             CloseUp(Box(*place), stored[f"close_up_{index}"].tobytes())
             for index, place in enumerate(stored["close_up_boxes"].tolist())
         ]
+        cribriform, subtypes = (spread(name) if name in stored else None for name in ("cribriform", "subtypes"))
         examination = Examination(
             image,
             slide,
@@ -132,11 +147,12 @@ class Maps:
             spread("probabilities"),
             stored["overview"].tobytes(),
             close_ups,
+            cribriform=cribriform,
             **dict(_PlainFields.model_validate_json(stored["readings"].item())),
         )
         cores = spread("cores")
         cores[passed_over] = stored["left_out_cores"]
-        return cls(examination, spread("classes"), cores, spread("foci"), spread("scored"))
+        return cls(examination, spread("classes"), cores, spread("foci"), spread("scored"), subtypes)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:

@@ -50,6 +50,8 @@ class ModelInfo(Record):
     novelty_limit: float | None = None
     mpp: float | None = None
     """The scale that it reads slides at. Results of format 1 do not say."""
+    calls_cribriform: bool = False
+    """Its network then has one more output, after those of the classes, and that for pattern 4 is of the rest."""
 
     @property
     def classes(self) -> ClassSet:

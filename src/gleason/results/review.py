@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from gleason.records import Record
-from gleason.results.corrections import Corrections
+from gleason.results.corrections import Assessments, Corrections
 from gleason.results.findings import Measurements
 from gleason.results.result import Result, verdict_of
 from gleason.scoring import Specimen
@@ -36,6 +36,11 @@ class Review(Corrections):
     @property
     def verdict(self) -> str:
         return verdict_of(self.measured, "graded") if self.measured.call else "no score"
+
+    @property
+    def assessed(self) -> Assessments:
+        """What reports give: the ticks, with what the map adds. They stay apart, so no answer outlasts its outline."""
+        return self.as_mapped(self.measured)
 
     def is_by(self, reader: str) -> bool:
         return self.reviewer.strip().casefold() == reader.strip().casefold()

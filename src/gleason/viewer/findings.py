@@ -1,6 +1,7 @@
 """A slide and its findings as the page draws them. Positions are in level-0 pixels."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -11,9 +12,9 @@ import shapely
 from gleason.geometry import MAP_MPP
 from gleason.grading.corrections import contradictions, corrected
 from gleason.grading.drawing import drawn_values
-from gleason.labels import BENIGN, UNLABELLED, css_colour
+from gleason.labels import BENIGN, SUBTYPES, UNLABELLED, TissueClass, css_colour
 from gleason.report.shading import UNCERTAINTY_SCALE, heat_scale
-from gleason.report.words import headline, likely_groups, unexamined_areas
+from gleason.report.words import headline, likely_groups, subtype_facts, unexamined_areas
 from gleason.results import Corrections, Findings, Maps, Result, Review, ReviewReason, SlideInfo
 from gleason.results.corrections import EXCLUDED, UNGRADED_CANCER
 from gleason.results.outlines import outline
@@ -44,16 +45,18 @@ def describe_slide(shown: ShownSlide, model: Result | None) -> Json:
             "headline": headline(model, model.status),
             "likely": likely_groups(model),
         },
-        "classes": [
-            {"name": member.name, "title": member.title, "colour": css_colour(member.colour)}
-            for member in (*result.classes.classes, UNGRADED_CANCER)
-        ],
+        "classes": _legend([*result.classes.classes, UNGRADED_CANCER]),
+        "subtypes": _legend(SUBTYPES.values()),
         "scales": {"heat": asdict(heat_scale(result.classes)), "uncertainty": asdict(UNCERTAINTY_SCALE)},
         "has_map": result.maps is not None,
         "has_cores": result.settings.specimen == "biopsy",
         "problem": shown.problem,
         "view": _view(result, result.slide) if result.slide and shown.has_pixels else None,
     }
+
+
+def _legend(classes: Iterable[TissueClass]) -> list[Json]:
+    return [{"name": member.name, "title": member.title, "colour": css_colour(member.colour)} for member in classes]
 
 
 def _centre(result: Result, reason: ReviewReason, place: Bounds) -> tuple[float, float]:
@@ -75,17 +78,20 @@ def _centre(result: Result, reason: ReviewReason, place: Bounds) -> tuple[float,
 def describe_findings(result: Result, corrections: Corrections, signed: Review | None = None) -> Json:
     """The figures and shapes of the corrected result. If `corrections` are those of `signed`, its figures stand."""
     drawn = corrected(result, corrections.model_copy(update={"score": None}))
-    final = corrected(drawn, corrections.model_copy(update={"outlines": [], "core_outlines": []}))
+    final = corrected(result, corrections) if corrections.score else drawn
     if signed:
         final = final.model_copy(
             update={**dict(signed.measured), "status": "graded" if signed.measured.call else final.status}
         )
+    assessed = corrections.as_mapped(final)
     described = describe_figures(final) | {
         "headline": headline(final, final.status),
         "drawn_verdict": verdict_of(drawn, drawn.status),
         "grade_note": final.grade_note,
         "contradictions": contradictions(result, corrections),
-        "has_signs_of_cancer": bool(corrections.signs_of_cancer),
+        "has_signs_of_cancer": bool(assessed.signs_of_cancer),
+        "from_the_map": {name: answer for name, answer in assessed if answer is not getattr(corrections, name)},
+        "subtypes": subtype_facts(final),
         "cores": [describe_figures(core) for core in final.cores],
         "nodules": [describe_figures(nodule) for nodule in final.nodules],
         "foci": [],
@@ -97,6 +103,7 @@ def describe_findings(result: Result, corrections: Corrections, signed: Review |
             for focus, shape in final.outlined_foci
         ]
         areas = [("unexamined", maps.unexamined_outline(cause)) for cause in final.unexamined_mm2]
+        areas += [(kind.name, shape) for kind, shape in maps.subtype_outlines]
         if corrections.outlines:
             values = drawn_values(corrections.outlines, result.maps)
             areas.append(("benign", outline(values == BENIGN, maps.box)))

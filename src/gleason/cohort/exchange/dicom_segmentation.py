@@ -13,7 +13,7 @@ from pydicom.uid import generate_uid
 
 from gleason.geometry import MAP_MPP, Array, Box
 from gleason.grading.corrections import as_reviewed
-from gleason.labels import BENIGN, UNLABELLED, Colour
+from gleason.labels import BENIGN, CRIBRIFORM, UNLABELLED, Colour
 from gleason.results import Row
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.provenance import SlideInfo
@@ -110,7 +110,8 @@ def _whole_map(mapped: Sequence[Row], slide: SlideInfo) -> Array:
     cells = np.zeros((whole.height, whole.width), np.uint8)
     for maps in filter(None, (as_reviewed(row).maps for row in mapped)):
         shared = maps.box & whole
-        own = np.where(maps.unexamined > 0, np.uint8(_NOT_EXAMINED), maps.classes)[shared.within(maps.box)]
+        own = np.where(maps.unexamined > 0, np.uint8(_NOT_EXAMINED), maps.with_subtypes(maps.classes))
+        own = own[shared.within(maps.box)]
         np.copyto(cells[shared.within()], own, where=own > 0)
     return cells
 
@@ -170,6 +171,6 @@ def _meaning(value: int) -> tuple[str, Code, Colour]:
     kind = next(each for each in TISSUE_CLASSES.values() if each.value == value)
     if value == BENIGN:
         return "Other tissue examined", codes.SCT.Tissue, kind.colour
-    if value in _PATTERN_CODES:
-        return kind.title, Code(_PATTERN_CODES[value], "SCT", f"Gleason Pattern {value}"), kind.colour
+    if (pattern := 4 if value == CRIBRIFORM else value) in _PATTERN_CODES:
+        return kind.title, Code(_PATTERN_CODES[pattern], "SCT", f"Gleason Pattern {pattern}"), kind.colour
     return kind.title, codes.SCT.Neoplasm, kind.colour

@@ -21,7 +21,7 @@ from gleason.datasets.outlines.annotations import (
 from gleason.datasets.outlines.schemes import IS_CANCER, MASK_SCHEMES, ClassMap, class_value
 from gleason.errors import NotGradableError, SlideError
 from gleason.geometry import MAP_MPP, Array, Box, Raster, fill_rings
-from gleason.labels import CANCER, GLASS, UNLABELLED
+from gleason.labels import CANCER, GLASS, SUBTYPES, UNLABELLED
 from gleason.slides import Slide, open_source
 from gleason.slides.source import Level
 from gleason.tissue import find_tissue
@@ -31,7 +31,7 @@ _LEAST_ON_TISSUE = 0.02
 """Of a cancer's area. A box round a slanting needle core is mostly glass."""
 _SLIVER_UM2 = 2000
 """A brush leaves pieces of up to this size beside what it paints."""
-_WORDS_OF_CANCER = re.compile(r"(?i)cancer|carcinom|cribri|gleason|tumou?r|(\bgp?|pattern|[345] ?\+) ?[345]")
+_WORDS_OF_CANCER = re.compile(r"(?i)cancer|carcinom|cribri|intraduct|gleason|tumou?r|(\bgp?|pattern|[345] ?\+) ?[345]")
 """A mark may be a note with any name, so it is no error if its class is not known. These say that it is a cancer."""
 _log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     if unknown := {f"{each.name!r} {each.colour}".strip() for each in outlines if _value(each, entry) is None}:
         raise SlideError(
             f"the class {', '.join(sorted(unknown)[:8])} is not known; give each a meaning (benign, 3, 4, 5, "
-            "cancer or ignore) in the manifest's class_map column, as in 'Low grade=3 | Fold=ignore'"
+            "cribriform, cancer or ignore) in the manifest's class_map column, as in 'Low grade=3 | Fold=ignore'"
         )
     box, background = slide.box(mpp), class_value("background", entry.class_map)
     mask = np.full((box.height, box.width), UNLABELLED if background is None else background, np.uint8)
@@ -76,7 +76,10 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     # Largest first, so that a focus drawn inside a wider outline keeps its own class.
     for outline in sorted(outlines, key=_area, reverse=True):
         window, inside = fill_rings(outline.rings, box)
-        mask[window.within()][inside] = _value(outline, entry) or GLASS
+        value = _value(outline, entry)
+        if value in (4, CANCER):  # which says less, so a model's foci do not hide the glands outlined over them
+            inside &= np.isin(mask[window.within()], list(SUBTYPES), invert=True)
+        mask[window.within()][inside] = value or GLASS
         missed += not window.area
     if missed and missed == len(outlines):
         raise SlideError("every outline lies outside the image; were they drawn on another one?")
@@ -85,12 +88,15 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
         value = _value(shape, entry)
         if value is None and _WORDS_OF_CANCER.search(shape.name):
             value = CANCER
-        if value and IS_CANCER[value]:
+        if value and (IS_CANCER[value] or value in SUBTYPES):
             cancers[value].append(shape)
     if cancers:
         material = _material(slide, mpp)
         for value, shapes in cancers.items():
-            _require_shown(shapes, Raster(IS_CANCER[mask] if value == CANCER else mask == value, box, mpp), material)
+            shown = IS_CANCER[mask] if value == CANCER else mask == value
+            if value in (4, CANCER):
+                shown |= np.isin(mask, list(SUBTYPES))
+            _require_shown(shapes, Raster(shown, box, mpp), material)
     return mask
 
 

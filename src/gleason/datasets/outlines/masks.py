@@ -11,7 +11,19 @@ from gleason.datasets.outlines.mask_files import ContradictedMaskError, read_mas
 from gleason.datasets.outlines.schemes import IS_CANCER
 from gleason.errors import SlideError
 from gleason.geometry import MAP_MPP, Array, Raster
-from gleason.labels import BENIGN, CLASS_SETS, GLASS, GROUP_VALUES, PATTERNS, UNLABELLED, ClassSet, count_values
+from gleason.labels import (
+    BENIGN,
+    CLASS_SETS,
+    CRIBRIFORM,
+    GLASS,
+    GROUP_VALUES,
+    INTRADUCTAL,
+    PATTERNS,
+    UNLABELLED,
+    ClassSet,
+    as_patterns,
+    count_values,
+)
 from gleason.scoring import BENIGN_SCORE, GradeGroupAlone, Score, score_areas
 from gleason.slides import Slide
 from gleason.tissue import find_tissue
@@ -29,13 +41,14 @@ def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Arr
     box = slide.box(mpp)
     if entry.has_mask:
         truth = _merged_masks(entry, slide, mpp)
+        truth[truth == INTRADUCTAL] = UNLABELLED  # it is neither benign nor of a pattern
         if contradiction := _contradiction(Raster(truth, box, mpp), entry, slide):
             raise ContradictedMaskError(f"its mask contradicts its row, and is not used: {contradiction}")
     else:
         truth = np.full((box.height, box.width), entry.label or BENIGN, np.uint8)
     if classes.name == "grade-groups":
         # A Grade Group describes a specimen, so every cancer pixel takes its image's.
-        score = entry.score or mask_score(truth)
+        score, truth = entry.score or mask_score(truth), as_patterns(truth)
         if score.primary:
             truth[(truth > BENIGN) & (truth <= max(PATTERNS))] = GROUP_VALUES[score.grade_group - 1]
     return truth
@@ -59,7 +72,10 @@ def read_correction(entry: Entry, slide: Slide) -> Raster:
 
 def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
     masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
-    return majority_vote(masks) if len(masks) > 1 else masks[0]
+    if len(masks) == 1:
+        return masks[0]
+    exact, patterns = majority_vote(masks), majority_vote(list(map(as_patterns, masks)))  # cribriform is a vote for 4
+    return np.where(as_patterns(exact) == patterns, exact, patterns)
 
 
 def majority_vote(masks: Sequence[Array]) -> Array:
@@ -78,7 +94,7 @@ def majority_vote(masks: Sequence[Array]) -> Array:
 
 
 def mask_score(mask: Array) -> Score:
-    counts = count_values(mask)
+    counts = count_values(as_patterns(mask))
     return score_areas({pattern: counts[pattern] for pattern in PATTERNS})
 
 
@@ -86,6 +102,8 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     """How the mask differs from what the row says of the image, or nothing if both can be true."""
     counts = count_values(mask.values)
     cancer = counts[IS_CANCER].sum()
+    if counts[CRIBRIFORM] and entry.cribriform is False:
+        return "the row says that there are no cribriform glands, but the mask shows some"
     if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
         return "the score is benign, but the mask shows cancer" if cancer else ""
     if not entry.score and entry.label in (None, BENIGN):

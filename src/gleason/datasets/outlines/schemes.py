@@ -4,7 +4,17 @@ import re
 
 import numpy as np
 
-from gleason.labels import BENIGN, CANCER, CLASS_SETS, GLASS, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
+from gleason.labels import (
+    BENIGN,
+    CANCER,
+    CLASS_SETS,
+    CRIBRIFORM,
+    GLASS,
+    GROUP_VALUES,
+    INTRADUCTAL,
+    PATTERN_4_OR_5,
+    UNLABELLED,
+)
 
 IS_CANCER = np.asarray(CLASS_SETS["patterns"].allowed[:, 1:].any(axis=1))
 """For each mask value."""
@@ -12,7 +22,7 @@ IS_CANCER = np.asarray(CLASS_SETS["patterns"].allowed[:, 1:].any(axis=1))
 _PATTERNS = {3: 3, 4: 4, 5: 5}
 
 MASK_SCHEMES: dict[str, dict[int, int]] = {
-    "gleason": {0: GLASS, 1: BENIGN, 2: CANCER, **_PATTERNS, 255: UNLABELLED},
+    "gleason": {0: GLASS, 1: BENIGN, 2: CANCER, **_PATTERNS, 41: CRIBRIFORM, 42: INTRADUCTAL, 255: UNLABELLED},
     # Background there is glass and benign tissue alike; the tissue finder tells them apart.
     "grade-groups": {0: BENIGN, **dict(enumerate(GROUP_VALUES, 1)), 255: UNLABELLED},
     "panda-radboud": {0: GLASS, 1: BENIGN, 2: BENIGN, **_PATTERNS},
@@ -26,10 +36,12 @@ MASK_SCHEMES: dict[str, dict[int, int]] = {
 _LABEL_WORDS = {
     **dict.fromkeys(("benign", "negative", "normal", "stroma", "nc", "0+0"), BENIGN),
     **dict.fromkeys(("cancer", "tumour", "tumor", "malignant"), CANCER),
+    **dict.fromkeys(("cribriform", "g4c", "gp4c"), CRIBRIFORM),
 }
 _CLASS_WORDS = {
     **dict.fromkeys(("ignore", "ignore*", "unlabelled", "unlabeled"), UNLABELLED),
     **{f"gradegroup{group}": value for group, value in enumerate(GROUP_VALUES, 1)},
+    **dict.fromkeys(("intraductal", "intraductalcarcinoma", "idc", "idcp"), INTRADUCTAL),
     "glass": GLASS,
     "gleason4or5": PATTERN_4_OR_5,
 }
@@ -43,11 +55,13 @@ def plain_name(name: str) -> str:
 
 
 def parse_label(text: str) -> int:
-    """The mask value for `benign`, `cancer`, `4`, `Gleason 4`, `G4` or `GP4`. Raises ValueError otherwise."""
+    """The mask value for `benign`, `cancer`, `4`, `Gleason 4`, `G4` or `cribriform`. Raises ValueError otherwise."""
     if match := re.fullmatch(r"(?:gleason)?(?:pattern|gp|g)?([345])(?:[.,]0+)?", plain_name(text)):
         return int(match[1])
+    if re.fullmatch(r"(gleason|pattern|gp?|4|:)*cribriform(glands?|carcinoma|pattern|gp?|4)*", plain_name(text)):
+        return CRIBRIFORM
     if plain_name(text) not in _LABEL_WORDS:
-        raise ValueError(f"{text!r} is not a label: use benign, 3, 4, 5 or cancer")
+        raise ValueError(f"{text!r} is not a label: use benign, 3, 4, 5, cribriform or cancer")
     return _LABEL_WORDS[plain_name(text)]
 
 

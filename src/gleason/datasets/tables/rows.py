@@ -42,6 +42,8 @@ _SYNONYMS = {
         "secondarygleasongrade",
         "secondarypattern",
     ),
+    "cribriform": ("crib", "cribriformglands", "cribriformgrowth", "cribriformpattern", "cribriformpresent", "g4c"),
+    "intraductal": ("idc", "idcp", "intraductalcarcinoma"),
     "mpp": ("micronsperpixel", "mppµm", "mppum", "mppµmpx", "mppumpx", "µmpx", "umpx"),
 }
 
@@ -224,6 +226,18 @@ def parse_number(text: str) -> float:
         return float(text.replace(",", "."))
     except ValueError:
         raise ValueError(f"{text!r} is not a number") from None
+
+
+def parse_answer(record: Record, column: str) -> bool | None:
+    """A column's yes or no. None if it was not assessed."""
+    cell = record.get(column, "").lower().lstrip("'")
+    if re.fullmatch(r"y(es)?|t(rue)?|1([.,]0+)?|\+|pos(itive)?|present|identified|seen|focal|extensive", cell):
+        return True
+    if re.fullmatch(r"no?|none|f(alse)?|0([.,]0+)?|neg(ative)?|absent|not (present|identified|seen)", cell):
+        return False
+    if is_placeholder(cell) or cell in ("not assessed", "cannot be determined", "equivocal", "indeterminate"):
+        return None
+    raise ValueError(f"the {column} is {record[column]!r}; write yes or no, or leave it empty")
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
