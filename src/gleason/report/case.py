@@ -16,6 +16,7 @@ from gleason.report.words import (
     open_reasons,
     pending,
     signature,
+    subtype_facts,
     unexamined_areas,
 )
 from gleason.results import NOTICE, Findings, Row
@@ -198,6 +199,7 @@ def _extent(summary: Summary) -> Iterator[Fact]:
         yield "Pattern 4", _share(pooled, "4")
         if pooled.percent.get("5"):
             yield "Pattern 5", _share(pooled, "5")
+    yield from subtype_facts(pooled)
     if summary.cores is not None:
         positive = summary.positive_cores
         yield (

@@ -91,6 +91,7 @@ class MapDrawing:
     unexamined: dict[str, str]
     """By cause."""
     nodules: list[Box]
+    subtypes: list[tuple[TissueClass, str]]
 
     @classmethod
     def of(cls, result: Result, maps: Maps) -> "MapDrawing":
@@ -106,12 +107,13 @@ class MapDrawing:
             ],
             {cause: _svg_path(maps.unexamined_outline(cause)) for cause in result.unexamined_mm2},
             [maps.examination.slide.to_box(nodule.bounds) for nodule in result.nodules],
+            [(kind, _svg_path(shape)) for kind, shape in maps.subtype_outlines],
         )
 
     @property
     def kinds(self) -> list[TissueClass]:
-        """The classes of its foci, the lowest first."""
-        return sorted({drawn.kind for drawn in self.foci}, key=lambda kind: kind.value)
+        """The classes of its foci and subtypes, the lowest first."""
+        return sorted({*(drawn.kind for drawn in self.foci), *dict(self.subtypes)}, key=lambda kind: kind.value)
 
     def labels(self, result: Result, reasons: Sequence["MarkedReason"] = ()) -> list[Label]:
         """The numbers of the cores, nodules and pictured foci of `result`, and the letters of `reasons`."""

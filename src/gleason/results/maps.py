@@ -74,7 +74,9 @@ class Maps:
     @cached_property
     def subtype_outlines(self) -> list[tuple[TissueClass, shapely.Geometry]]:
         """Each connected region of a subtype, in cells."""
-        kinds = () if self.subtypes is None else SUBTYPES.values()
+        if self.subtypes is None:
+            return []
+        kinds = SUBTYPES.values()
         return [(kind, shape) for kind in kinds for _, shape in region_outlines(self.subtypes == kind.value, self.box)]
 
     def with_subtypes(self, values: Array) -> Array:

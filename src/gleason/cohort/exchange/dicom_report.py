@@ -31,6 +31,10 @@ _MEASURES = {
     "length_mm": ("core-length", "Length of core", _MM),
     "tumour_length_mm": ("tumour-length", "Length of tumour, foci summed", _MM),
     "tumour_span_mm": ("tumour-span", "Length of tumour, end to end", _MM),
+    "cribriform_mm2": ("cribriform-area", "Area of cribriform glands", _MM2),
+    "cribriform_percent": ("cribriform-share", "Share of pattern 4 that is cribriform", _PERCENT),
+    "cribriform_diameter_mm": ("cribriform-diameter", "Largest diameter of cribriform glands", _MM),
+    "intraductal_mm2": ("intraductal-area", "Area of intraductal carcinoma", _MM2),
 }
 
 

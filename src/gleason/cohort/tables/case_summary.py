@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
@@ -113,7 +114,26 @@ def _pooled(rows: Sequence[Row], graded: Sequence[Row], score: Score | None) -> 
         length_mm=_total(slide.length_mm for slide in with_cores) if with_cores and has_scale else None,
         tumour_length_mm=_total(slide.tumour_length_mm for slide in with_cores) if has_lengths else None,
         tumour_span_mm=_total(slide.tumour_span_mm for slide in with_cores) if has_lengths else None,
+        **_pooled_subtypes(slides),
     )
+
+
+def _pooled_subtypes(slides: Sequence[Findings]) -> dict[str, Any]:
+    """Of what was outlined or called. While a slide could add to it, the area is never 0, and has no share."""
+    area, is_whole = _total(slide.cribriform_mm2 for slide in slides), not any(map(_may_hide_cribriform, slides))
+    cancers = [slide for slide in slides if slide.call == "cancer"]
+    has_share = area and is_whole and all(slide.tumour_mm2 and "4" in slide.percent for slide in cancers)
+    pattern_4 = _total(slide.percent.get("4", 0) / 100 * (slide.tumour_mm2 or 0) for slide in cancers)
+    return {
+        "cribriform_mm2": area or (0.0 if is_whole and any(slide.cribriform_mm2 == 0 for slide in slides) else None),
+        "cribriform_percent": min(100.0, round(100 * area / pattern_4, 1)) if has_share and pattern_4 else None,
+        "cribriform_diameter_mm": max((slide.cribriform_diameter_mm or 0 for slide in slides), default=0) or None,
+        "intraductal_mm2": _total(slide.intraductal_mm2 for slide in slides) or None,
+    }
+
+
+def _may_hide_cribriform(slide: Findings) -> bool:
+    return slide.call == "cancer" and slide.cribriform_mm2 is None and slide.percent.get("4") != 0
 
 
 def _pooled_percent(cancers: Sequence[Findings]) -> dict[str, float]:
@@ -200,7 +220,7 @@ def _assessment(name: str, rows: Sequence[Row]) -> Assessment:
     """Present on any slide; absent only if it was looked for on every slide that could show it."""
     answers = set()
     for row in rows:
-        answer = getattr(row.confirmed, name) if row.confirmed else Assessment.NOT_ASSESSED
+        answer = getattr(row.confirmed.assessed, name) if row.confirmed else Assessment.NOT_ASSESSED
         is_cleared = row.confirmed is not None and row.final.call == "benign" and name not in _ALSO_IN_BENIGN_SLIDES
         if answer is not Assessment.NOT_ASSESSED or not (is_cleared or row.final_status == "no_tissue"):
             answers.add(answer)
@@ -230,6 +250,9 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
         yield f"The cancer in {', '.join(ungraded)} has no grade, so the highest grade is not known."
     if unmeasured := [row.title for row in cancers if not row.final.tumour_mm2]:
         yield f"The cancer in {', '.join(unmeasured)} was scored but not measured, so its extent is not known."
+    unmapped = [row.title for row in cancers if _may_hide_cribriform(row.final)]
+    if unmapped and any(row.final.cribriform_mm2 for row in cancers):
+        yield f"Cribriform glands were not measured in {', '.join(unmapped)}, so there may be more."
     if open_scores:
         titles = ", ".join(row.title for row in cancers if not is_score_measured(row.final, row.specimen))
         yield (

@@ -7,13 +7,13 @@ from gleason.labels import PATTERNS
 from gleason.report.case import case_file_stem
 from gleason.results import Findings, Measurements, Row
 from gleason.results.case import Case, Summary
-from gleason.results.corrections import ASSESSMENTS, Assessment
+from gleason.results.corrections import ASSESSMENTS
 
-_ANSWERS = {Assessment.PRESENT: True, Assessment.ABSENT: False, Assessment.NOT_ASSESSED: None}
 _GRADE = ("score", "grade_group", "tissue_mm2", "tumour_mm2")
 _PERCENTS = tuple(f"pattern_{pattern}_percent" for pattern in PATTERNS)
 _LENGTHS = ("length_mm", "tumour_length_mm", "involved_percent", "tumour_span_mm", "span_percent")
 _COUNTS = ("cores", "positive_cores", "repeated_cores")
+_SUBTYPES = ("cribriform_mm2", "cribriform_percent", "cribriform_diameter_mm", "intraductal_mm2")
 _PROBABILITIES = ("p_benign", *(f"p_group_{group}" for group in range(1, 6)))
 _REVIEWED = tuple(f"reviewed_{name}" for name in ("call", *_GRADE, *_PERCENTS, *_LENGTHS, *_COUNTS))
 COLUMNS = (
@@ -23,6 +23,7 @@ COLUMNS = (
     *("cancer_probability", "unexamined_mm2"),
     *("reviewed_unexamined_mm2", "reviewer", "reviewed_at", "has_draft", "copy_of"),
     *("blind", "readings", "readers_disagree", "settled_by"),
+    *(*_SUBTYPES, *(f"reviewed_{name}" for name in _SUBTYPES)),
 )
 CASE_COLUMNS = (
     *("patient", "case", "part", "images", "graded", "cores", "positive_cores", "highest_score"),
@@ -30,6 +31,7 @@ CASE_COLUMNS = (
     *("needs_review", "reviewed", "message", "call", "pattern_4_percent", "pattern_5_percent"),
     *("length_mm", "tumour_length_mm", "tumour_span_mm", "greatest_involved_percent", "greatest_span_percent"),
     *("unexamined_mm2", "unexamined_images", "histological_type", *ASSESSMENTS, "reviewer", "reviewed_at", "report"),
+    *_SUBTYPES,
 )
 
 
@@ -82,8 +84,8 @@ def _summary_row(row: Row) -> dict[str, str]:
         fields |= {
             "review": row.review_state,
             "review_note": review.note,
-            "cribriform": _ANSWERS[review.cribriform],
-            "intraductal": _ANSWERS[review.intraductal],
+            "cribriform": review.assessed.cribriform.in_tables,
+            "intraductal": review.assessed.intraductal.in_tables,
             "reviewer": review.reviewer,
             "reviewed_at": review.saved_at.isoformat(timespec="seconds"),
             "has_draft": row.draft is not None,
@@ -96,7 +98,7 @@ def _summary_row(row: Row) -> dict[str, str]:
 
 
 def _findings(measured: Measurements) -> dict[str, object]:
-    fields = {name: getattr(measured, name) for name in (*_GRADE, *_LENGTHS, "call")}
+    fields = {name: getattr(measured, name) for name in (*_GRADE, *_LENGTHS, *_SUBTYPES, "call")}
     fields |= {name: measured.percent.get(str(pattern)) for name, pattern in zip(_PERCENTS, PATTERNS, strict=True)}
     if measured.suspicious:  # a stored result may also hold the score that its tumour would have
         fields |= {"score": "suspicious", "grade_group": None}
@@ -141,6 +143,7 @@ def _case_row(summary: Summary) -> dict[str, object]:
         "unexamined_images": len(summary.unexamined_slides),
         "histological_type": "; ".join(summary.histological_types) or "not assessed",
         **{name: answer.value for name, answer in summary.assessments.items()},
+        **{name: getattr(pooled, name) for name in _SUBTYPES},
         "reviewer": "; ".join(summary.reviewers),
         "reviewed_at": confirmed_at.isoformat(timespec="seconds") if confirmed_at else None,
     }

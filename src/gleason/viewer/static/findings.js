@@ -63,6 +63,7 @@ export function drawSummary(slide, findings) {
     findings.tumour_mm2 > 0 && fact("Tumour", number(findings.tumour_mm2, 2, " mm²")),
     findings.tumour_length_mm > 0 &&
       fact("Tumour length", `${number(findings.tumour_length_mm, 1)} of ${number(findings.length_mm, 1, " mm")}`),
+    findings.subtypes.map(([title, extent]) => fact(title, extent)),
     findings.tissue_mm2 > 0 && fact("Examined", number(findings.tissue_mm2, 2, " mm²")),
     findings.unexamined.map((area) => fact("Not examined", area)),
   ];
@@ -172,9 +173,10 @@ export function drawOutlines(slide, entries, actions) {
       linkButton("Remove", remove, { ariaLabel: `Remove ${name}` }),
     );
   };
+  const known = [...slide.classes, ...slide.subtypes];
   const painted = [...entries.outlines.keys()].slice(-OUTLINES_LISTED).map((index) => {
     const { label } = entries.outlines[index];
-    const { title, colour } = slide.classes.find(({ name }) => name === label) ?? { title: label, colour: "#555" };
+    const { title = label, colour = "#555" } = known.find(({ name }) => name === label) ?? {};
     return item("outlines", index, title, colour);
   });
   const cores = entries.core_outlines.map((_, index) => item("core_outlines", index, "one core", "none"));

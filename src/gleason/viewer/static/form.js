@@ -36,9 +36,10 @@ export class Form {
     byId("endorse").hidden = !slide.has_map;
     fields.rest_is_benign.checked = entries.rest_is_benign;
     for (const name of [...this.#assessments, "histological_type", "note"]) {
-      if (fields[name].value !== entries[name]) fields[name].value = entries[name];
+      const value = entries[name] === NOT_ASSESSED ? (findings.from_the_map[name] ?? NOT_ASSESSED) : entries[name];
+      if (fields[name].value !== value) fields[name].value = value;
     }
-    const count = (answer) => this.#assessments.filter((name) => entries[name] === answer).length;
+    const count = (answer) => this.#assessments.filter((name) => fields[name].value === answer).length;
     const counts = Object.keys(ANSWERS).filter(count);
     byId("assessed").textContent = counts.map((answer) => `${count(answer)} ${answer}`).join(", ");
     byId("rest-absent").disabled = count(NOT_ASSESSED) === 0;

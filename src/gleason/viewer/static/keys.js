@@ -20,6 +20,7 @@ const LISTED = [
   ["F, Shift+F", "Next or previous focus"],
   ["A", "Select all foci; Shift+click adds one"],
   ["3, 4, 5, E, X", "A pattern, benign (erase) or excluded: for the selected foci, or else to draw with"],
+  ["6, 7", "Likewise: cribriform glands, intraductal carcinoma"],
   ["V, B, P, K, R", "Select, brush, polygon, core, ruler"],
   ["[, ]", "A smaller or larger brush"],
   ["D", "Draw at the centre of the view"],

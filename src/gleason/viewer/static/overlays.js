@@ -8,6 +8,7 @@ const GLANDS_VISIBLE_ZOOM = 5.5; // from here the fills thin, so that the tissue
 const SHADINGS = ["heat", "uncertainty"];
 const GREY = "#555";
 const SETTINGS = "overlays";
+const SUBTYPE_PANE = "shadowPane"; // Leaflet's pane above the foci, and below the markers
 
 export class Overlays {
   #stage;
@@ -69,7 +70,8 @@ export class Overlays {
     this.#foci.clear();
     byId("grey-legend").hidden = !areas.some(({ kind }) => kind === "unexamined");
     for (const { kind, rings } of areas) {
-      const style = { color: this.colourOf(kind), className: `area ${kind}`, interactive: false };
+      const pane = this.#slide.subtypes.some(({ name }) => name === kind) ? SUBTYPE_PANE : "overlayPane";
+      const style = { color: this.colourOf(kind), className: `area ${kind}`, interactive: false, pane };
       this.#polygon(rings, style).addTo(this.#shapes);
     }
     // Where two foci meet, the line of the higher pattern lies on top.
@@ -121,7 +123,8 @@ export class Overlays {
   }
 
   colourOf(label) {
-    return this.#slide?.classes.find((each) => each.name === label)?.colour ?? GREY;
+    const { classes = [], subtypes = [] } = this.#slide ?? {};
+    return [...classes, ...subtypes].find((each) => each.name === label)?.colour ?? GREY;
   }
 
   #polygon(rings, style) {

@@ -24,6 +24,7 @@ export function labelsOf(slide) {
   const [benign, ...cancers] = slide.classes.slice(0, -1);
   return [
     ...cancers.map((each) => ({ ...each, key: each.name.match(/\d/)[0], short: each.title.replace("Gleason ", "") })),
+    ...slide.subtypes.map((each, index) => ({ ...each, key: String(6 + index), short: each.title })),
     { ...benign, key: "E", short: benign.title },
     { name: "excluded", title: "Excluded", colour: "#555", key: "X", short: "Exclude" },
   ];
