@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import PAINTED_MPP, paint, rows_of, save
+from helpers import PAINTED_MPP, paint, save
 from labs import MODEL, Lab
 from PIL import Image
 
-from gleason import UsageError
 from gleason.cohort import Cohort, export_reviews, import_reviews, save_review
 from gleason.datasets import read_manifest
-from gleason.errors import TableError
+from gleason.errors import TableError, UsageError
 from gleason.grading.corrections import corrected, without_the_model
 from gleason.models.pixel_model import Prediction
 from gleason.results import Corrections
@@ -117,7 +116,7 @@ def test_a_review_that_denies_its_own_outline_is_not_confirmed(tmp_path, label, 
     with pytest.raises(UsageError, match="outlined"):
         core.sign(band(label, 230, 250), **entries)
     (column, cell), *_ = entries.items()
-    with pytest.raises(UsageError, match="outlined|mask shows cancer"):
+    with pytest.raises(UsageError, match=r"outlined|mask shows cancer"):
         core.take(column, cell, [(label, 230, 250)])
     assert core.summary("review") == [("",)]
 

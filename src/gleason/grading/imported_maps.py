@@ -40,9 +40,7 @@ def with_map(result: Result, earlier: Corrections, values: Array) -> Corrections
         return earlier
 
     # A typed score stands while the tumour is as it was, or still has no patterns of its own.
-    is_tumour_unchanged = np.array_equal(
-        as_patterns(values) * is_cancer(values), as_patterns(before) * is_cancer(before)
-    )
+    is_tumour_unchanged = (as_patterns(values) == as_patterns(before))[is_cancer(values) | is_cancer(before)].all()
     is_ungraded = (values == CANCER).any() and earlier.score != str(BENIGN_SCORE)
     score = earlier.score if is_tumour_unchanged or is_ungraded else None
 

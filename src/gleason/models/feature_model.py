@@ -64,7 +64,7 @@ class FeatureModel(Model):
     def _examination(self, image: str, tiles: TileFeatures) -> Examination:
         check_features(tiles, self.encoder.card)
         if not len(tiles.features):
-            nothing = np.zeros((*tiles.survey.tissue.shape, len(self.classes)), np.uint8)
+            nothing = np.zeros((*tiles.survey.tissue.shape, self.info.outputs), np.uint8)
             return tiles.survey.examination(image, tiles.slide, self.info, nothing)
         verdict = self.judge(tiles.features, find_neighbours(tiles))
         return tiles.survey.examination(

@@ -74,11 +74,11 @@ class PixelModel(Model):
         """The probabilities, from 0 to 255, for the cells of `tissue`, its median novelty, and its artefacts."""
         tiling = self.tiling
         if not tissue.values.any():
-            return np.zeros((*tissue.values.shape, len(self.classes)), np.uint8), 0.0, tissue.values
+            return np.zeros((*tissue.values.shape, self.info.outputs), np.uint8), 0.0, tissue.values
         grain_um, cells_per_grain = tiling.grain * tiling.mpp, tiling.grain // tiling.stride
         grains = tissue.box.scaled(MAP_MPP / grain_um)
         novelty, lattice = np.zeros((grains.height, grains.width), np.float32), grains.scaled(cells_per_grain)
-        probabilities = np.zeros((lattice.height, lattice.width, len(self.classes)), np.uint8)
+        probabilities = np.zeros((lattice.height, lattice.width, self.info.outputs), np.uint8)
         ignored = np.zeros(probabilities.shape[:2], bool)
 
         def run(blocks: list[Box], pixels: Array) -> None:

@@ -57,6 +57,10 @@ class ModelInfo(Record):
     def classes(self) -> ClassSet:
         return CLASS_SETS[self.class_set]
 
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) + self.calls_cribriform
+
 
 class SlideInfo(Record):
     format: str

@@ -87,6 +87,10 @@ class Survey:
         self, image: str, slide: SlideInfo, model: ModelInfo, probabilities: Array, **findings: Any
     ) -> Examination:
         """Of this tissue, once a model has given its `probabilities`."""
+        if model.calls_cribriform:
+            probabilities, cribriform = probabilities[..., :-1].copy(), probabilities[..., -1]
+            findings["cribriform"] = cribriform > probabilities[..., 1:].max(axis=2)
+            probabilities[..., 2] += np.minimum(cribriform, 255 - probabilities[..., 2])  # they are pattern 4
         return Examination(
             image, slide, model, self.box, self.tissue, self.unexamined, probabilities, quality=self.quality, **findings
         )
