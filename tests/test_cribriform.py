@@ -9,7 +9,8 @@ from helpers import PAINTED_MPP, paint, save
 from labs import MODEL, Lab
 from PIL import Image
 
-from gleason.cohort import Cohort, export_reviews, save_review
+from gleason.cohort import Cohort, save_review
+from gleason.cohort.exchange import export
 from gleason.cohort.exchange_reviews import import_reviews
 from gleason.datasets import read_manifest
 from gleason.errors import TableError, UsageError
@@ -139,7 +140,7 @@ def test_both_kinds_of_outline_come_back_from_an_export(tmp_path, format):
     outlines = band("cribriform", 230, 330), band("cribriform", 40, 60), band("intraductal", 180, 200)
     signed = core.sign(*outlines, rest_is_benign=True).measured
     target = tmp_path / ("qupath" if format == "qupath" else "manifest.csv")
-    export_reviews(core.out, target, format=format)
+    export(core.out, target, format=format)
     if format == "manifest":
         (entry,) = read_manifest(target)
         assert (entry.cribriform, entry.intraductal, entry.intraductal_in_grade) == (True, True, False)
@@ -202,5 +203,5 @@ def test_a_blind_reader_gets_nothing_of_a_models_call_and_a_reading_outlasts_a_n
     signed = str(core.sign(reviewer="B").measured.cribriform_mm2)
     core.grade(mpp=PAINTED_MPP, model=MODEL)
     assert core.summary("cribriform_mm2", "reviewed_cribriform_mm2", "cribriform") == [("", signed, "true")]
-    export_reviews(core.out, tmp_path / "qupath", format="qupath")
+    export(core.out, tmp_path / "qupath", format="qupath")
     assert '"name":"Cribriform"' in (tmp_path / "qupath/0.geojson").read_text()
