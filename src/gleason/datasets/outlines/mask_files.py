@@ -2,13 +2,17 @@
 
 import logging
 import re
+import threading
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+import cv2
 import numpy as np
 import shapely
+from cachetools import cached
 
 from gleason.datasets.entry import Entry
 from gleason.datasets.outlines.annotations import (
@@ -25,6 +29,7 @@ from gleason.labels import CANCER, GLASS, SUBTYPES, UNLABELLED
 from gleason.slides import Slide, open_source
 from gleason.slides.source import Level
 from gleason.tissue import find_tissue
+from gleason.tissue.detection import Tissue
 
 _MAX_ASPECT_ERROR = 0.03
 _LEAST_ON_TISSUE = 0.02
@@ -46,18 +51,26 @@ def read_mask(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
         if path.suffix.lower() in ANNOTATION_SUFFIXES:
             return _draw(path, entry, slide, mpp)
         mask = _translate(_sample(path, slide, mpp), entry)
-        if (cancer := IS_CANCER[mask]).any() and _material(slide, mpp)[cancer].mean() < _LEAST_ON_TISSUE:
+        cancer = cv2.LUT(mask, IS_CANCER.view(np.uint8)).view(bool)
+        if cancer.any() and _material(slide, mpp)[cancer].mean() < _LEAST_ON_TISSUE:
             raise ContradictedMaskError("its cancer lies off the tissue; was it drawn on another image, or flipped?")
         return mask
     except SlideError as error:
         raise type(error)(f"mask {path}: {error}") from error
 
 
+@cached(WeakKeyDictionary(), key=lambda slide: slide, lock=threading.Lock())
+def overview_and_tissue(slide: Slide) -> tuple[Array, Tissue]:
+    """In cells of `MAP_MPP`. They are found once for an open slide, however many masks and checks need them."""
+    overview = slide.read(slide.box(MAP_MPP), MAP_MPP)
+    return overview, find_tissue(overview)
+
+
 def _material(slide: Slide, mpp: float) -> Array:
     """Whether each cell at `mpp` is anything but glass: a person can see cancer under ink, and in faded tissue."""
     box = slide.box(MAP_MPP)
     try:
-        found = np.any(find_tissue(slide.read(box, MAP_MPP)), axis=0)
+        found = np.any(overview_and_tissue(slide)[1], axis=0)
     except NotGradableError:  # which is no fault of the mask
         found = np.ones((box.height, box.width), bool)
     return Raster(found, box, MAP_MPP).resampled(slide.box(mpp), mpp, nearest=True).values
@@ -172,14 +185,15 @@ def _require_shown(shapes: list[Outline], cancer: Raster, material: Array) -> No
 def _translate(stored: Array, entry: Entry) -> Array:
     remapped = {int(name): value for name, value in entry.class_map if name.isdecimal() and int(name) < 256}
     meanings = MASK_SCHEMES[entry.mask_scheme] | remapped
-    if unknown := np.unique(stored[np.isin(stored, list(meanings), invert=True)]).tolist():
+    starts_run = np.diff(stored, prepend=~stored[:, :1]) != 0  # these few cells hold every value
+    if unknown := sorted(set(np.unique(stored[starts_run]).tolist()) - meanings.keys()):
         raise SlideError(
             f"it holds the value {', '.join(map(str, unknown[:8]))}, which has no meaning in the scheme "
             f"{entry.mask_scheme!r}; name its encoding in the manifest's mask_scheme or class_map column"
         )
     table = np.zeros(256, np.uint8)
     table[list(meanings)] = list(meanings.values())
-    return table[stored]
+    return cv2.LUT(stored.astype(np.uint8), table)
 
 
 def _sample(path: Path, slide: Slide, mpp: float) -> Array:
@@ -197,7 +211,7 @@ def _sample(path: Path, slide: Slide, mpp: float) -> Array:
             columns = slice(*np.searchsorted(xs, (tile.x, tile.right)))
             rows = slice(*np.searchsorted(ys, (tile.y, tile.bottom)))
             if stored[rows, columns].size and (samples := source.read_tile(level, column, row)) is not None:
-                stored[rows, columns] = _class_numbers(samples[ys[rows] - tile.y][:, xs[columns] - tile.x])
+                stored[rows, columns] = _class_numbers(samples.take(ys[rows] - tile.y, 0).take(xs[columns] - tile.x, 1))
         return stored
 
 

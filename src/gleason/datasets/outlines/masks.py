@@ -7,7 +7,7 @@ import numpy as np
 
 from gleason.datasets.entry import Entry
 from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
-from gleason.datasets.outlines.mask_files import ContradictedMaskError, read_mask
+from gleason.datasets.outlines.mask_files import ContradictedMaskError, overview_and_tissue, read_mask
 from gleason.datasets.outlines.schemes import IS_CANCER
 from gleason.errors import SlideError
 from gleason.geometry import MAP_MPP, Array, Raster
@@ -26,7 +26,6 @@ from gleason.labels import (
 )
 from gleason.scoring import BENIGN_SCORE, GradeGroupAlone, Score, score_areas
 from gleason.slides import Slide
-from gleason.tissue import find_tissue
 
 _PATTERN_CLASSES = CLASS_SETS["patterns"]
 _ROOM_FOR_CANCER = 0.1
@@ -126,7 +125,6 @@ def _unlabelled_share(mask: Raster, slide: Slide) -> float:
     """The share of the slide's tissue of which the mask says nothing."""
     if not (mask.values == UNLABELLED).any():
         return 0
-    box = slide.box(MAP_MPP)
-    tissue = find_tissue(slide.read(box, MAP_MPP)).stained
-    unlabelled = mask.resampled(box, MAP_MPP, nearest=True).values == UNLABELLED
+    tissue = overview_and_tissue(slide)[1].stained
+    unlabelled = mask.resampled(slide.box(MAP_MPP), MAP_MPP, nearest=True).values == UNLABELLED
     return float((unlabelled & tissue).sum() / max(1, tissue.sum()))

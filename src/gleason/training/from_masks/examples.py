@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 
 from gleason.datasets import ContradictedMaskError, Entry, read_truth
-from gleason.errors import GleasonError, UsageError
+from gleason.datasets.outlines.mask_files import overview_and_tissue
+from gleason.errors import GleasonError, UsageError, listing
 from gleason.files import checksum
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.labels import GLASS, UNLABELLED
 from gleason.slides import open_slide
 from gleason.threads import OnCount, map_in_threads, usable_cpus
-from gleason.tissue import find_tissue
 from gleason.training.recipe import Recipe
 
 DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
@@ -25,7 +25,6 @@ LABEL_STRIDE = 4
 
 _CLASSIFIER_LABEL_MPP = 4.0
 _CENTRES_KEPT = 1000  # per image and class
-_FAULTS_SHOWN = 50
 
 _log = logging.getLogger(__name__)
 
@@ -67,20 +66,19 @@ def load_examples(entries: Sequence[Entry], recipe: Recipe, on_image: OnCount | 
             _log.warning("%s: %s", entry.image, error)
             return None
         except GleasonError as error:
-            return f"  {entry.image}: {error}"
+            return f"{entry.image}: {error}"
 
     loaded = map_in_threads(load, [entry for entry in entries if entry.has_pixel_truth], usable_cpus(), on_image)
     if faults := [each for each in loaded if isinstance(each, str)]:
-        raise UsageError("\n".join([f"{len(faults)} images cannot be trained on:", *faults[:_FAULTS_SHOWN]]))
+        raise UsageError(listing(f"{len(faults)} images cannot be trained on:", faults))
     return [each for each in loaded if isinstance(each, Example)]
 
 
 def _read(entry: Entry, recipe: Recipe) -> Example | None:
     mpp = LABEL_STRIDE * recipe.patches.mpp if recipe.task == "segmentation" else _CLASSIFIER_LABEL_MPP
     with open_slide(entry.image, entry.mpp) as slide:
-        overview, whole = slide.box(MAP_MPP), slide.box(mpp)
-        pixels = slide.read(overview, MAP_MPP)
-        tissue = Raster(find_tissue(pixels).stained, overview, MAP_MPP)
+        pixels, found = overview_and_tissue(slide)
+        tissue, whole = Raster(found.stained, slide.box(MAP_MPP), MAP_MPP), slide.box(mpp)
         values = read_truth(entry, slide, mpp, recipe.labels)
         width_um, height_um = slide.width * slide.scale.x, slide.height * slide.scale.y
     values *= tissue.resampled(whole, mpp, nearest=True).values  # all else is glass, whatever the mask says
