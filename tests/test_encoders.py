@@ -1,8 +1,12 @@
 """Pretrained encoders, as tiny models with random weights in local folders. Only the slow tests download."""
 
 import json
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -10,7 +14,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import save
+from helpers import rows_of, save, write_dataset
 
 from gleason.errors import UsageError
 from gleason.features.card import EncoderSettings
@@ -21,6 +25,7 @@ from gleason.training.encoders.files import find_model
 from gleason.training.encoders.opening import EncoderChoice
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+LUNIT = ((0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464))
 SMALL = {"depth": 1, "embed_dim": 48, "num_heads": 2}
 SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
 
@@ -63,6 +68,8 @@ def makers_model(name, folder):
         model = transformers_folder(folder, kind, **changes, use_swiglu_ffn="midnight" in name)
         return lambda images: model(images).last_hidden_state
     small = SMALL | {"img_size": 224}
+    if name.startswith("1aurent/"):
+        return timm_folder(folder, folder.stem, small).forward_features
     uni2 = {"patch_size": 14, "mlp_ratio": 5.33334, "no_embed_class": True, "reg_tokens": 8, "init_values": 1e-5}
     architecture, stated, unstated = {
         "bioptimus/H-optimus-0": ("vit_giant_patch14_reg4_dinov2", small, {"init_values": 1e-5}),
@@ -77,6 +84,10 @@ def makers_model(name, folder):
 @pytest.mark.parametrize(
     ("name", "tile_um", "colours", "patches_from"),
     [
+        ("1aurent/vit_small_patch16_224.kaiko_ai_towards_large_pathology_fms", 128, ((0.5,) * 3, (0.5,) * 3), None),
+        ("1aurent/vit_small_patch8_224.kaiko_ai_towards_large_pathology_fms", 128, ((0.5,) * 3, (0.5,) * 3), None),
+        ("1aurent/vit_small_patch16_224.lunit_dino", 112, LUNIT, None),
+        ("1aurent/vit_small_patch8_224.lunit_dino", 112, LUNIT, None),
         ("kaiko-ai/midnight", 112, ((0.5,) * 3, (0.5,) * 3), 1),
         ("owkin/phikon", 112, IMAGENET, None),
         ("owkin/phikon-v2", 112, IMAGENET, None),
@@ -103,7 +114,7 @@ def test_each_preset_has_its_makers_scale_colours_and_pooling(
     expected = torch.cat([tokens[:, 0], tokens[:, patches_from:].mean(1)], 1) if patches_from else tokens[:, 0]
     assert side * encoder.tiling.mpp == pytest.approx(tile_um)
     assert torch.allclose(encoder(torch.from_numpy(tile))[:, 0, 0], expected, atol=1e-4)
-    assert len(PRESETS) == 8, "a new preset needs a case here"
+    assert len(PRESETS) == 12, "a new preset needs a case here"
 
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
@@ -158,6 +169,68 @@ def test_a_bundle_refers_to_its_encoder_by_checksum(tmp_path, cli, core_slide, w
     graph.write_bytes(graph.read_bytes().replace(b"pytorch", b"changed"))  # it would still load
     assert "is damaged in" in cli(*grading[:-1], tmp_path / "again").text
     assert "--encoder FOLDER" in cli("fetch", bundle).text
+
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from gleason.cli import main; main()"
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize(("name", "is_carried"), [("kaiko-vits16", True), ("phikon", False)])
+def test_a_bundle_carries_its_encoder_if_the_terms_allow(tmp_path, cli, without_workers, name, is_carried):
+    timm_folder(tmp_path / name, "vit_tiny_patch16_224", SMALL)
+    manifest, brief = write_dataset(tmp_path / "data", patients=12), ("--set", "epochs=1", "--set", "steps_per_epoch=2")
+    assert cli("train", manifest, "--encoder", tmp_path / name, "-o", tmp_path / "ours", *brief).status == 0
+    shutil.rmtree(tmp_path / "cache")
+    if not is_carried:
+        assert cli("fetch", tmp_path / "ours", "--encoder", tmp_path / name).status == 0
+        assert not list(tmp_path.glob("ours/encoder*"))
+        return
+
+    assert cli("train", manifest, "--from", tmp_path / "ours", "-o", tmp_path / "further", *brief).status == 0
+    assert cli("refit", manifest, "--model", tmp_path / "further", "-o", tmp_path / "refitted").status == 0
+    graph = (tmp_path / "refitted").rename(tmp_path / "given") / "encoder.cpu.onnx"
+    assert b"site-packages" not in graph.read_bytes()
+    grading = ("grade", tmp_path / "data/0.png", "--mpp", "1", "--model", tmp_path / "given", "-o", tmp_path / "out")
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *grading], check=True)
+    assert rows_of(tmp_path / "out/summary.csv")[0]["status"] == "graded"
+    assert not (tmp_path / "cache").exists()
+
+    graph.write_bytes(graph.read_bytes().replace(b"pytorch", b"changed"))  # it would still load
+    assert "is damaged in" in cli(*grading[:-1], tmp_path / "again").text
+    assert cli("fetch", tmp_path / "given", "--encoder", tmp_path / name).status == 0
+    shutil.rmtree(tmp_path / "cache")
+    assert cli(*grading[:-1], tmp_path / "again").status == 0
+
+
+def test_long_work_is_announced_and_what_cannot_fit_is_refused(tmp_path, cli, core_pixels, monkeypatch):
+    def embed(out, memory):
+        monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))
+        return cli("embed", slide, "--mpp", 1, "-o", tmp_path / out, "--encoder", tmp_path / "tiny")
+
+    timm_folder(tmp_path / "tiny", "vit_tiny_patch16_224", SMALL)
+    slide = save(tmp_path / "slide.bmp", core_pixels[256:576, 800:1280])
+    assert "tiny needs about 1.0 GB of memory, and there is 0.5 GB here" in embed("first", 0.5e9).text
+    assert not list(tmp_path.rglob("*.onnx"))
+    said = embed("first", 2e9).text
+    assert re.search(r"Preparing tiny.* s and 1.2 GB.* 0.3 GB of memory, and \d+ s for each 15 mm²", said)
+    assert "running tiny needs about 0.3 GB" in embed("second", 0.2e9).text
+
+
+def test_a_run_on_a_gpu_prepares_nothing_for_the_cpu(tmp_path):
+    timm_folder(tmp_path / "tiny", "test_vit")
+    assert EncoderChoice(str(tmp_path / "tiny")).open("cuda").device == "cuda"
+    assert not list(tmp_path.rglob("*.onnx"))
+
+
+def test_a_preset_can_be_given_by_its_short_name(monkeypatch):
+    def refuse(repository, **options):
+        raise ConnectionError("refused")
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    with pytest.raises(UsageError, match=r"1aurent/vit_small_patch16_224\.lunit_dino cannot be downloaded"):
+        find_model("lunit-vits16")
 
 
 def test_a_folder_in_the_hub_s_cache_is_known_by_the_model_s_name(tmp_path):

@@ -39,7 +39,7 @@ STAND_INS = {
     r"^gleason study classification .*": r"\g<0> --backbones test_resnet --folds 1",
 }
 
-HUB_NAMES = ("kaiko-ai/midnight", "facebook/dinov2-small")  # folders of these names hold a tiny random encoder
+HUB_NAMES = ("kaiko-vits16", "facebook/dinov2-small")  # folders of these names hold a tiny random encoder
 NEED_RESULTS = ("review.md", "exchange.md", "evaluation.md")
 NEED_A_MODEL = ("evaluation.md",)
 
@@ -124,7 +124,7 @@ def test_a_training_page_s_examples_run(follow, name):
 
     add_training_sets(Path())
     for folder in map(Path, HUB_NAMES):
-        folder.parent.mkdir()
+        folder.parent.mkdir(exist_ok=True)
         timm_folder(folder, "vit_tiny_patch16_224", SMALL)
     Path("wsinfer-model").mkdir()
     write_model(Path("wsinfer-model"), timm.create_model("test_resnet", num_classes=3), "safetensors")

@@ -58,6 +58,12 @@ def listing(heading: str, lines: Sequence[str]) -> str:
     return "\n  ".join([heading, *lines[:_LINES_LISTED], *more])
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def install_command(extra: str) -> str:
     """It names the extra's own packages: the user may not have the repository, and pip cannot fetch gleason by name."""
     from importlib.metadata import distributions  # slow to load

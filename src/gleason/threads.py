@@ -26,6 +26,19 @@ def usable_cpus() -> int:
     return cpus
 
 
+def usable_memory() -> int:
+    """The bytes that this process may fill, which a scheduler or a container can set below the machine's."""
+    import psutil  # slow to load
+
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError):  # not Linux
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for group in (own, *own.parents):  # SLURM sets its limit on the job, above the process's own group
+            with suppress(OSError, ValueError):
+                limits.append(int(Path("/sys/fs/cgroup", group, "memory.max").read_text()))
+    return min(limits)
+
+
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], threads: int, on_done: OnCount | None = None) -> list[R]:
     """The answers in the order of `items`. An error or Ctrl-C drops the items that have not begun."""
     answers = []

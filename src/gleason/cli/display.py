@@ -6,6 +6,8 @@ Rich is imported only when it is needed, so that every command can import this m
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+from gleason.errors import duration
+
 
 def say(text: str) -> None:
     print(_printable(text), flush=True)
@@ -62,9 +64,3 @@ class Bar:
             left = f", about {duration(remaining)} left" if remaining else ""
             self._console.print(f"{description}: {done:g} of {total}{left}", soft_wrap=True)
         self._logged = stage
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 from gleason.cli import options
-from gleason.cli.display import Bar, duration, say
+from gleason.cli.display import Bar, say
+from gleason.errors import duration
 
 app = Typer(help="Run one paper's experiments on your data.", no_args_is_help=True)
 

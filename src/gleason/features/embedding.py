@@ -45,6 +45,6 @@ def _embed_tissue(
                 if tile in row_of:
                     features[row_of[tile]] = vector
 
-    for_each_batch(run, slide, survey.tissue_raster, card.tiling, 1, threads, on_progress)
+    for_each_batch(run, slide, survey.tissue_raster, card.tiling, encoder.batch, threads, on_progress)
     corners_um = np.array([(tile.x, tile.y) for tile in tiles]) * card.tile_um
     return features, np.rint(corners_um / slide.scale).astype(np.int64)

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from gleason.features.card import EncoderSettings
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_HALVES = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
 _SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
 _UNI = {"init_values": 1e-5, "dynamic_img_size": True}
 _UNI_TERMS = "CC BY-NC-ND 4.0, gated; it also binds models trained on its features"
 _OWKIN_TERMS = "Owkin's non-commercial licence"
+_KAIKO_TERMS = "Non-commercial: https://github.com/kaiko-ai/towards_large_pathology_fms/blob/main/LICENSE"
+_LUNIT_TERMS = "Non-commercial: https://github.com/lunit-io/benchmark-ssl-pathology/blob/main/LICENSE"
+
+TERMS_THAT_ALLOW_SHARING = {"mit", "apache-2.0", "bsd-3-clause", _KAIKO_TERMS.lower(), _LUNIT_TERMS.lower()}
+"""In lower case. A gated model is never among them: each of its users must accept its terms."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,15 @@ def _at_20x(**changes: object) -> EncoderSettings:
     return EncoderSettings.model_validate(usual | changes)
 
 
+_KAIKO = _KAIKO_TERMS, _at_20x(tile=256, **_HALVES)
+_LUNIT = _LUNIT_TERMS, _at_20x(mean=(0.70322989, 0.53606487, 0.66096631), std=(0.21716536, 0.26081574, 0.20723464))
+
 PRESETS = (
-    Preset(
-        "kaiko-ai/midnight",
-        ("midnight12k",),
-        "MIT",
-        _at_20x(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5), pooling="class+mean"),
-    ),
+    Preset("1aurent/vit_small_patch16_224.kaiko_ai_towards_large_pathology_fms", ("kaiko-vits16",), *_KAIKO),
+    Preset("1aurent/vit_small_patch8_224.kaiko_ai_towards_large_pathology_fms", ("kaiko-vits8",), *_KAIKO),
+    Preset("1aurent/vit_small_patch16_224.lunit_dino", ("lunit-vits16",), *_LUNIT),
+    Preset("1aurent/vit_small_patch8_224.lunit_dino", ("lunit-vits8",), *_LUNIT),
+    Preset("kaiko-ai/midnight", ("midnight12k",), "MIT", _at_20x(**_HALVES, pooling="class+mean")),
     Preset("owkin/phikon", (), _OWKIN_TERMS, _at_20x()),
     Preset("owkin/phikon-v2", (), _OWKIN_TERMS, _at_20x()),
     Preset(

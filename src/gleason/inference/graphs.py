@@ -32,6 +32,9 @@ class Network:
     def require(self) -> None:
         """Raise UsageError, with the next step, if it cannot read slides on this machine."""
 
+    def announce(self, slides: int, workers: int, cores: int) -> None:
+        """Say what a run will take on this machine, if that may be much."""
+
     def worker_limit(self, cores: int) -> int:
         """How many processes may each hold a copy of it."""
         return cores

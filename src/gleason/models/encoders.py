@@ -46,7 +46,10 @@ def encoder_of(bundle: Bundle, device: Device = "cpu") -> Encoder:
     card = bundle.card.encoder or _own_encoder(bundle)
     if card.source == "bundle":
         return BundledEncoder(card, device, bundle.folder.resolve())
-    return FetchedEncoder(card, device) if card.source == "pretrained" else ForeignEncoder(card, device)
+    if card.source == "features":
+        return ForeignEncoder(card, device)
+    carried = FetchedEncoder(card, device, bundle.folder.resolve())
+    return carried if carried.checksum_file.exists() else FetchedEncoder(card, device)
 
 
 def _own_encoder(bundle: Bundle) -> EncoderCard:

@@ -44,6 +44,9 @@ class FeatureModel(Model):
     def require(self) -> None:
         self.encoder.require()
 
+    def announce(self, slides: int, workers: int, cores: int) -> None:
+        self.encoder.announce(slides, workers, cores)
+
     def worker_limit(self, cores: int) -> int:
         return self.encoder.worker_limit(cores)
 

@@ -76,6 +76,8 @@ class Runner:
             yield from _run_on_cluster(jobs, self.cluster)
         elif all(job.network.can_be_sent for job in jobs):
             count = min(cores, len(jobs), *(network.worker_limit(cores) for network in _reading_pixels(jobs)))
+            for network in _reading_pixels(jobs):
+                network.announce(len(jobs), count, cores)
             timeout = self.timeout or max(job.network.timeout for job in jobs)
             yield from run_in_workers(jobs, count, cores, timeout, on_progress)
         else:  # such as a network in the middle of its training

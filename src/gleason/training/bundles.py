@@ -1,12 +1,13 @@
 """Writing the bundle of any new model, with whatever it inherits from the bundle that it was made from."""
 
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gleason.datasets import Entry
-from gleason.files import sampled_id
+from gleason.files import atomic, sampled_id
 from gleason.models import Bundle, save_bundle
 from gleason.models.card import Card, TrainingData
 from gleason.results import ModelInfo
@@ -34,6 +35,9 @@ def write_bundle(
 def copy_bundle(source: Bundle, folder: Path, info: ModelInfo, **card: Any) -> Bundle:
     """The network of `source`, with the thresholds and all else in `info`, and any other changes to its card."""
     files = {name: source.read(name) for name in source.card.checksums}
+    for carried in source.folder.glob("encoder.cpu.*"):  # a pretrained one is large, and has a checksum file of its own
+        with atomic(folder / carried.name) as scratch:
+            shutil.copyfile(carried, scratch)
     return save_bundle(folder, files, **dict(source.card) | _card_fields(info) | card)
 
 

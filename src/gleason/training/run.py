@@ -26,13 +26,13 @@ from gleason.evaluation.observations import observe_all
 from gleason.evaluation.run import write_evaluation
 from gleason.evaluation.summary import Predictor, evaluation_of
 from gleason.files import StrPath, checksum
-from gleason.models import Bundle, Model, load_bundle, load_model, record_patients, run_folder
+from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Settings
 from gleason.running.runner import Runner
 from gleason.training.bundles import copy_bundle
 from gleason.training.devices import accelerator
-from gleason.training.encoders.opening import EncoderChoice
+from gleason.training.encoders.opening import EncoderChoice, carry_encoder
 from gleason.training.from_masks.network import FromMasks
 from gleason.training.from_scores.method import FromScores
 from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score
@@ -170,6 +170,8 @@ class _Calibration:
             out = self.out if name == _FINAL else folder / "bundle"
             copy_bundle(drafts[name], out, models[name].info, metrics=metrics[name])
             record_patients(out, (entry.patient for entry in self._seen(name)), self.start)
+        if drafts[_FINAL].card.encoder:
+            carry_encoder(encoder_of(self.start or drafts[_FINAL]), self.out)
 
     def _judges(self, name: str) -> list[str]:
         """The models whose held-out images calibrate this one: the other folds or, without folds, itself.

@@ -23,22 +23,22 @@ MIN_SIMILARITY = 0.99
 _STAIN_STRENGTHS = (0.8, 1.3)
 
 
-def export_encoder(build: Callable[[], TileEncoder], path: Path, *, int8: bool) -> float:
-    """Write the graph, and return the mean cosine similarity of its features to torch's, on drawn tissue.
+def export_encoder(build: Callable[[], TileEncoder], path: Path, *, int8: bool) -> None:
+    """Write the graph: in `int8` only if its features then stay close to torch's, on drawn tissue.
 
     Quantising spoils a network, and a large one does not fit in memory twice, so `build` makes it anew if need be.
     """
     encoder = build()
-    tiles = _drawn_tiles(encoder.tiling, seed=1)
-    expected = np.concatenate([encoder(torch.from_numpy(tile[None])).numpy() for tile in tiles])
     if int8:
+        tiles = _drawn_tiles(encoder.tiling, seed=1)
+        expected = torch.cat([encoder(torch.from_numpy(tile[None])) for tile in tiles])
         _write_int8(encoder, path)
         del encoder
-        if (similarity := _similarity(tile_encoder(path)(tiles), expected)) >= MIN_SIMILARITY:
-            return similarity
+        found = torch.from_numpy(tile_encoder(path)(tiles))
+        if torch.cosine_similarity(found, expected, dim=-1).mean() >= MIN_SIMILARITY:
+            return
         encoder = build()
     _export(encoder).save(path)  # which puts weights of over 2 GB in a second file
-    return _similarity(tile_encoder(path)(tiles), expected)
 
 
 def _write_int8(encoder: TileEncoder, path: Path) -> None:
@@ -79,7 +79,3 @@ def _drawn_tiles(tiling: Tiling, seed: int) -> Array:
             drawn = cv2.resize(draw_tissue(mask, seed=100 * seed + len(tiles)), (tiling.tile, tiling.tile))
             tiles.append((255 - (255.0 - drawn) * strength).clip(0, 255).astype(np.uint8))
     return np.stack(tiles)
-
-
-def _similarity(found: Array, expected: Array) -> float:
-    return float(torch.cosine_similarity(torch.from_numpy(found), torch.from_numpy(expected), dim=-1).mean())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gleason.errors import UsageError
+from gleason.features.presets import find_preset
 
 _CONFIGURATIONS = ("config.json", "preprocessor_config.json")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")  # in order of preference
@@ -28,6 +29,12 @@ class ModelFiles:
     @property
     def is_transformers(self) -> bool:
         return "model_type" in self.config
+
+    @property
+    def weights_gb(self) -> float:
+        """In full precision, in which they are loaded however they are stored."""
+        is_half = "16" in str(self.config.get("dtype") or self.config.get("torch_dtype"))
+        return sum(path.stat().st_size for path in _weights_in(self.folder)) / (0.5e9 if is_half else 1e9)
 
     @cached_property
     def checksum(self) -> str:
@@ -86,6 +93,8 @@ def _repository(name: str) -> str:
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         return name
+    if preset := find_preset(name):
+        return preset.name
     import timm  # slow to load, and only a bare name needs its list
 
     if timm.is_model(name) and (not name.partition(".")[2] or name in timm.list_pretrained()):
@@ -93,7 +102,7 @@ def _repository(name: str) -> str:
         if known and known.hf_hub_id:
             return known.hf_hub_id
     raise UsageError(
-        f"the encoder {name!r} is not a folder, a hub name such as kaiko-ai/midnight, or a timm model with weights"
+        f"the encoder {name!r} is not a folder, a hub name such as owkin/phikon, or a timm model with weights"
     )
 
 

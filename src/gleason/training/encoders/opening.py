@@ -1,20 +1,23 @@
 """From an encoder's name to an encoder that is ready to run. Only its first use on a machine needs torch."""
 
 import logging
+import shutil
 import tempfile
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import onnx
 from pydantic import ValidationError
 
-from gleason.errors import UsageError, explain
+from gleason.errors import UsageError, duration, explain
 from gleason.features.card import EncoderCard, EncoderSettings
-from gleason.features.encoders import Encode, Encoder, FetchedEncoder, encoders_folder
-from gleason.features.presets import find_preset
+from gleason.features.encoders import Encode, Encoder, FetchedEncoder, encoders_folder, require_memory
+from gleason.features.presets import TERMS_THAT_ALLOW_SHARING, find_preset
 from gleason.files import StrPath, checksum, write_atomically
 from gleason.geometry import Array
 from gleason.inference.graphs import Device
@@ -24,8 +27,6 @@ from gleason.training.encoders.files import ModelFiles, find_model
 
 if TYPE_CHECKING:
     from gleason.training.encoders.building import TileEncoder
-
-_GPU_BATCH = 64
 
 _log = logging.getLogger(__name__)
 
@@ -48,10 +49,10 @@ class EncoderChoice:
             return encoder_of(load_bundle(self.name), device or "cpu")
         files = find_model(self.name, with_code=self.trust_remote_code)
         card = _card(files, _settings(files.name, self.options), self.trust_remote_code)
-        on_cpu = FetchedEncoder(card, "cpu")
-        _export(on_cpu, files, self.trust_remote_code)  # in any case: a model trained on its features grades with this
         if device == "cuda" or (device is None and _has_gpu()):
             return _GpuEncoder(card, "cuda", files, self.trust_remote_code)
+        on_cpu = FetchedEncoder(card, "cpu")
+        _export(on_cpu, files, self.trust_remote_code)
         return on_cpu
 
 
@@ -65,6 +66,8 @@ def fetch_encoder(
     card = bundle.card.encoder
     if card is None or card.source != "pretrained":
         return None
+    if (carried := FetchedEncoder(card, device, bundle.folder)).is_ready():
+        return carried.graph
     encoder = FetchedEncoder(card, device)
     if not encoder.is_ready():
         if not source and "/" not in card.name:
@@ -76,7 +79,29 @@ def fetch_encoder(
                 f"{files.checksum[:16]}, not {card.checksum[:16]}; give a folder of the original with --encoder FOLDER"
             )
         _export(encoder, files, trust_remote_code)
-    return encoder.graph
+    with suppress(OSError):  # a bundle that cannot be written to grades from the cache
+        carry_encoder(encoder, bundle.folder)
+    return carried.graph if carried.is_ready() else encoder.graph
+
+
+def carry_encoder(encoder: Encoder, bundle: Path) -> None:
+    """Copy a pretrained encoder into the folder `bundle`, if it is prepared for a CPU and its terms allow that."""
+    if not isinstance(encoder, FetchedEncoder) or encoder.device != "cpu":
+        return
+    card, copy = encoder.card, replace(encoder, bundle=bundle)
+    for earlier in (copy.checksum_file, *copy.files()):
+        earlier.unlink(missing_ok=True)
+    if not encoder.is_ready():  # as after training on a GPU
+        _log.warning("Before %s can grade slides, prepare its encoder: run `gleason fetch %s`.", bundle, bundle)
+    elif card.terms.lower() in TERMS_THAT_ALLOW_SHARING:
+        from gleason.training.onnx.program import without_source_paths
+
+        for weights in set(encoder.files()) - {encoder.graph}:
+            shutil.copyfile(weights, bundle / weights.name)
+        graph = without_source_paths(onnx.load(encoder.graph, load_external_data=False))
+        graph.doc_string = f"{card.name}, converted by gleason, without warranty. Its terms: {card.terms}"
+        write_atomically(copy.graph, graph.SerializeToString())
+        write_atomically(copy.checksum_file, copy.graph_checksum())
 
 
 def _settings(name: str, options: Mapping[str, object]) -> EncoderSettings:
@@ -113,9 +138,11 @@ def _export(encoder: FetchedEncoder, files: ModelFiles, trust_remote_code: bool)
     card, path = encoder.card, encoder.graph
     if encoder.is_ready():
         return
+    gigabytes, seconds = 1.2 + 2 * files.weights_gb, 20 + 75 * files.weights_gb  # as measured in docs/speed.md
+    require_memory(f"preparing {card.name}", gigabytes)
+    _log.warning("Preparing %s, once. That takes about %s and %.1f GB.", card.name, duration(seconds), gigabytes)
     from gleason.training.encoders.exporting import export_encoder
 
-    _log.warning("Preparing %s for this machine. This is done once, and takes minutes for a large model.", card.name)
     build = partial(_build, files, card.settings, trust_remote_code)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -129,6 +156,7 @@ def _export(encoder: FetchedEncoder, files: ModelFiles, trust_remote_code: bool)
 def _build(files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool) -> "TileEncoder":
     from gleason.training.encoders.building import build_encoder  # torch is slow to load
 
+    require_memory(f"loading {files.name}", 1 + files.weights_gb)
     return build_encoder(files, settings, trust_remote_code=trust_remote_code)
 
 
@@ -144,10 +172,7 @@ class _GpuEncoder(Encoder):
 
     files: ModelFiles
     trust_remote_code: bool
-
-    @property
-    def batch(self) -> int:
-        return _GPU_BATCH
+    batch = 64
 
     def worker_limit(self, cores: int) -> int:
         return min(cores, 2)  # one keeps the GPU busy while the other looks for its slide's tissue

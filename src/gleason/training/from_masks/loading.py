@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import psutil
 import torch
 from cachetools import LRUCache
 
 from gleason.geometry import Array, Box, Raster
 from gleason.labels import UNLABELLED
 from gleason.slides import Slide, TileCache, open_slide
+from gleason.threads import usable_memory
 from gleason.training.devices import accelerator, loader_count
 from gleason.training.feed import Batch, Feed
 from gleason.training.from_masks.augmentation import Augmenter, stain_gains
@@ -43,7 +43,7 @@ def _cache_bytes() -> int:
     """How much memory each process that reads may fill with decoded tiles."""
     processes = (1 + loader_count()) * accelerator().num_processes
     limit = _GPU_CACHE_BYTES if torch.cuda.is_available() else _CPU_CACHE_BYTES
-    return min(limit, int(_CACHE_SHARE * psutil.virtual_memory().total / processes))
+    return min(limit, int(_CACHE_SHARE * usable_memory() / processes))
 
 
 class _OpenSlides(LRUCache[Example, Slide]):
