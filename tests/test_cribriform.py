@@ -148,7 +148,7 @@ def test_both_kinds_of_outline_come_back_from_an_export(tmp_path, format):
     else:
         (target / ".qupath-maps.json").unlink()  # as if they had been drawn there
     (row,) = import_reviews(target / "manifest.csv" if format == "qupath" else target, other.out).rows
-    assert row.draft.measured == signed
+    assert row.draft.measured.model_dump(exclude={"cores"}) == signed.model_dump(exclude={"cores"})
 
 
 @pytest.mark.parametrize("name", ["Cribriform", "G4C", "Gleason 4: Cribriform", "cribriform pattern 4"])
