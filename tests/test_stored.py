@@ -81,7 +81,8 @@ def test_a_stored_review_is_frozen_before_its_slide_is_graded_again(tmp_path, st
     lab = Lab(shutil.copytree(STORED.parent / stored, tmp_path / "lab"))
     folder = Cohort.open(lab.out).rows[1].folder
     signed = as_reviewed(Cohort.open(lab.out).whole_row(folder))
-    lab.scan("cancer.png", 4)
+    lab.scans.mkdir()
+    shutil.copy(STORED.with_name("cancer.png"), lab.scans)  # not drawn anew, since each zlib writes other bytes
     lab.grade(mpp=2, model=seeing(1))
     row = Cohort.open(lab.out).whole_row(folder)
     assert (row.result.score, as_reviewed(row).score, as_reviewed(row).foci) == ("benign", "4+5", signed.foci)
