@@ -55,3 +55,12 @@ def test_the_poses_are_averaged_and_ask_for_review_if_they_disagree(mask, uprigh
 @pytest.mark.parametrize("probability", [0.3, 1])
 def test_a_focus_that_no_pose_could_change_is_run_once(mask, probability):
     assert not graded(mask, lambda cancer: probability).maps.examination.second_looks
+
+
+def test_specks_round_a_strong_focus_take_no_second_look(mask):
+    def with_a_faint_rim(cancer):
+        return 0.45 + 0.55 * cv2.erode(cancer.view(np.uint8), np.ones((7, 7)))
+
+    mask[27, 62:112:10] = 4
+    result = graded(mask, with_a_faint_rim)
+    assert (result.call, result.maps.examination.second_looks) == ("cancer", [])

@@ -32,10 +32,10 @@ def look_again(
     """Replace the `probabilities` of each undecided focus in `tissue` by their mean over four poses."""
     strengths, whole = map_foci(probabilities, tissue.values, _FOCUS_MM2).strengths, tissue.box
     undecided = (strengths >= _FAINT) & ~regions_with(strengths >= _FAINT, strengths >= _STRONG, 1)
-    if not undecided.any():
-        return []
+    # The fringe of a strong focus borrows from its strength, in hundreds of specks. None is a focus by itself.
+    foci = map_foci(probabilities, undecided, _FOCUS_MM2).strengths >= _FAINT
     looks = []
-    for place, cells in regions(morph(undecided, cv2.MORPH_DILATE, _RIM_CELLS) & tissue.values):
+    for place, cells in regions(regions_with(morph(undecided, cv2.MORPH_DILATE, _RIM_CELLS) & tissue.values, foci, 1)):
         first = probabilities[place.within()]
         poses = np.stack([first] * (1 + len(_POSES)))
         parts = [Box.around(cells[part.within(place)]).moved(part.x, part.y) for part in place.split(_PART_CELLS)]
