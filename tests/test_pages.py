@@ -180,7 +180,7 @@ def test_no_label_on_a_map_covers_another(sized_page, shape):
     assert sized_page.evaluate(TOO_WIDE) == []
 
 
-def test_a_slide_leads_to_its_case_and_that_to_its_text_and_namesakes_differ(crowded, page):
+def test_a_slide_leads_to_its_case_and_that_to_its_text_and_alike_names_differ(crowded, page):
     page.goto((crowded.out / "index.html").as_uri())
     names = page.locator("tbody td:first-child").all_inner_texts()
     assert [name.partition("/")[0] for name in names[:2]] == ["scans", "again"]

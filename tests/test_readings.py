@@ -209,6 +209,29 @@ def test_what_contradicts_itself_or_has_no_name_is_not_confirmed(tmp_path):
         world.lab.confirm(world.folder, None, **found)
 
 
+def test_an_import_confirms_no_contradiction(tmp_path):
+    lab = Lab(tmp_path)
+    lab.scan("a.bmp", 3)
+    (folder,) = lab.grade(mpp=2)
+    Cohort.open(lab.out).save_review(folder, Corrections(intraductal="absent", intraductal_in_grade="present"))
+    (tmp_path / "scores.csv").write_text("image,score\nscans/a.bmp,4+4")
+    with pytest.raises(UsageError, match=r"a\.bmp: the review contradicts itself.*Intraductal"):
+        import_reviews(tmp_path / "scores.csv", lab.out, confirm=True)
+    import_reviews(tmp_path / "scores.csv", lab.out)
+    assert lab.summary("review", "reviewed_score") == [("draft", "4+4")]
+
+
+def test_an_export_says_whose_mask_is_at_another_scale_and_what_is_a_resection(tmp_path):
+    lab = Lab(tmp_path)
+    lab.scan("a.bmp", 3)
+    for reader, mpp in (("Al", 2), ("Bo", 2.2)):
+        (folder,) = lab.grade(mpp=mpp, specimen="resection")
+        lab.confirm(folder, "3+3", reviewer=reader)
+    assert export(lab.out, tmp_path / "r.csv").left_out == ["a.bmp: the mask of Al, made at another scale."]
+    (entry,) = read_manifest(tmp_path / "r.csv")
+    assert ([mask is None for mask in entry.masks], entry.specimen) == ([True, False], "resection")
+
+
 def test_a_program_that_confirms_the_model_does_not_sign_a_blind_readers_clean_map(tmp_path):
     world = World(tmp_path, blind=True)
     world.tabs[0].save({"score": "4+4"}, confirmed=True)

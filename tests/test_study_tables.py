@@ -1,14 +1,17 @@
 """What a manifest says of its slides beyond their ids: the specimen, and the columns of an outcome study."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import PAINTED_MPP, paint, rows_of, save
-from labs import Lab
+from labs import MODEL, Lab
 
-from gleason.datasets import read_manifest
+from gleason.datasets import Entry, read_manifest
 from gleason.errors import TableError
+from gleason.evaluation.observations import observe
+from gleason.viewer import make_app
 
 pytestmark = pytest.mark.usefixtures("without_workers")
 
@@ -72,6 +75,15 @@ def test_carried_columns_outlast_a_rerun_and_follow_the_latest_manifest(lab):
     assert lab.tables() == lab.rebuilt_tables()
 
 
+def test_a_blind_reader_is_shown_no_carried_column(lab):
+    (folder,) = grade_listed(lab, "image,patient,diagnosis", "scans/a.bmp,p1,metastatic")
+    client = make_app(lab.out, blind=True).test_client()
+    replies = [client.get(path) for path in ("/api/worklist", f"/api/results/{folder}", f"/api/cases/{folder}")]
+    assert [reply.status_code for reply in replies] == [200] * 3
+    replies += [client.get(f"/out/{name}") for name in ("summary.csv", "cases.csv", f"{folder}/slide.json")]
+    assert not any(b"metastatic" in reply.data for reply in replies)
+
+
 def test_training_and_evaluation_are_given_no_carried_column(lab):
     grade_listed(lab, "image,score,psa", "scans/a.bmp,3+3,4.125")
     assert "4.125" not in repr(read_manifest(lab.top / "list.csv"))
@@ -88,9 +100,19 @@ def test_a_row_s_specimen_comes_before_the_option_and_both_are_remembered(lab):
         grade_listed(lab, "image,specimen", "scans/a.bmp,S26-1")
 
 
+def test_an_evaluation_takes_each_row_as_its_specimen(tmp_path):
+    entry = Entry(draw_three_patterns(tmp_path / "a.bmp"), mpp=PAINTED_MPP)
+    scores = [observe(replace(entry, specimen=specimen), MODEL).score for specimen in (None, "resection")]
+    assert list(map(str, scores)) == ["3+5", "3+4"]
+
+
+def draw_three_patterns(path):
+    return save(path, paint(np.pad(np.repeat(np.uint8([3, 4, 5]), [300, 180, 15])[None].repeat(60, 0), 10)))
+
+
 def test_a_prostatectomy_keeps_its_score_though_its_record_is_of_an_earlier_release(tmp_path):
     lab = Lab(tmp_path)
-    save(lab.scans / "a.bmp", paint(np.pad(np.repeat(np.uint8([3, 4, 5]), [300, 180, 15])[None].repeat(60, 0), 10)))
+    draw_three_patterns(lab.scans / "a.bmp")
     (folder,) = lab.grade(mpp=PAINTED_MPP, specimen="resection")
     path = lab.out / folder / "slide.json"
     path.write_text(json.dumps({key: each for key, each in json.loads(path.read_text()).items() if key != "specimen"}))

@@ -67,7 +67,9 @@ def import_reviews(
             for folder, corrections in _corrections(cohort, entry, rows, exported, reviewer, all_rows).items():
                 if folder in reviews:
                     raise SlideError("an earlier row is of the same image")
-                reviews[folder] = corrections and Corrections(**dict(corrections) | signature)
+                reviews[folder] = signed = corrections and Corrections(**dict(corrections) | signature)
+                if signed:
+                    cohort.review_file(folder).require_consistent(signed)
         except GleasonError as error:
             faults.append(f"{entry.image}: {error}")
         except ValidationError as error:

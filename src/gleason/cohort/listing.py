@@ -104,17 +104,14 @@ def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
     for group in _sharing(graded, lambda listing: listing.record.content):
         flags |= {listing.name: _same_file_flag(_another(listing, group), len(group) - 2) for listing in group}
 
-    names: dict[str, str] = {}
-    for group in _sharing(ordered, lambda listing: os.path.basename(listing.record.image)):  # noqa: PTH119
-        names |= _distinct_names(group)
+    alike = _sharing(ordered, lambda listing: os.path.basename(listing.record.image))  # noqa: PTH119
+    names = {folder: name for group in alike for folder, name in _distinct_names(group).items()}
 
     rows = []
     for listing in ordered:
-        update = {"name": names[listing.name]} if listing.name in names else {}
-        flag = flags.get(listing.name)
+        name, more = names.get(listing.name, ""), [flags[listing.name]] if listing.name in flags else []
         for row in listing.rows:
-            row = row.model_copy(update=update) if update else row
-            rows.append(row.model_copy(update={"flags": [flag, *row.flags]}) if flag else row)
+            rows.append(row.model_copy(update={"name": name, "flags": more + row.flags}) if name or more else row)
     return rows
 
 

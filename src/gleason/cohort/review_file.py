@@ -8,7 +8,7 @@ from gleason.cohort.reviews import review_files, review_path, reviews_or_none, w
 from gleason.cohort.storage import is_stored, read_result, result_of, result_or_stand_in
 from gleason.errors import GleasonError, UsageError
 from gleason.files import unused_name, write_atomically
-from gleason.grading.corrections import remeasure, without_the_model
+from gleason.grading.corrections import contradictions, remeasure, without_the_model
 from gleason.results import Corrections, Result, Review, Reviews, Row
 from gleason.results.folder import FROZEN, MAPS, RESULT
 from gleason.results.slide_record import SlideRecord
@@ -99,6 +99,10 @@ class ReviewFile:
         write_atomically(folder / RESULT, basis.model_dump_json(), durable=True)
 
     # Changing them
+
+    def require_consistent(self, corrections: Corrections) -> None:
+        if corrections.confirmed and (found := contradictions(self.basis_of(corrections), corrections)):
+            raise UsageError(f"the review contradicts itself, and was not saved: {' '.join(found)}")
 
     def save(self, corrections: Corrections, based_on: str | None, *, keep_draft: bool = False) -> None:
         seen, basis = self._seen_by(corrections), self.basis_of(corrections)

@@ -20,7 +20,6 @@ from gleason.cohort.storage import LaterFormatError, load_array, load_result
 from gleason.cohort.tables import Tables, rows_by_case
 from gleason.errors import GleasonError, UsageError
 from gleason.files import StrPath, finish_replacing, write_atomically
-from gleason.grading.corrections import contradictions
 from gleason.results import ArrayPicture, Corrections, Result, Review, Reviews, Row
 from gleason.results.folder import CASE_PAGES, HIDDEN, REVIEWS, slide_folder
 from gleason.results.slide_record import SlideRecord
@@ -279,8 +278,7 @@ def save_review(out: StrPath, folder: str, corrections: Corrections) -> Review:
     except KeyError:
         raise UsageError(f"{out} has no result in {folder}") from None
     basis = file.basis_of(corrections)
-    if corrections.confirmed and (found := contradictions(basis, corrections)):
-        raise UsageError(f"the review contradicts itself, and was not saved: {' '.join(found)}")
+    file.require_consistent(corrections)
     cohort.save_review(folder, corrections)
     return cohort.reviews(folder).latest_of(corrections.reviewer) or file.review_of(corrections, basis)
 

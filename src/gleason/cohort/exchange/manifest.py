@@ -64,6 +64,9 @@ def export_manifest(cohort: Cohort, manifest: Path) -> Exported:
                     exported.entries.append(_entry(cohort, row, pictures, readers))
                 if row.final.suspicious:
                     exported.left_out.append(f"{row.title}: its score, since it was confirmed as suspicious.")
+                for other in row.reviews.others:
+                    if other.mpp and other.mpp != row.confirmed.mpp:
+                        exported.left_out.append(f"{row.title}: the mask of {other.reviewer}, made at another scale.")
             if row.draft:
                 exported.left_out.append(f"{row.title}: its draft, which is not confirmed.")
         if not any(entry.score or entry.has_mask for entry in exported.entries):
@@ -108,6 +111,7 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
         case=row.result.case,
         part=row.result.part,
         block=row.result.block,
+        specimen="resection" if row.specimen == "resection" else None,
         mpp=result.slide.given_mpp if result.slide else cohort.record(row.folder).mpp,
     )
     if row.result.core:  # a manifest's row is a whole image
