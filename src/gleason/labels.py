@@ -126,6 +126,18 @@ def as_patterns(mask: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.where(mask == CRIBRIFORM, np.uint8(4), mask)
 
 
+def cribriform_fits(mask: NDArray[np.uint8], elsewhere: bool | None) -> NDArray[np.float32]:
+    """For training: how likely each mask value is if its pattern 4 is not cribriform, and if it is.
+
+    `elsewhere` says whether the image has cribriform glands that are not marked. Other glands have an even chance of
+    lying in such an image, so only what is never seen in one without is learnt as cribriform.
+    """
+    fits = np.ones((256, 2), np.float32)
+    fits[COULD_BE_4] = {None: (1, 1), False: (1, 0), True: (0.5, 1)}[elsewhere]
+    fits[CRIBRIFORM] = (0, 1)
+    return fits[mask]
+
+
 def count_values(mask: NDArray[np.uint8]) -> NDArray[np.intp]:
     """How many pixels hold each of the 256 mask values."""
     return np.bincount(mask[mask != GLASS], minlength=256)

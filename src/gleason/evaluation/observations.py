@@ -56,6 +56,8 @@ class Observation:
     needs_review: bool | None = None
     has_three_calls: bool = False
     """False from a predictor that only ever says benign or cancer."""
+    cribriform: bool | None = None
+    is_cribriform_outlined: bool = False
     pixels: _Numbers | None = None
     """The confusion matrix against the entry's mask."""
     raters: Sequence[tuple[str, str, _Numbers]] = ()
@@ -72,6 +74,10 @@ class Observation:
     def counted_group(self) -> int | None:
         """For figures about Grade Groups, in which a suspicious slide counts as one whose cancer was not found."""
         return 0 if self.call == "suspicious" else self.grade_group
+
+    @property
+    def true_cribriform(self) -> bool | None:
+        return self.is_cribriform_outlined or self.entry.label == CRIBRIFORM or self.entry.cribriform
 
 
 def label_value(label: int, classes: ClassSet) -> int:
@@ -92,7 +98,8 @@ def observe(entry: Entry, model: Model, settings: Settings | None = None, thread
         with open_slide(entry.image, entry.mpp) as slide:
             result = grade_slide(slide, model, settings, threads)
             if result.status != "graded" and entry.label:
-                return Observation(entry, probabilities=_mean_probabilities(_examine_whole_frame(slide, model)))
+                means = _mean_probabilities(_examine_whole_frame(slide, model))
+                return Observation(entry, means, cribriform=False if model.info.calls_cribriform else None)
             observation = _observation(entry, result)
             if result.maps and entry.has_mask and not observation.failure:
                 return _with_mask(observation, slide, result.maps, result.classes)
@@ -121,6 +128,7 @@ def _observation(entry: Entry, result: Result) -> Observation:
         grade_group=result.grade_group,
         needs_review=result.needs_review,
         has_three_calls=True,
+        cribriform=bool(result.cribriform_percent) if result.model.calls_cribriform else None,
         pictures=pictures,
     )
 
@@ -128,9 +136,10 @@ def _observation(entry: Entry, result: Result) -> Observation:
 def _with_mask(observation: Observation, slide: Slide, maps: Maps, classes: ClassSet) -> Observation:
     entry, size = observation.entry, len(classes)
     try:
-        truth = classes.index[read_truth(entry, slide, MAP_MPP, classes)[maps.box.within()]]
+        values = read_truth(entry, slide, MAP_MPP, classes)[maps.box.within()]
     except ContradictedMaskError as error:
         return replace(observation, contradiction=str(error))
+    truth, observation = classes.index[values], replace(observation, is_cribriform_outlined=CRIBRIFORM in values)
     known = (maps.classes > 0) & (truth >= 0)
     shown = np.where(known, np.append(classes.values, CANCER)[truth], 0).astype(np.uint8)
     image, prediction = observation.pictures

@@ -201,6 +201,9 @@ def agreements(observations: Sequence[Observation], classes: ClassSet) -> dict[s
         truth = classes.index[[label_value(each.entry.label or BENIGN, classes) for each in chosen]]
         probabilities = np.array([each.probabilities for each in chosen])
         found["patches"] = measure_patches(truth, probabilities, _patients(chosen), classes)
+    if chosen := [each for each in observations if None not in (each.true_cribriform, each.cribriform)]:
+        truth, called = np.array([(each.true_cribriform, each.cribriform) for each in chosen], int).T
+        found["cribriform"] = measure_classes(truth, called, _patients(chosen), ["absent", "present"])
     found |= _against_scores(observations)
     for level in GROUP_LEVELS:
         of_groups = _against_scores(group_observations(observations, level))
@@ -263,6 +266,7 @@ def _where_both_answer(own: Observation, other: Observation) -> Observation:
         own,
         call=None if other.call is None else own.call,
         probabilities=None if other.probabilities is None else own.probabilities,
+        cribriform=None if other.cribriform is None else own.cribriform,
         pixels=None if other.pixels is None else own.pixels,
     )
 

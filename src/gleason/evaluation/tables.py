@@ -10,6 +10,7 @@ SECTION_TITLES = {
     "patches": "Whole images, against labels",
     "detection": "Slides: cancer or not",
     "grade_groups": "Slides: Grade Group",
+    "cribriform": "Slides: cribriform glands",
     "part_detection": "Parts: cancer or not",
     "part_grade_groups": "Parts: Grade Group",
     "case_detection": "Cases: cancer or not",

@@ -1,18 +1,28 @@
 """What a run needs of a way of training: to fit a model on a split, which can then save itself as a bundle."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import safetensors.torch
+import torch
 from torch import nn
 
 from gleason.datasets import Entry, Split
 from gleason.errors import UsageError
+from gleason.geometry import Array
 from gleason.models import Bundle, Model
 from gleason.models.bundle import WEIGHTS
 from gleason.training.loop import Run
+from gleason.training.recipe import Recipe
+
+_FEWEST_IMAGES = 3  # with cribriform glands, and as many without
+_HANDICAP = 2  # in log-odds
+
+_log = logging.getLogger(__name__)
 
 
 class TrainedModel(ABC):
@@ -45,6 +55,19 @@ class Method(ABC):
         return
 
 
+def with_cribriform(recipe: Recipe, start: Bundle | None, fits: Sequence[Array]) -> Recipe:
+    """With that output, if `start` has it or the images can teach it. `fits` are the `cribriform_fits` of each."""
+    if recipe.cribriform is not None or recipe.classes != "patterns":
+        return recipe
+    positive, negative = np.sum([(each < 1).any(axis=0) for each in fits], axis=0) if fits else (0, 0)
+    if min(positive, negative) >= _FEWEST_IMAGES or (start and start.card.calls_cribriform):
+        return recipe.changed(cribriform=True)
+    if positive:
+        needed = f"{_FEWEST_IMAGES} images with them, and as many whose cribriform column says no"
+        _log.warning("The model will not call cribriform glands: that takes %s.", needed)
+    return recipe
+
+
 def stored_weights(network: nn.Module) -> bytes:
     """In half precision, as a bundle holds them."""
     halves = {name: t.half() if t.is_floating_point() else t for name, t in network.state_dict().items()}
@@ -52,7 +75,12 @@ def stored_weights(network: nn.Module) -> bytes:
 
 
 def load_weights(network: nn.Module, bundle: Bundle) -> None:
+    """A new output for cribriform glands starts as a fainter copy of that for pattern 4."""
+    weights, own = safetensors.torch.load(bundle.read(WEIGHTS)), network.state_dict()
+    for name, stored in weights.items():
+        if name in own and (stored.shape[:1], own[name].shape[:1]) == ((4,), (5,)):
+            weights[name] = torch.cat([stored, stored[2:3] - (_HANDICAP if stored.ndim == 1 else 0)])
     try:
-        network.load_state_dict(safetensors.torch.load(bundle.read(WEIGHTS)))
+        network.load_state_dict(weights)
     except RuntimeError as error:
         raise UsageError(f"the recipe's network or classes are not those of {bundle.folder}") from error

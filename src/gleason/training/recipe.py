@@ -204,6 +204,8 @@ class Recipe(Record):
     name: str = "custom"
     task: Task = "segmentation"
     classes: ClassSetName = "patterns"
+    cribriform: bool | None = None
+    """Whether the model has an output for cribriform glands. By default it has if enough images teach it."""
     seed: int = Field(0, ge=0)
     licence: str = NO_LICENCE
     credit: str = ""
@@ -222,11 +224,17 @@ class Recipe(Record):
     def labels(self) -> ClassSet:
         return CLASS_SETS[self.classes]
 
+    @property
+    def outputs(self) -> int:
+        return len(self.labels) + bool(self.cribriform)
+
     def changed(self, **changes: object) -> "Recipe":
         return _validated(self.model_dump(), changes)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.cribriform and self.classes != "patterns":
+            raise ValueError("cribriform glands are a kind of pattern 4, so they need classes=patterns")
         if self.network.frozen and self.task != "classification":
             raise ValueError("only a classifier's encoder can be frozen")
         if (self.network.channel_share < 1 or self.optimisation.decoder_steps) and self.task != "segmentation":

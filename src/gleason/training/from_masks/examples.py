@@ -13,7 +13,7 @@ from gleason.datasets.outlines.mask_files import overview_and_tissue
 from gleason.errors import GleasonError, UsageError, listing
 from gleason.files import checksum
 from gleason.geometry import MAP_MPP, Array, Box, Raster
-from gleason.labels import GLASS, UNLABELLED
+from gleason.labels import CRIBRIFORM, GLASS, UNLABELLED, cribriform_fits
 from gleason.slides import open_slide
 from gleason.threads import OnCount, map_in_threads, usable_cpus
 from gleason.training.recipe import Recipe
@@ -50,6 +50,14 @@ class Example:
     def fingerprint(self) -> str:
         """Changes with its labels, the shape of its tissue and its colours."""
         return f"{checksum(self.packed_truth)} {self.box} {self.density.round(5)}"
+
+    @property
+    def has_unmarked_cribriform(self) -> bool | None:
+        """Whoever outlines cribriform glands is taken to have outlined them all."""
+        return False if CRIBRIFORM in self.areas else self.entry.cribriform
+
+    def cribriform_fits(self, values: Array) -> Array:
+        return cribriform_fits(values, self.has_unmarked_cribriform)
 
     def truth(self) -> Raster:
         values = np.frombuffer(zlib.decompress(self.packed_truth), np.uint8)

@@ -40,8 +40,10 @@ class FeatureFeed(Feed[Patch]):
 
     def read(self, items: Sequence[Patch]) -> Batch:
         vectors = torch.from_numpy(np.stack([self._vectors[patch] for patch in items]))
-        allowed = torch.eye(len(self.recipe.labels), dtype=torch.bool)[torch.tensor([patch.label for patch in items])]
-        return Batch((vectors,), {"allowed": allowed[:, None, None]})
+        truths = np.stack([patch.truth(self.recipe.labels) for patch in items])
+        fits = np.stack([patch.example.cribriform_fits(truth) for patch, truth in zip(items, truths, strict=True)])
+        targets = {"allowed": self.recipe.labels.allowed[truths], "cribriform": fits}
+        return Batch((vectors,), {name: torch.from_numpy(values) for name, values in targets.items()})
 
 
 def _stored_features(

@@ -64,9 +64,9 @@ class _OpenSlides(LRUCache[Example, Slide]):
 class PatchFeed(Feed[Patch]):
     """A plan's patches, as `size`² pixels. The same patch is always cut in the same way, which makes resuming exact.
 
-    A batch's targets are `allowed`, the classes that each cell may be; `densities`, the mean stain of each patch's
-    image; `is_coarse`, of that image's mask; and, where patches come in two views, `counterparts`: the cell of the
-    second view for each of the first.
+    A batch's targets are `allowed`, the classes that each cell may be, and `cribriform`, its `cribriform_fits`;
+    `densities`, the mean stain of each patch's image; `is_coarse`, of that image's mask; and, where patches come in
+    two views, `counterparts`: the cell of the second view for each of the first.
     """
 
     def __init__(self, plan: Plan, recipe: Recipe, size: int) -> None:
@@ -90,6 +90,9 @@ class PatchFeed(Feed[Patch]):
             "densities": np.array([patch.example.density for patch in items], np.float32).repeat(count, axis=0),
             "is_coarse": np.array([self._has_coarse_mask(patch.example) for patch in items]).repeat(count),
         }
+        if self.recipe.cribriform:
+            fits = [items[index // count].example.cribriform_fits(view.truth) for index, view in enumerate(views)]
+            targets["cribriform"] = np.stack(fits)
         if count == 2:
             cells, pairs = len(views[0].truth), zip(views[::2], views[1::2], strict=True)
             targets["counterparts"] = np.stack([b.pose.cells_at(a.pose.places(cells), cells) for a, b in pairs])
@@ -135,7 +138,7 @@ class PatchFeed(Feed[Patch]):
             cells = math.ceil(self.size / LABEL_STRIDE)
             truths = [self._warp(mask, patch, pose, cells, cv2.INTER_NEAREST) for pose in poses]
         else:
-            truths = [self.recipe.labels.values[[[patch.label]]] for _ in poses]
+            truths = [patch.truth(self.recipe.labels) for _ in poses]
         return [View(*parts) for parts in zip(poses, pixels, truths, strict=True)]
 
     def _open_slides(self) -> _OpenSlides:

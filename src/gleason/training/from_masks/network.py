@@ -34,7 +34,7 @@ from gleason.training.from_masks.pruning import prune_and_distil
 from gleason.training.from_masks.sampling import Plan, make_plan
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Curves, Run, fit
-from gleason.training.method import Method, TrainedModel, load_weights, stored_weights
+from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
 from gleason.training.networks import Classifier, Network, Segmenter, build_network
 from gleason.training.objectives.losses import fit_temperature
 from gleason.training.objectives.masks import FindCancerInOutlines, by_pixel, mask_objectives
@@ -59,7 +59,7 @@ class TrainedNetwork(TrainedModel):
         """With the thresholds, certainty and novelty limit of the bundle that it started from, or the defaults."""
         recipe, inherited = self.recipe, self.start.info if self.start else ModelInfo()
         own = {"name": recipe.name, "task": recipe.task, "class_set": recipe.classes, "mpp": self.network.tiling.mpp}
-        return inherited.model_copy(update=own)
+        return inherited.model_copy(update=own | {"calls_cribriform": bool(recipe.cribriform)})
 
     @torch.no_grad()
     def logits(self, patches: Sequence[Patch]) -> tuple[Tensor, Tensor]:
@@ -126,10 +126,12 @@ class FromMasks(Method):
     def __init__(
         self, entries: Sequence[Entry], recipe: Recipe, start: Bundle | None, folder: Path, on_progress: OnStage
     ) -> None:
-        self.entries, self.recipe, self.start = entries, recipe, start
+        self.entries, self.start = entries, start
         self.feature_store = folder / "features.sqlite"
         examples = load_examples(entries, recipe, partial(on_progress, "Reading labels"))
         self._examples = {example.entry: example for example in examples}
+        fits = [example.cribriform_fits(np.array(list(example.areas))) for example in examples]
+        self.recipe = with_cribriform(recipe, start, fits)
         rows = [replace(entry, image=Path(), masks=()) for entry in entries]  # wherever their files are kept
         self.data_id = checksum(f"{rows} {[example.fingerprint for example in examples]}")
 
@@ -176,7 +178,7 @@ def train_network(
     schedule = recipe.optimisation
     if schedule.encoder_rate is None and isinstance(network, Segmenter) and network.encoder.is_transformer:
         schedule = schedule.model_copy(update={"encoder_rate": _TRANSFORMER_RATE})
-    curves = fit(learning, feed, mask_objectives(recipe.objective, original), schedule, run)
+    curves = fit(learning, feed, mask_objectives(recipe, original), schedule, run)
     if original is not None:
         _average_in(learning, original, schedule.start_share)
     if isinstance(network, Segmenter):

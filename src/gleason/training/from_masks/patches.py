@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gleason.geometry import Box, Raster
-from gleason.labels import GLASS, UNLABELLED, ClassSet
+from gleason.geometry import Array, Box, Raster
+from gleason.labels import CRIBRIFORM, GLASS, UNLABELLED, ClassSet
 from gleason.training.from_masks.examples import Example
 
 
@@ -23,6 +23,11 @@ class Patch:
     """Seeds its random pose; 0 is the patch as it is."""
     pasted: "Patch | None" = None
     """Other tissue, which covers a part of this."""
+    is_cribriform: bool = False
+
+    def truth(self, classes: ClassSet) -> Array:
+        """The mask value of a patch with a label, as a map of one cell."""
+        return np.array([[CRIBRIFORM if self.is_cribriform else classes.values[self.label]]], np.uint8)
 
 
 def window_starts(length: int, side: int, step: int) -> list[int]:
@@ -58,7 +63,8 @@ def centre_labelled_patches(
             if (box := box & truth.box).area:
                 found = set(np.unique(indices.crop(box).values).tolist()) - {-1}
                 if len(found) == 1 and len(classes) not in found:
-                    patches.append(Patch(example, x, y, found.pop()))
+                    is_cribriform = bool(np.mean(truth.crop(box).values == CRIBRIFORM) > 0.5)
+                    patches.append(Patch(example, x, y, found.pop(), is_cribriform=is_cribriform))
     return patches
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -121,10 +121,11 @@ def _varied(patches: Sequence[Patch], recipe: Recipe, random: Generator) -> list
     seeds = random.integers(1, 1 << 62, len(patches)).tolist()
     pastes = (random.random(len(patches)) < recipe.augmentation.pasting).tolist()
     others = [patches[index] for index in random.permutation(len(patches)).tolist()]
-    return [
-        Patch(patch.example, patch.x, patch.y, patch.label, seed, other if is_pasted else None)
-        for patch, seed, is_pasted, other in zip(patches, seeds, pastes, others, strict=True)
-    ]
+    varied = []
+    for patch, seed, is_pasted, other in zip(patches, seeds, pastes, others, strict=True):
+        is_alike = patch.example.has_unmarked_cribriform == other.example.has_unmarked_cribriform
+        varied.append(replace(patch, variant=seed, pasted=other if is_pasted and is_alike else None))
+    return varied
 
 
 def _tempered(paths: Sequence[tuple[object, ...]], sizes: Array) -> Array:

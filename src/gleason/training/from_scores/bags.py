@@ -32,6 +32,8 @@ class TiledSlide:
     """(tiles, 8) indices."""
     allowed: Array
     """(tiles, classes): the classes that each tile may have. A tile that allows none is not labelled."""
+    cribriform: Array
+    """(tiles, 2), from `labels.cribriform_fits`."""
     score: Score | None
     """Its own, or the one that its mask or label implies."""
     fingerprint: str = ""
@@ -87,7 +89,7 @@ class BagFeed(Feed[Draw]):
     """Batches of bags, half of them benign. Their inputs are those of `ScoreHead`, and their targets are:
 
     - `own` (bags, tiles): each bag's tiles, without the benign ones that are mixed into its inputs;
-    - `allowed` (tiles, classes), as in `TiledSlide`;
+    - `allowed` and `cribriform`, as in `TiledSlide`;
     - `passed` and `asked` (bags, 5): the steps that a bag's Grade Group is above, and those that it is known for;
     - `primary` and `secondary` (bags, 3): 1 at that pattern of its score, if it has one.
     """
@@ -115,11 +117,11 @@ class BagFeed(Feed[Draw]):
 
     def read(self, items: Sequence[Draw]) -> Batch:
         bags = [read_bag(bag, self.recipe.head.max_tiles, seed) for bag, seed in items]
-        features, neighbours, allowed = map(torch.from_numpy, _joined(bags))
+        features, neighbours, allowed, cribriform = map(torch.from_numpy, _joined(bags))
         owners = torch.repeat_interleave(torch.tensor([len(bag.features) for bag in bags]))
         own = owners == torch.arange(len(bags))[:, None]
         targets = default_collate([_targets(bag) for bag, _ in items])
-        return Batch((features, neighbours, own), targets | {"own": own, "allowed": allowed})
+        return Batch((features, neighbours, own), targets | {"own": own, "allowed": allowed, "cribriform": cribriform})
 
     def augment(self, batch: Batch) -> Batch:
         """Join some bags with the batch's benign ones. Slides of pure cancer would else teach the head to average."""
@@ -133,6 +135,7 @@ class Tiles(NamedTuple):
     features: Array
     neighbours: Array
     allowed: Array
+    cribriform: Array
 
 
 def read_bag(bag: Bag, limit: int | None = None, seed: int = 0) -> Tiles:
@@ -140,7 +143,7 @@ def read_bag(bag: Bag, limit: int | None = None, seed: int = 0) -> Tiles:
     total = sum(len(slide.allowed) for slide in bag.slides)
     parts = []
     for slide in bag.slides:
-        tiles = Tiles(read_vectors(slide.path), slide.neighbours, slide.allowed)
+        tiles = Tiles(read_vectors(slide.path), slide.neighbours, slide.allowed, slide.cribriform)
         if limit and total > limit:
             tiles = _sampled(tiles, max(1, len(tiles.features) * limit // total), seed)
         parts.append(tiles)
@@ -153,7 +156,7 @@ def _sampled(tiles: Tiles, count: int, seed: int) -> Tiles:
     new_index[kept] = np.arange(count)
     neighbours = new_index[tiles.neighbours[kept]]
     neighbours = np.where(neighbours < 0, np.arange(count)[:, None], neighbours)
-    return Tiles(tiles.features[kept], neighbours, tiles.allowed[kept])
+    return Tiles(tiles.features[kept], neighbours, tiles.allowed[kept], tiles.cribriform[kept])
 
 
 def _joined(parts: Sequence[Tiles]) -> Tiles:
@@ -162,6 +165,7 @@ def _joined(parts: Sequence[Tiles]) -> Tiles:
         np.concatenate([part.features for part in parts]),
         np.concatenate([part.neighbours + start for part, start in zip(parts, starts, strict=True)]),
         np.concatenate([part.allowed for part in parts]),
+        np.concatenate([part.cribriform for part in parts]),
     )
 
 

@@ -34,7 +34,7 @@ from gleason.training.from_scores.sources import find_features, make_features, u
 from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Run, fit
-from gleason.training.method import Method, TrainedModel, load_weights, stored_weights
+from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
 from gleason.training.networks.score_head import ScoreHead, export_head
 from gleason.training.objectives.scores import score_objectives
 from gleason.training.recipe import Recipe
@@ -66,7 +66,7 @@ class TrainedHead(TrainedModel):
         return write_bundle(
             folder,
             files,
-            ModelInfo(name=recipe.name, task=recipe.task, class_set=CLASSES.name),
+            ModelInfo(name=recipe.name, task=recipe.task, calls_cribriform=bool(recipe.cribriform)),
             licence=recipe.licence,
             credit=recipe.credit,
             seen=seen,
@@ -112,6 +112,7 @@ class FromScores(Method):
         self.encoder = encoder
         self.slides = self._read_slides(list(self.rows))
         self.entries = list(self.slides)
+        self.recipe = with_cribriform(recipe, start, [slide.cribriform for slide in self.slides.values()])
         described = (
             f"{replace(entry, image=Path(), masks=())} {slide.fingerprint}" for entry, slide in self.slides.items()
         )
@@ -122,10 +123,10 @@ class FromScores(Method):
         feed = BagFeed(train, make_bags(split.validation, self.slides), self.recipe)
         sample = sample_features(train, self.recipe.seed)
         torch.manual_seed(self.recipe.seed)
-        head = ScoreHead(torch.from_numpy(sample), self.recipe.head)
+        head = ScoreHead(torch.from_numpy(sample), self.recipe.head, self.recipe.outputs)
         if self.start and self.start.card.encoder:
             load_weights(head, self.start)
-        fit(head, feed, score_objectives(), self.recipe.optimisation, run)
+        fit(head, feed, score_objectives(self.recipe), self.recipe.optimisation, run)
         return TrainedHead(head.cpu(), self.recipe, self.encoder, sample, self.start)
 
     def graded_as(self, entry: Entry) -> Entry:
@@ -152,9 +153,9 @@ class FromScores(Method):
                 check_features(tiles, self.encoder.card)
             except SlideError as error:
                 raise UsageError(f"the features of {entry.image} cannot be trained on: {error}") from error
-            allowed, score = label_tiles(entry, tiles)
-            fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes())
-            return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, score, fingerprint)
+            allowed, fits, score = label_tiles(entry, tiles)
+            fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes() + fits.tobytes())
+            return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, fits, score, fingerprint)
 
         slides = map_in_threads(read, entries, usable_cpus(), partial(self.on_progress, "Reading features"))
         return dict(zip(entries, slides, strict=True))

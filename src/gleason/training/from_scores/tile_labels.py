@@ -8,7 +8,7 @@ from gleason.datasets import ContradictedMaskError, Entry, read_truth
 from gleason.datasets.outlines.masks import mask_score
 from gleason.features.tiles import TileFeatures, tile_windows
 from gleason.geometry import MAP_MPP, Array, Raster
-from gleason.labels import BENIGN, CLASS_SETS, PATTERNS
+from gleason.labels import BENIGN, CANCER, CLASS_SETS, CRIBRIFORM, PATTERNS, UNLABELLED, cribriform_fits
 from gleason.scoring import BENIGN_SCORE, Score
 from gleason.slides import open_slide
 from gleason.training.held_out import own_score
@@ -21,16 +21,18 @@ _BENIGN_SHARE = 0.6
 _log = logging.getLogger(__name__)
 
 
-def label_tiles(entry: Entry, tiles: TileFeatures) -> tuple[Array, Score | None]:
-    """The (tiles, classes) that each tile may have, and the slide's score: its own, or what its labels imply."""
+def label_tiles(entry: Entry, tiles: TileFeatures) -> tuple[Array, Array, Score | None]:
+    """The (tiles, classes) that each tile may have, their `cribriform_fits`, and the slide's own or implied score."""
     score = own_score(entry)
     if entry.has_mask and (truth := _read_mask(entry, tiles)) is not None:
         tissue = tiles.survey.tissue
         windows = tile_windows(tiles, tiles.survey.box)
-        allowed = np.array([_allowed_by(truth[window][tissue[window]]) for window in windows])
-        return allowed, score or _implied_score(truth[tissue])
+        values = np.array([_value_of(truth[window][tissue[window]]) for window in windows], np.uint8)
+        fits = cribriform_fits(values, False if CRIBRIFORM in truth else entry.cribriform)
+        return CLASSES.allowed[values], fits, score or _implied_score(truth[tissue])
     value = entry.label or (BENIGN if score == BENIGN_SCORE else 0)
-    return np.tile(CLASSES.allowed[value], (len(tiles.features), 1)), score or _implied_score(np.array([value]))
+    fits = cribriform_fits(np.full(len(tiles.features), value or CANCER, np.uint8), entry.cribriform)
+    return np.tile(CLASSES.allowed[value], (len(fits), 1)), fits, score or _implied_score(np.array([value]))
 
 
 def _read_mask(entry: Entry, tiles: TileFeatures) -> Array | None:
@@ -47,18 +49,16 @@ def _read_mask(entry: Entry, tiles: TileFeatures) -> Array | None:
     return truth.crop(tiles.survey.box).values
 
 
-def _allowed_by(values: Array) -> Array:
-    """The classes that a tile may have, from the mask values of its tissue."""
+def _value_of(values: Array) -> int:
+    """The mask value of a tile, from those of its tissue."""
     counts = np.bincount(values, minlength=256)
     cancer = counts * CLASSES.allowed[:, 1:].any(axis=1)
     if cancer.sum() > _CANCER_SHARE * len(values):
-        return CLASSES.allowed[cancer.argmax()]
-    if not cancer.any() and counts[BENIGN] > _BENIGN_SHARE * len(values):
-        return CLASSES.allowed[BENIGN]
-    return np.zeros(len(CLASSES), bool)
+        return int(cancer.argmax())
+    return BENIGN if not cancer.any() and counts[BENIGN] > _BENIGN_SHARE * len(values) else UNLABELLED
 
 
 def _implied_score(values: Array) -> Score | None:
     """The score of tissue that is labelled all over with known classes. Unlabelled tissue could hold anything."""
-    is_known = np.isin(values, (BENIGN, *PATTERNS))
+    is_known = np.isin(values, (BENIGN, *PATTERNS, CRIBRIFORM))
     return mask_score(values.astype(np.uint8)) if is_known.size and is_known.mean() > 0.95 else None

@@ -53,7 +53,7 @@ class Classifier(nn.Module):
             encoder = create_timm(name, architecture, num_classes=0)
             self.encoder, features, config = encoder, encoder.head_hidden_size, encoder.pretrained_cfg
         self.normalise = Normalise(config["mean"], config["std"])
-        self.head = LastLayer(features, len(recipe.labels), standardise=architecture.frozen)
+        self.head = LastLayer(features, recipe.outputs, standardise=architecture.frozen)
         self.input_size = tile = architecture.input_size or size or int(config["input_size"][-1])
         margin = max(0, round(tile * (1 - patches.step / patches.patch) / 2))
         inner = tile - 2 * margin

@@ -28,13 +28,13 @@ class HeadOutput(NamedTuple):
     cancer: Tensor
     """(tiles,) log-odds."""
     patterns: Tensor
-    """(tiles, 3): the log-probabilities of patterns 3, 4 and 5, if the tile is cancer."""
+    """The log-probabilities of patterns 3, 4 and 5, and of any output for cribriform, if the tile is cancer."""
     steps: Tensor
     """(bags, 5): the log-odds that a bag is above benign, if so that it is above Grade Group 1, and so on."""
 
     @property
     def log_probabilities(self) -> Tensor:
-        """(tiles, 4): of benign and each pattern."""
+        """(tiles, outputs): of benign, and then as in `patterns`."""
         cancer = self.cancer[:, None]
         return torch.cat([functional.logsigmoid(-cancer), functional.logsigmoid(cancer) + self.patterns], dim=1)
 
@@ -43,7 +43,7 @@ class ScoreHead(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, sample: Tensor, settings: HeadSettings) -> None:
+    def __init__(self, sample: Tensor, settings: HeadSettings, outputs: int = 1 + len(PATTERNS)) -> None:
         """`sample` is (tiles, width) features of the training tissue, which set their scale."""
         super().__init__()
         spread = sample.std(dim=0, correction=0)
@@ -52,7 +52,7 @@ class ScoreHead(nn.Module):
         self.hidden = nn.Sequential(
             nn.Linear(sample.shape[1], settings.hidden), nn.GELU(), nn.Dropout(settings.dropout)
         )
-        self.classes = nn.Linear(settings.hidden, 1 + len(PATTERNS))
+        self.classes = nn.Linear(settings.hidden, outputs)
         self.attention = nn.Linear(settings.hidden, _GROUP_STEPS)
         self.votes = nn.Linear(settings.hidden, _GROUP_STEPS)
         self.context = settings.context

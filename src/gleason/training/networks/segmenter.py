@@ -27,7 +27,7 @@ class Segmenter(nn.Module):
         self.encoder = Backbone(architecture, recipe.patches.patch)
         self.shallowest = int(architecture.output_stride == 8 or architecture.decoder == "fcn8")
         channels = self.encoder.channels[self.shallowest :]
-        self.decoder = _DECODERS[architecture.decoder](channels, len(recipe.labels), architecture)
+        self.decoder = _DECODERS[architecture.decoder](channels, recipe.outputs, architecture)
         self.input_size = recipe.patches.patch
         self.feature_stride = architecture.feature_stride
         # A transformer attends to all of its input, so it must be given tiles of the size that it trained on.

@@ -13,7 +13,7 @@ from gleason.training.feed import Batch
 from gleason.training.networks import Segmenter
 from gleason.training.networks.common import Output, resize
 from gleason.training.objectives import Objective, losses
-from gleason.training.recipe import LossSettings
+from gleason.training.recipe import LossSettings, Recipe
 
 _EASING_SHARE = 0.25
 _EPSILON = 1e-7
@@ -21,11 +21,13 @@ _SOFTENING = 2  # softer answers also show how a teacher ranks the classes that 
 _FEATURE_WEIGHT = 2
 
 
-def mask_objectives(settings: LossSettings, original: nn.Module | None = None) -> list[Objective]:
+def mask_objectives(recipe: Recipe, original: nn.Module | None = None) -> list[Objective]:
     """The objectives that a recipe asks for. `original` is the network as it was, if it is being adapted."""
-    objectives: list[Objective] = [MatchLabels(settings)]
-    if settings.consistency:
-        objectives.append(AgreeAcrossViews(settings.consistency))
+    objectives: list[Objective] = [MatchLabels(recipe.objective)]
+    if recipe.objective.consistency:
+        objectives.append(AgreeAcrossViews(recipe.objective.consistency))
+    if recipe.cribriform:
+        objectives.append(FindCribriform())
     if original is not None:
         objectives.append(KeepPatterns(original))
     return objectives
@@ -33,8 +35,12 @@ def mask_objectives(settings: LossSettings, original: nn.Module | None = None) -
 
 def by_pixel(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """A network's logits at the resolution of the batch's labels, and those labels, both as (pixels, classes)."""
-    allowed = batch.targets["allowed"]
-    return resize(logits.float(), allowed.shape[1:3]).permute(0, 2, 3, 1).flatten(0, 2), allowed.flatten(0, 2)
+    outputs, allowed = _beside(logits, batch.targets["allowed"])
+    return losses.of_classes(outputs, allowed.shape[1]), allowed
+
+
+def _beside(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    return resize(logits.float(), targets.shape[1:3]).permute(0, 2, 3, 1).flatten(0, 2), targets.flatten(0, 2)
 
 
 class MatchLabels(Objective):
@@ -53,6 +59,11 @@ class MatchLabels(Objective):
     def hits(self, output: Output, batch: Batch) -> Tensor:
         logits, allowed = by_pixel(output.logits, batch)
         return torch.stack([allowed.gather(1, logits.argmax(1, keepdim=True)).sum(), allowed.any(dim=1).sum()])
+
+
+class FindCribriform(Objective):
+    def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
+        return losses.cribriform_loss(*_beside(output.logits, batch.targets["cribriform"]))
 
 
 class AgreeAcrossViews(Objective):

@@ -10,7 +10,8 @@ from torch.nn import functional
 from gleason.training.feed import Batch
 from gleason.training.networks.score_head import HeadOutput
 from gleason.training.objectives import Objective
-from gleason.training.objectives.losses import cancer_label_loss, only_allowed
+from gleason.training.objectives.losses import cancer_label_loss, cribriform_loss, of_classes, only_allowed
+from gleason.training.recipe import Recipe
 
 # A bag's one answer is soon learnt by heart, so it counts for less than what its many tiles say.
 _STEP_WEIGHTS = (0.2, 0.5, 0.5, 0.5, 0.5)
@@ -20,8 +21,9 @@ _USUAL_SECONDARY, _LEAST_SECONDARY, _LEAST_PRIMARY = 0.25, 0.1, 0.5
 _SECONDARY_WEIGHT = 2.5  # so that its least share counts as much as its usual one
 
 
-def score_objectives() -> list[Objective]:
-    return [MatchGroup(), MatchTileLabels(), FindCancerTiles(), MatchPatterns()]
+def score_objectives(recipe: Recipe) -> list[Objective]:
+    objectives = [MatchGroup(), MatchTileLabels(), FindCancerTiles(), MatchPatterns()]
+    return [*objectives, FindCribriformTiles()] if recipe.cribriform else objectives
 
 
 class MatchGroup(Objective):
@@ -43,7 +45,7 @@ class MatchTileLabels(Objective):
 
     def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
         allowed = batch.targets["allowed"]
-        losses = -only_allowed(output.log_probabilities, allowed).logsumexp(dim=1)
+        losses = -only_allowed(of_classes(output.log_probabilities, allowed.shape[1]), allowed).logsumexp(dim=1)
         return _mean_by_bag(losses, batch.targets["own"] & allowed.any(dim=1))
 
 
@@ -60,6 +62,11 @@ class FindCancerTiles(Objective):
         return _mean_by_bag(losses, unlabelled & batch.targets["passed"][:, :1])
 
 
+class FindCribriformTiles(Objective):
+    def loss(self, output: HeadOutput, batch: Batch, progress: Tensor) -> Tensor:
+        return cribriform_loss(output.log_probabilities, batch.targets["cribriform"])
+
+
 class MatchPatterns(Objective):
     """A bag's cancer has the patterns of its score, and more of the primary than of the secondary.
 
@@ -72,8 +79,9 @@ class MatchPatterns(Objective):
         # Squared, so that many faint tiles do not outweigh a small cancer.
         strengths = batch.targets["own"] * output.cancer.detach().sigmoid().square()
         weights = strengths / strengths.sum(dim=1, keepdim=True).clamp(min=1e-9)
-        usual = _usual_shares_loss(output.patterns, weights, primary, secondary)
-        least = _least_shares_loss(output.patterns, weights, primary, secondary)
+        patterns = of_classes(output.patterns, primary.shape[1])
+        usual = _usual_shares_loss(patterns, weights, primary, secondary)
+        least = _least_shares_loss(patterns, weights, primary, secondary)
         losses = usual + progress * least
         # A bag in which no cancer is seen may have a wrong score, and must not give benign tissue a pattern.
         trust = strengths.amax(dim=1) * primary.sum(dim=1)
