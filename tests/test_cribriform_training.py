@@ -63,12 +63,9 @@ def test_a_model_of_pixels_learns_cribriform_glands(tmp_path, truth):
     draw_glands(tmp_path / "without.png", [1, 4, 4, 4], 101)
     result = called(bundle, tmp_path / "with.png", mpp=1)
     assert result.score == "4+4"
-    assert (
-        result.maps.subtypes[:, 120:].astype(bool).mean()
-        > 0.6
-        > 0.1
-        > result.maps.subtypes[:, :120].astype(bool).mean()
-    )
+    is_called = result.maps.subtypes == CRIBRIFORM
+    assert is_called[:, 120:].mean() > 0.6
+    assert is_called[:, :120].mean() < 0.1
     assert called(bundle, tmp_path / "without.png", mpp=1).cribriform_mm2 == 0
 
 
@@ -80,9 +77,8 @@ def write_features(folder, name, columns, seed):
     return write_trident(folder, name, features.astype(np.float32), np.array(positions))
 
 
-def test_a_head_learns_cribriform_glands_from_a_yes_or_no_for_each_slide_and_evaluate_measures_it(
-    cli, tmp_path, caplog
-):
+@pytest.mark.slow
+def test_a_head_learns_them_from_a_yes_or_no_for_each_slide_and_evaluate_measures_it(cli, tmp_path, caplog):
     kinds = [("benign", (16, 0, 0, 0), ""), ("3+4", (8, 6, 2, 0), "no"), ("4+3", (8, 2, 6, 0), "no")]
     kinds += [("4+3", (8, 2, 3, 3), "yes")]
     lines = ["image,patient,mpp,score,cribriform"]

@@ -162,7 +162,8 @@ def _answers(observations: Sequence[Observation]) -> dict[str, dict[str, int]]:
 
 
 def has_truth(entry: Entry) -> bool:
-    return bool(entry.has_pixel_truth or entry.score or entry.part_score or entry.case_score)
+    has_score = bool(entry.score or entry.part_score or entry.case_score)
+    return entry.has_pixel_truth or has_score or entry.cribriform is not None
 
 
 def group_observations(observations: Sequence[Observation], level: GroupLevel) -> list[Observation]:
