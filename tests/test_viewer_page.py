@@ -491,3 +491,26 @@ def test_a_review_in_firefox(viewer, firefox):
     wait_to_show("verdict", "5+5")
     type_keys("g")
     wait_to_show("sheet", "Highest grade")
+
+
+def test_cribriform_glands_are_drawn_measured_and_answer_their_own_assessment(viewer, open_tab):
+    page = open_tab(viewer.address("one.tif"))
+    press(page, "p", "6")
+    for corner in ((250, 10), (300, 10), (300, 70), (250, 70)):
+        page.mouse.click(*on_screen(page, corner))
+    press(page, "Enter")
+    shows(page, verdict="3+4", summary="% of pattern 4")
+    expect(page.locator("#stage .area.cribriform")).to_have_count(1)
+
+    page.locator("#assessments summary").click()
+    answers = page.get_by_role("radiogroup", name="Cribriform glands")
+    expect(answers.get_by_label("Present")).to_be_checked()
+    answers.get_by_label("Absent").check()
+    shows(page, summary="outlined, but marked absent")
+    press(page, "Control+z")
+    expect(answers.get_by_label("Present")).to_be_checked()
+    page.get_by_role("button", name="Mark the rest absent").click()
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.locator("#review-state")).to_have_text("confirmed")
+    review = viewer.reviews("one.tif").confirmed
+    assert (review.assessed.cribriform, review.measured.cribriform_percent) == ("present", pytest.approx(50, abs=3))
