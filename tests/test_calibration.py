@@ -31,12 +31,13 @@ BENIGN = [held_out("benign", strength) for strength in np.linspace(0.05, 0.5, 30
 
 
 def test_a_focus_needs_more_where_a_whole_core_would_have_many_chances_of_a_false_one():
-    def threshold(benign_mm2):
+    def threshold(benign_mm2, specimen="biopsy"):
         benign = [held_out("benign", strength, benign_mm2) for strength in np.linspace(0.05, 0.7, 30)]
         cancers = [held_out("3+3", strength) for strength in np.linspace(0.6, 0.99, 30)]
-        return fitted(*benign, *cancers).thresholds.cancer_probability
+        return fitted(*(replace(each, specimen=specimen) for each in (*benign, *cancers))).thresholds.cancer_probability
 
     assert 0.5 < threshold(benign_mm2=12) < threshold(benign_mm2=1) - 0.05
+    assert threshold(benign_mm2=1, specimen="tma-core") == threshold(benign_mm2=12)
 
 
 def test_the_line_for_benign_falls_until_faint_cancers_are_not_passed():

@@ -107,7 +107,9 @@ def test_pixel_metrics_and_rater_agreement_on_known_overlaps(tmp_path):
         (p.first, p.second): p.accuracy.value
         for p in rater_agreement([Entry(image, (truth, None, other), mpp=2)], PATTERNS)
     }
-    assert (pairs["rater 1", "rater 3"], pairs["rater 1", "majority"]) == (0.75, 1)
+    assert (pairs["rater 1", "rater 3"], pairs["rater 3", "majority"]) == (0.75, 1)
+    as_in_the_paper = rater_agreement([Entry(image, (truth, other), mpp=2, ties_to_first_rater=True)], PATTERNS)
+    assert [pair.accuracy.value for pair in as_in_the_paper if pair.second == "majority"] == [1, 0.777778]
 
 
 def test_a_labelled_image_is_predicted_however_poor_it_is(tmp_path):
@@ -191,6 +193,7 @@ def test_a_model_is_judged_on_masks_labels_and_scores_by_site(cohort):
         found.date.isoformat(),
         "Pattern 3",
         "Grade Group 3",
+        "Bulten et al.",
     ):
         assert words in text
 
@@ -294,7 +297,7 @@ def test_predictors_are_compared_in_pairs_on_the_images_that_both_answered(cli, 
     assert (found["predictor"], found["others"][0]["sections"]["grade_groups"]["count"]) == ("a/p.csv", 60)
     assert len(rows_of(tmp_path / "out/predictions-2.csv")) == 61
     roc = ElementTree.parse(tmp_path / "out/figures/detection-roc.svg")
-    assert len(roc.findall("{*}polyline")) == 2
+    assert len(roc.findall("{*}polyline")) == len(roc.findall("{*}polygon")) == 2
 
     (tmp_path / "out/predictions-2026.csv").write_bytes((tmp_path / "out/predictions-2.csv").read_bytes())
     evaluate(manifest, tmp_path / "out", predictions=tmp_path / "a/p.csv")

@@ -1,11 +1,13 @@
 """Refitting the built-in model on drawn slides, and the scores that it refuses."""
 
+import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from helpers import save
+from helpers import rows_of, save
 
 from gleason.models import load_bundle
 from gleason.running.job import CRASHED, attempt
@@ -53,3 +55,18 @@ def test_no_thresholds_are_fitted_on_the_slides_that_a_dead_worker_left(cli, sli
     monkeypatch.setattr("gleason.running.runner.run_in_workers", lose_the_last)
     finished = cli("refit", scored(slides, SCORES), "-o", tmp_path / "ours")
     assert (finished.status, f"9.png: {CRASHED}" in finished.text, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_few_slides_prove_nothing_and_their_predictions_are_known_for_seen(cli, slides, tmp_path, without_workers):
+    manifest = scored(slides, ["benign", "benign", "", "", "", "4+4"])
+    assert "too few patients" in cli("refit", manifest, "-o", tmp_path / "ours").text
+    cli("grade", manifest, "--model", tmp_path / "ours", "-o", tmp_path / "out")
+    rows = rows_of(tmp_path / "out/summary.csv")
+    assert {(row["model"], row["needs_review"], "too few" in row["message"]) for row in rows} == {
+        ("ours", "true", True)
+    }
+
+    shutil.rmtree(tmp_path / "ours")
+    for table, out in (("out/summary.csv", "first"), ("first/predictions.csv", "second")):
+        finished = cli("evaluate", manifest, "--predictions", tmp_path / table, "-o", tmp_path / out)
+        assert re.search(r"3 of these images and 3 of these patients .* new patients\.$", finished.text)

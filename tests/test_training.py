@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -85,6 +86,9 @@ def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cl
     assert card.metrics["threshold_slides"] == 15
     assert "patients" not in json.loads((tmp_path / "bundle/card.json").read_text())["training_data"]
     assert "lab-1" in (run / "cross-validation/report.html").read_text()
+    again = gleason.evaluate(manifest, tmp_path / "again", predictions=run / "cross-validation/predictions.csv")
+    assert (again.sections["detection"].count, again.warnings) == (15, [])
+    assert (card.name, card.is_unproven) == ("bundle", True)  # only three patients are benign
     for fold in run / "fold-1", run / "fold-2":
         held_out = gleason.evaluate(fold / "validation.csv", fold / "check", model=fold / "bundle")
         assert held_out.images_in_training == 0
@@ -99,9 +103,10 @@ def test_the_bundled_int8_graph_agrees_with_its_floating_point_graph_on_real_tis
 
 
 @pytest.mark.slow
-def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_after(
-    cli, manifest, tmp_path, without_workers
-):
+def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_after(cli, tmp_path, without_workers):
+    manifest = write_dataset(tmp_path / "lab", patients=15)
+    # This lab's scanner states half its true scale, so the built-in model sees glands of the wrong size.
+    manifest.write_text(re.sub(r",1$", ",0.5", manifest.read_text(), flags=re.MULTILINE))
     changes = {
         "epochs": 1,
         "steps_per_epoch": 30,

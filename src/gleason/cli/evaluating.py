@@ -67,15 +67,17 @@ def evaluate(
     _print_figures(evaluations)
     for each in evaluations:
         causes = [f"{image}: {cause}" for image, cause in (each.contradicted_masks | each.failures).items()]
-        for line in (*each.warnings, *causes[:_CAUSES_SHOWN]):
+        for line in causes[:_CAUSES_SHOWN]:
             say(f"{each.predictor}: {line}" if found.others else line)
     say(f"Report: {out / 'report.html'}")
+    for warning in reversed(found.every_warning):  # the gravest stays in sight
+        say(warning)
     if any(each.failures for each in evaluations):
         raise Exit(1)
 
 
 def _print_figures(evaluations: list["Evaluation"]) -> None:
-    from gleason.evaluation.tables import SECTION_TITLES, counts_of, headline_metrics, title_of
+    from gleason.evaluation.tables import SECTION_TITLES, counts_of, headline_metrics, side_by_side, title_of, units_of
 
     def show(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
         if rows:
@@ -89,7 +91,11 @@ def _print_figures(evaluations: list["Evaluation"]) -> None:
             estimates = {title_of(metric): section.metrics[metric] for metric in headline_metrics(section)}
             header = (f"{SECTION_TITLES[name]} ({section.count})", "Value (95% interval)", "")
             show(header, [(title, estimate, counts_of(estimate)) for title, estimate in estimates.items()])
-        pairs = [(f"{pair.first} and {pair.second} ({pair.on})", pair.images, pair.kappa) for pair in evaluation.raters]
+            origins = {origin: each[name] for origin, each in evaluation.label_origins.items() if name in each}
+            if any(each != section for each in origins.values()):
+                show(("By the label's origin", *origins), side_by_side(origins.values(), units_of(name)))
+        raters = (*evaluation.raters, *evaluation.rater_means)
+        pairs = [(f"{pair.first} and {pair.second} ({pair.on})", pair.images, pair.kappa) for pair in raters]
         show(("Agreement between", "Images", "Quadratic kappa"), [*pairs])
     for difference in evaluations[0].differences:
         header = (

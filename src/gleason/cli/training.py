@@ -4,14 +4,19 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
 
 from gleason.cli import options
 from gleason.cli.display import Bar, print_table, say
 
+if TYPE_CHECKING:
+    from gleason.models import Bundle
+
 app = Typer()
+
+_REPORTS = {"validation": "Flattered: these set the thresholds", "cross_validation": "Cross-validated", "test": "Test"}
 
 NewBundle = Annotated[Path, Option("--out", "-o", metavar="BUNDLE", help="The bundle to write.")]
 EncoderName = Annotated[
@@ -48,7 +53,7 @@ def train(
     features: Features = None,
 ) -> None:
     """Train a model on scores, labels or masks, and write it as a bundle. A rerun resumes."""
-    from gleason.models import run_folder
+    from gleason.models import load_bundle, run_folder
     from gleason.training.encoders.opening import EncoderChoice
     from gleason.training.run import train
 
@@ -68,12 +73,13 @@ def train(
         )
     print_table(("", ""), bundle.facts().items())
     metrics: dict[str, Any] = bundle.card.metrics
-    tests = {"Before": "test_before", "Now": "test"} if "test_before" in metrics else {"Test": "test"}
-    for figures in ({"Validation": "validation"}, {"Cross-validated": "cross_validation"}, tests):
-        _print_figures({title: metrics[key] for title, key in figures.items() if key in metrics})
-    reports = ("validation", "cross_validation", "test")
-    for warning in dict.fromkeys(warning for name in reports for warning in metrics.get(f"{name}_warnings", ())):
-        say(warning)
+    if start_from:
+        _print_changes(load_bundle(start_from), bundle)
+    for name, title in _REPORTS.items():
+        if name in metrics:
+            _print_figures({"Before": metrics.get(f"{name}_before", {}), title: metrics[name]})
+            for warning in metrics[f"{name}_warnings"]:
+                say(warning)
     say(f"\nWrote {out}. Its curves, reports, checkpoint and lists of images are in {run_folder(out)}.")
     if bundle.card.encoder:
         say("There, each report has the figures by site, and disputed.csv starts with the scores it disputes most.")
@@ -151,11 +157,13 @@ def fetch(
 @app.command()
 def refit(manifests: options.Manifests, out: NewBundle, model: options.Model = None, features: Features = None) -> None:
     """Fit a model's thresholds and probabilities to your own scored slides, without training."""
+    from gleason.models import load_bundle
     from gleason.training.refit import refit
 
     with Bar() as bar:
         bundle = refit(manifests, out, model, features, bar.show)
     print_table(("", ""), bundle.facts().items())
+    _print_changes(load_bundle(model), bundle)
     say(f"\nWrote {out}. Measure it with `gleason evaluate` on patients other than these.")
 
 
@@ -204,17 +212,23 @@ def _parse_options(given: list[str] | None) -> dict[str, object]:
     return parsed
 
 
+def _print_changes(start: "Bundle", bundle: "Bundle") -> None:
+    before, now = (
+        vars(card.thresholds) | vars(card.certainty) | {"novelty_limit": card.novelty_limit}
+        for card in (start.card, bundle.card)
+    )
+    rows = [(name, before[name], now[name]) for name in now if before[name] != now[name]]
+    say("")
+    print_table(("Changed", "Before", "Now"), rows or [("No threshold", "", "")])
+
+
 def _print_figures(columns: dict[str, dict[str, Any]]) -> None:
     """Each column is a set of sections, as a card holds them. The last says which are shown."""
     from gleason.evaluation.sections import Section
-    from gleason.evaluation.tables import SECTION_TITLES, headline_metrics, title_of
+    from gleason.evaluation.tables import SECTION_TITLES, side_by_side
 
     for name in next(reversed(columns.values()), ()):
         sections = {title: Section(**found[name]) for title, found in columns.items() if name in found}
-        last = list(sections.values())[-1]
-        rows = (
-            (title_of(metric), *(each.metrics[metric] for each in sections.values()))
-            for metric in headline_metrics(last)
-        )
+        (*_, count), *rows = side_by_side(sections.values(), "")
         say("")
-        print_table((f"{SECTION_TITLES[name]} ({last.count} held out)", *sections), rows)
+        print_table((f"{SECTION_TITLES[name]} ({count} held out)", *sections), rows)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -19,9 +19,11 @@ from gleason.cohort.store import Cohort, WriteError
 from gleason.cohort.tables import unrecorded_marks
 from gleason.datasets import Entry
 from gleason.datasets.ids import require_whole_cases
+from gleason.errors import BundleError
 from gleason.files import StrPath, Written
 from gleason.inference.graphs import Device
-from gleason.models import Model, model_for_run
+from gleason.models import Model, load_bundle, model_for_run
+from gleason.models.bundle import keep_card
 from gleason.results import Result, Row, Settings
 from gleason.results.folder import CASES, FAILED, INDEX, SUMMARY
 from gleason.running.inputs import find_inputs
@@ -87,6 +89,9 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
             if is_needed(job, cohort.listings.get(job.name), match.files.is_readable)
         ]
         runner.check(pending)
+        if folder := options.model.folder:
+            with suppress(BundleError, OSError):  # a loaded model outlives its folder
+                keep_card(load_bundle(folder), out, options.model.info.name)
         for name in reviewed_slides(out) & cohort.listings.keys() & {job.name for job in pending}:
             for row in cohort.listings[name].rows:
                 cohort.review_file(row.folder).freeze()

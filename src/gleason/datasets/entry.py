@@ -11,6 +11,7 @@ from gleason.scoring import Score, Specimen
 
 GroupLevel = Literal["part", "case"]
 GROUP_LEVELS: tuple[GroupLevel, ...] = ("part", "case")
+MEASUREMENTS = ("pattern_4_percent", "tumour_length_mm")
 LABEL_ORIGINS = ("blind", "corrected", "accepted")
 ANSWER_COLUMNS = ("cribriform", "intraductal", "intraductal_in_grade")
 
@@ -56,6 +57,10 @@ class Entry:
     """The paraffin block that it was cut from."""
     label_origin: str = ""
     """Whether its truth was read `blind`, or is a model's answer that a reviewer `corrected` or `accepted`."""
+    pattern_4_percent: float | None = None
+    tumour_length_mm: float | None = None
+    ties_to_first_rater: bool = False
+    """For masks, as in the classification paper. Otherwise the higher class wins, so the raters' order is no matter."""
 
     @property
     def has_mask(self) -> bool:

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import median_high, median_low
 from typing import get_args
 
-from gleason.datasets.entry import ANSWER_COLUMNS, GROUP_LEVELS, LABEL_ORIGINS, Entry, GroupLevel
+from gleason.datasets.entry import ANSWER_COLUMNS, GROUP_LEVELS, LABEL_ORIGINS, MEASUREMENTS, Entry, GroupLevel
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables.rows import (
@@ -141,11 +140,21 @@ def _entry(record: Record, folder: Path) -> Entry:
         case_score=_score(record.get("case_score")),
         rater_scores=rater_scores,
         label_origin=_one_of(record, "label_origin", LABEL_ORIGINS),
+        pattern_4_percent=read_measurement(record, "pattern_4_percent"),
+        tumour_length_mm=read_measurement(record, "tumour_length_mm"),
         specimen=_SPECIMENS.get(_one_of(record, "specimen", list(_SPECIMENS))),
         cribriform=parse_answer(record, "cribriform"),
         intraductal=parse_answer(record, "intraductal"),
         intraductal_in_grade=parse_answer(record, "intraductal_in_grade"),
     )
+
+
+def read_measurement(record: Record, column: str) -> float | None:
+    if column not in record or is_placeholder(record[column]):
+        return None
+    if not 0 <= (number := parse_number(record[column].rstrip("% "))) <= (100 if "percent" in column else 1000):
+        raise ValueError(f"there is no {column} of {record[column]}")
+    return number
 
 
 def _by_rater(record: Record, column: str) -> list[str | None]:
@@ -187,13 +196,9 @@ def _score(cell: str | None) -> Score | None:
 
 
 def _consensus(scores: Sequence[Score | None]) -> Score | None:
-    """The score of the first rater who gave the median Grade Group. Of two middle ones, the earlier rater's."""
-    given = [score for score in scores if score]
-    if not given:
-        return None
-    groups = [score.grade_group for score in given]
-    middle = (median_low(groups), median_high(groups))
-    return next(score for score in given if score.grade_group in middle)
+    """The median score, whatever the raters' order. Of two middle ones, the higher."""
+    given = sorted(filter(None, scores), key=lambda score: (score.grade_group, str(score)))
+    return given[len(given) // 2] if given else None
 
 
 def _one_of(record: Record, column: str, choices: Sequence[str]) -> str:
@@ -234,6 +239,7 @@ def _row(entry: Entry, folder: Path, number_masks: bool) -> dict[str, object]:
     for name in ("patient", "case", "part", "block", "site", "mpp", "split", "specimen"):
         row[name] = getattr(entry, name)
     row |= {name: {True: "yes", False: "no"}.get(getattr(entry, name)) for name in ANSWER_COLUMNS}
+    row |= {name: "" if (value := getattr(entry, name)) is None else str(value) for name in MEASUREMENTS}
     row["tma_map"] = listed(entry.tma_map)
     return row
 

@@ -139,7 +139,7 @@ def _zurich(folder: Path, missing: Missing) -> Iterator[Entry]:
             missing["without a mask, and left out"].append(stem)
             continue
         split = _ZURICH_SPLITS.get(stem.split("_")[0], "")  # the official split is by whole arrays
-        yield Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split)
+        yield Entry(image, raters, "zurich", patient=stem, site="zurich", mpp=0.23, split=split, specimen="tma-core")
 
 
 def _gleason_2019(folder: Path, missing: Missing) -> Iterator[Entry]:
@@ -149,7 +149,7 @@ def _gleason_2019(folder: Path, missing: Missing) -> Iterator[Entry]:
         if not any(raters):
             missing["without a mask, and left out"].append(stem)
             continue
-        yield Entry(image, raters, "gleason2019", patient=stem, site="vancouver", mpp=0.25)
+        yield Entry(image, raters, "gleason2019", patient=stem, site="vancouver", mpp=0.25, specimen="tma-core")
 
 
 def _folders(folder: Path, missing: Missing) -> Iterator[Entry]:

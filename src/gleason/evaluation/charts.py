@@ -1,12 +1,13 @@
-"""ROC curves, calibration plots and confusion matrices as SVG, which a journal or a drawing program can scale."""
+"""ROC curves, calibration and Bland-Altman plots, and confusion matrices as SVG, which a journal can scale."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from itertools import cycle
+from itertools import count, cycle, groupby
 
 import numpy as np
 
-from gleason.evaluation.metrics import Ranking
+from gleason.evaluation.intervals import bootstrap
+from gleason.evaluation.metrics import FALSE_POSITIVE_RATES, RESAMPLES, Ranking
 from gleason.geometry import Array
 
 CHART_MARK = "<desc>Made by gleason</desc>"
@@ -17,32 +18,43 @@ _LEFT, _TOP, _SIDE, _LINE = 62, 36, 300, 18
 _CELL_WIDTH, _CELL_HEIGHT, _ROW_TITLES = 62, 40, 125
 _CALIBRATION_BINS = 5
 _LEGEND_LETTERS = 34
+_DIAGONAL = f'<path d="M{_LEFT} {_TOP + _SIDE}l{_SIDE} -{_SIDE}" stroke="#888" stroke-dasharray="4 4"/>'
 
 
-def roc_chart(title: str, rankings: Mapping[str, Ranking]) -> str:
-    """A curve for each predictor, by its name."""
-    shapes, legend = [], []
-    for (name, ranking), colour in zip(rankings.items(), cycle(_COLOURS)):
+def roc_chart(title: str, curves: Mapping[str, tuple[Ranking, Sequence[str]]]) -> str:
+    """A curve for each predictor, by its name, in a 95% band from resampling the patients that come with it."""
+    shapes, legend = [_DIAGONAL], []
+    for (name, (ranking, patients)), colour in zip(curves.items(), cycle(_COLOURS)):
+        band = bootstrap(ranking.sensitivities, patients, RESAMPLES).values()
+        lows, highs = np.array([(each.value,) * 2 if each.low is None else (each.low, each.high) for each in band]).T
+        outline = _points(np.r_[FALSE_POSITIVE_RATES, FALSE_POSITIVE_RATES[::-1]], np.r_[lows, highs[::-1]])
+        shapes.append(f'<polygon points="{outline}" fill="{colour}" fill-opacity="0.15"/>')
         negatives, positives = ranking.curve()
         shapes.append(_polyline(negatives / negatives[-1], positives / positives[-1], colour))
-        legend.append(f"{_shortened(name)}: AUC {ranking.auc():.3f}")
-    return _unit_square(title, "1 − specificity", "Sensitivity", shapes, legend)
+        legend.append([f"{_shortened(name)}: AUC {ranking.auc():.3f}"])
+    return _square(title, "1 − specificity", "Sensitivity", shapes, legend)
 
 
-def calibration_chart(title: str, rankings: Mapping[str, Ranking]) -> str:
-    """For each predictor, the share with cancer in each fifth of the range of probabilities, and that bin's count."""
-    shapes, legend = [], []
-    for (name, ranking), colour in zip(rankings.items(), cycle(_COLOURS)):
+def calibration_chart(title: str, curves: Mapping[str, tuple[Ranking, Sequence[str]]]) -> str:
+    """For each predictor, the share with cancer in each fifth of the range of probabilities."""
+    shapes, legend = [_DIAGONAL], []
+    for (name, (ranking, _)), colour in zip(curves.items(), cycle(_COLOURS)):
         bins = (ranking.scores * _CALIBRATION_BINS).astype(int).clip(0, _CALIBRATION_BINS - 1)
-        filled = np.unique(bins)
-        counts = np.bincount(bins)[filled]
+        filled, counts = np.unique(bins, return_counts=True)
         predicted, observed = (np.bincount(bins, each)[filled] / counts for each in (ranking.scores, ranking.positive))
-        shapes.append(_polyline(predicted, observed, colour))
-        for x, y, count in zip(*_on_page(predicted, observed), counts, strict=True):
-            shapes.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{colour}"/>')
-            shapes.append(_text(x + 6, y + 13, f"n={count}", anchor="start", size=10, colour=colour))
-        legend.append(_shortened(name))
-    return _unit_square(title, "Mean predicted probability of cancer", "Share that is cancer", shapes, legend)
+        shapes += [_polyline(predicted, observed, colour), _dots(predicted, observed, colour)]
+        legend.append([_shortened(name), f"n = {', '.join(map(str, counts))}, from left to right"])
+    return _square(title, "Mean predicted probability of cancer", "Share that is cancer", shapes, legend)
+
+
+def bland_altman_chart(title: str, name: str, pairs: Array, lines: Sequence[float]) -> str:
+    """`pairs` are rows of true and predicted values. `lines` are the mean difference and the limits of agreement."""
+    means, errors = pairs.mean(axis=0), pairs[1] - pairs[0]
+    right, top = _axis_end(means.max()), _axis_end(np.abs([*errors, *lines]).max())
+    shapes = [_dots(means / right, (1 + errors / top) / 2, _COLOURS[0])]
+    shapes += [_polyline(np.arange(2), np.full(2, (1 + line / top) / 2), _COLOURS[0]) for line in lines]
+    legend = [[_shortened(name), f"Mean difference and limits: {', '.join(f'{line:z.1f}' for line in lines)}"]]
+    return _square(title, "Mean of the two", "Prediction less truth", shapes, legend, (0, right), (-top, top))
 
 
 def confusion_chart(title: str, names: Sequence[str], matrix: Array, digits: int = 0) -> str:
@@ -51,15 +63,15 @@ def confusion_chart(title: str, names: Sequence[str], matrix: Array, digits: int
     cell_width = max(_CELL_WIDTH, 200 // columns)
     right, bottom = _ROW_TITLES + columns * cell_width, _TOP + rows * _CELL_HEIGHT
     shapes = []
-    for (row, column), count in np.ndenumerate(matrix):
+    for (row, column), number in np.ndenumerate(matrix):
         x, y = _ROW_TITLES + column * cell_width, _TOP + row * _CELL_HEIGHT
-        share = count / (matrix[row].sum() or 1)
+        share = number / (matrix[row].sum() or 1)
         shapes.append(
             f'<rect x="{x}" y="{y}" width="{cell_width}" height="{_CELL_HEIGHT}" fill="{_COLOURS[0]}" '
             f'fill-opacity="{share:.2f}" stroke="{_GRID}"/>'
         )
         colour = "#fff" if share > 0.65 else _INK
-        shapes.append(_text(x + cell_width / 2, y + _CELL_HEIGHT / 2 + 4, f"{count:,.{digits}f}", colour=colour))
+        shapes.append(_text(x + cell_width / 2, y + _CELL_HEIGHT / 2 + 4, f"{number:,.{digits}f}", colour=colour))
     for row, name in enumerate(names[:rows]):
         shapes.append(_text(_ROW_TITLES - 6, _TOP + (row + 0.5) * _CELL_HEIGHT + 4, name, anchor="end"))
     for column, name in enumerate(names[:columns]):
@@ -70,32 +82,51 @@ def confusion_chart(title: str, names: Sequence[str], matrix: Array, digits: int
     return _svg(title, max(right + 14, 8 * len(title)), bottom + 62, shapes)
 
 
-def _unit_square(title: str, x_title: str, y_title: str, shapes: list[str], legend: Sequence[str]) -> str:
-    """A chart whose axes both run from 0 to 1, with its diagonal."""
+def _axis_end(largest: float) -> float:
+    """A round number that is at least `largest`."""
+    return next(end for power in count(-1) for step in (1, 2, 5) if (end := step * 10.0**power) >= largest)
+
+
+def _square(
+    title: str,
+    x_title: str,
+    y_title: str,
+    shapes: list[str],
+    legend: Sequence[Sequence[str]],
+    x_range: tuple[float, float] = (0, 1),
+    y_range: tuple[float, float] = (0, 1),
+) -> str:
+    """A chart with some lines of legend for each colour."""
     right, bottom = _LEFT + _SIDE, _TOP + _SIDE
     frame = []
-    for tick in np.linspace(0, 1, 6):
+    for tick, x_value, y_value in np.linspace((0, x_range[0], y_range[0]), (1, x_range[1], y_range[1]), 5):
         x, y = _LEFT + tick * _SIDE, bottom - tick * _SIDE
         frame.append(f'<path d="M{x:.0f} {_TOP}V{bottom}M{_LEFT} {y:.0f}H{right}" stroke="{_GRID}"/>')
-        frame += [_text(x, bottom + 18, f"{tick:.1f}"), _text(_LEFT - 8, y + 4, f"{tick:.1f}", anchor="end")]
-    frame.append(f'<path d="M{_LEFT} {bottom}L{right} {_TOP}" stroke="#888" stroke-dasharray="4 4"/>')
+        frame += [_text(x, bottom + 18, f"{x_value:g}"), _text(_LEFT - 8, y + 4, f"{y_value:g}", anchor="end")]
     frame.append(_text(_LEFT + _SIDE / 2, bottom + 38, x_title, bold=True))
     frame.append(_text(18, _TOP + _SIDE / 2, y_title, bold=True, upright=True))
     y = bottom + 44
-    for words, colour in zip(legend, cycle(_COLOURS)):
-        y += _LINE
-        frame.append(f'<path d="M{_LEFT} {y - 4}h18" stroke="{colour}" stroke-width="3"/>')
-        frame.append(_text(_LEFT + 24, y, words, anchor="start"))
+    for lines, colour in zip(legend, cycle(_COLOURS)):
+        frame.append(f'<path d="M{_LEFT} {y + _LINE - 4}h18" stroke="{colour}" stroke-width="3"/>')
+        for words in lines:
+            y += _LINE
+            frame.append(_text(_LEFT + 24, y, words, anchor="start"))
     return _svg(title, right + 48, y + 12, frame + shapes)
 
 
-def _on_page(xs: Array, ys: Array) -> tuple[Array, Array]:
-    return _LEFT + xs * _SIDE, _TOP + (1 - ys) * _SIDE
+def _points(xs: Array, ys: Array) -> str:
+    """From shares of the two axes to places on the page."""
+    places = (f"{_LEFT + x * _SIDE:.1f},{_TOP + (1 - y) * _SIDE:.1f}" for x, y in zip(xs, ys, strict=True))
+    return " ".join(place for place, _ in groupby(places))
+
+
+def _dots(xs: Array, ys: Array, colour: str) -> str:
+    places = (place.split(",") for place in _points(xs, ys).split())
+    return "".join(f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}" fill-opacity="0.7"/>' for x, y in places)
 
 
 def _polyline(xs: Array, ys: Array, colour: str) -> str:
-    points = dict.fromkeys(f"{x:.1f},{y:.1f}" for x, y in zip(*_on_page(xs, ys), strict=True))
-    return f'<polyline points="{" ".join(points)}" fill="none" stroke="{colour}" stroke-width="2"/>'
+    return f'<polyline points="{_points(xs, ys)}" fill="none" stroke="{colour}" stroke-width="2"/>'
 
 
 def _text(

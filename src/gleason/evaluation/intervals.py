@@ -27,9 +27,14 @@ class Estimate(Record):
     exact: bool = False
     """Whether the interval is an exact binomial one, and not from resampling."""
 
+    too_few: bool = False
+    """Whether it rests on fewer than `MIN_PATIENTS`."""
+
     def __str__(self) -> str:
         if self.value is None:
             return "–"
+        if self.too_few:
+            return f"{self.value:z.3f} (too few patients)"
         if self.low is None:
             return f"{self.value:z.3f} (no interval)"
         return f"{self.value:z.3f} ({self.low:z.3f}{' to ' if self.low < 0 else '–'}{self.high:z.3f})"
@@ -52,7 +57,8 @@ def bootstrap(figures: Callable[[Array], Figures], patients: Sequence[str], resa
         low = high = None
         if len(set(draws[name])) > 1:  # where every resample of a few patients agrees, that shows no certainty
             low, high = np.quantile(draws[name], (_TAIL, 1 - _TAIL)).round(4).tolist()
-        estimates[name] = Estimate(value=None if np.isnan(value) else round(value, 6), low=low, high=high)
+        value = None if np.isnan(value) else round(value, 6)
+        estimates[name] = Estimate(value=value, low=low, high=high, too_few=bool(count < MIN_PATIENTS))
     return estimates
 
 
@@ -63,8 +69,8 @@ def share_estimate(resampled: Estimate, hits: Array, patients: Array) -> Estimat
     """
     if not len(hits):
         return resampled
-    estimate = resampled.model_copy(update={"counts": (int(hits.sum()), len(hits))})
     trials = len(np.unique(patients))
+    estimate = resampled.model_copy(update={"counts": (int(hits.sum()), len(hits)), "too_few": trials < MIN_PATIENTS})
     if trials == len(hits) or hits.all() or not hits.any():
         return _with_exact_interval(estimate, round(hits.mean() * trials), trials)
     return estimate
@@ -75,11 +81,10 @@ def auc_estimate(resampled: Estimate, positive: Array, patients: Array) -> Estim
 
     Each pair of a positive and a negative patient, with nobody in two pairs, is a trial that was ranked rightly.
     """
-    if resampled.value != 1:
-        return resampled
-    sides = (patients[positive], patients[~positive])
-    pairs = min(*(len(np.unique(side)) for side in sides), len(np.unique(patients)) // 2)
-    return _with_exact_interval(resampled, pairs, pairs) if pairs else resampled
+    fewer = min(len(np.unique(patients[side])) for side in (positive, ~positive))
+    estimate = resampled.model_copy(update={"too_few": fewer < MIN_PATIENTS})
+    pairs = min(fewer, len(np.unique(patients)) // 2)
+    return _with_exact_interval(estimate, pairs, pairs) if pairs and estimate.value == 1 else estimate
 
 
 def _with_exact_interval(estimate: Estimate, hits: int, trials: int) -> Estimate:

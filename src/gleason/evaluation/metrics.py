@@ -13,6 +13,7 @@ Figures = dict[str, Array]
 """By name; NaN where the data do not define one."""
 
 RESAMPLES = 1000
+FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 
 
 def ratio(part: Array | float, whole: Array | float) -> Array:
@@ -82,6 +83,13 @@ class Ranking:
             return np.insert(counts, 0, 0, axis=-1)
 
         return running_count(~self.positive), running_count(self.positive)
+
+    def sensitivities(self, weights: Array) -> Figures:
+        """The curve's height at each of `FALSE_POSITIVE_RATES`, for each row of weights."""
+        false, true = (ratio(counts, counts[:, -1:]) for counts in self.curve(weights))
+        heights = np.array([np.interp(FALSE_POSITIVE_RATES, *row) for row in zip(false, true, strict=True)])
+        heights[np.isnan(false[:, -1])] = np.nan
+        return {str(rate): column for rate, column in zip(FALSE_POSITIVE_RATES, heights.T, strict=True)}
 
     def auc(self, weights: Array | float = 1.0) -> Array:
         negatives, positives = self.curve(weights)

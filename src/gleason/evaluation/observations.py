@@ -15,7 +15,7 @@ from gleason.evaluation.metrics import confusion_matrix
 from gleason.evaluation.raters import rater_confusions
 from gleason.features.files import is_feature_file
 from gleason.files import checksum, content_id, file_stamp, write_atomically
-from gleason.geometry import MAP_MPP, Array
+from gleason.geometry import MAP_MPP, Array, Raster
 from gleason.grading import examine_file, grade_slide, interpret
 from gleason.labels import CANCER, CRIBRIFORM, GROUP_VALUES, PATTERNS, ClassSet, TissueClass
 from gleason.models import Model
@@ -69,6 +69,8 @@ class Observation:
     contradiction: str = ""
     """Why the entry's mask was not used."""
     failure: str = ""
+    pattern_4_percent: float | None = None
+    tumour_length_mm: float | None = None
 
     @property
     def counted_group(self) -> int | None:
@@ -78,6 +80,10 @@ class Observation:
     @property
     def true_cribriform(self) -> bool | None:
         return self.is_cribriform_outlined or self.entry.label == CRIBRIFORM or self.entry.cribriform
+
+    @property
+    def has_or_calls_cancer(self) -> bool:
+        return self.call == "cancer" or bool(self.entry.score and self.entry.score.grade_group)
 
 
 def label_value(label: int, classes: ClassSet) -> int:
@@ -130,6 +136,8 @@ def _observation(entry: Entry, result: Result) -> Observation:
         has_three_calls=True,
         cribriform=bool(result.cribriform_percent) if result.model.calls_cribriform else None,
         pictures=pictures,
+        pattern_4_percent=result.percent.get("4"),
+        tumour_length_mm=result.tumour_length_mm,
     )
 
 
@@ -145,7 +153,8 @@ def _with_mask(observation: Observation, slide: Slide, maps: Maps, classes: Clas
     image, prediction = observation.pictures
     pictures = (image, to_jpeg(tinted(_small_overview(maps), shown, (*classes.classes, UNKNOWN_PATTERN))), prediction)
     pixels = confusion_matrix(truth[known], classes.index[maps.classes[known]], (size + 1, size))
-    return replace(observation, pixels=pixels, raters=rater_confusions(entry, slide, classes), pictures=pictures)
+    raters = rater_confusions(entry, slide, classes, Raster(maps.classes, maps.box, MAP_MPP))
+    return replace(observation, pixels=pixels, raters=raters, pictures=pictures)
 
 
 def _small_overview(maps: Maps) -> Array:

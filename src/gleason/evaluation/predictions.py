@@ -1,28 +1,32 @@
 """Tables of predictions: ours written, and anyone's read."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 
 from gleason.datasets import Entry
-from gleason.datasets.manifest import SCORE_COLUMNS, as_listed, locate, read_score
+from gleason.datasets.entry import MEASUREMENTS
+from gleason.datasets.manifest import SCORE_COLUMNS, as_listed, locate, read_measurement, read_score
 from gleason.datasets.outlines.schemes import class_name, parse_label
 from gleason.datasets.tables.rows import column_name, parse_number, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
 from gleason.evaluation.sections import Section, measure_classes
-from gleason.evaluation.summary import Predictor
+from gleason.evaluation.summary import Predictor, in_training
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
+from gleason.models.bundle import kept_card
 from gleason.results.findings import Call
 from gleason.slides.formats import names_of
 
 _MAX_CLASSES = 20
-_ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review")
+_ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review", *MEASUREMENTS)
 _TRUTH_COLUMNS = ("true_label", "true_score", "true_grade_group", "true_part_score", "true_case_score")
 _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -30,12 +34,13 @@ _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False,
 def predictions_text(predictor: Predictor, folder: Path) -> str:
     """A CSV with a row for each observation, whose image is named as its manifest in `folder` names it."""
     probability_columns = [f"p_{name}" for name in predictor.classes.names]
-    people = ("patient", "case", "part", "site")
+    people = ("patient", "case", "part", "site", "label_origin")
     rows = []
     for each in predictor.observations:
         entry = each.entry
         row: dict[str, object] = {
             "image": as_listed(entry.image, folder),
+            "model": predictor.name,
             "message": each.failure or each.contradiction,
         }
         if each.probabilities is not None:
@@ -45,35 +50,48 @@ def predictions_text(predictor: Predictor, folder: Path) -> str:
         label, group = entry.label and class_name(entry.label), entry.score and entry.score.grade_group
         row |= dict(zip(_TRUTH_COLUMNS, (label, entry.score, group, entry.part_score, entry.case_score), strict=True))
         rows.append(row)
-    return table_text(rows, ["image", *probability_columns, *_ANSWER_COLUMNS, *_TRUTH_COLUMNS, *people, "message"])
+    columns = ["image", *probability_columns, *_ANSWER_COLUMNS, *_TRUTH_COLUMNS, *people, "model", "message"]
+    return table_text(rows, columns)
 
 
-def read_predictions(path: Path, entries: Sequence[Entry]) -> tuple[list[Observation], ClassSet]:
-    """An observation for each entry, from the row whose image's path ends most like its own, and their classes."""
-    columns = {name for record in read_table(path, ["image"]).values() for name in record}
+def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Path) -> Predictor:
+    """For each entry of a manifest in `folder`, the row whose image's path ends most like its own."""
+    records = read_table(path, ["image"]).values()
+    columns = {name for record in records for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
     by_ending, listed_names = _by_ending(entries), {entry.image.name for entry in entries}
     rows: dict[Path, list[tuple[int, Observation]]] = defaultdict(list)  # with how many parts of the path agree
 
     def parse(record: dict[str, str]) -> None:
-        named = locate(record.get("image", ""), Path())
+        named = _plain(locate(record.get("image", ""), Path()))
         # An id without a suffix in the manifest stands for a file of any kind. A file stands only for itself.
         names = [name for name in names_of(named) if name == named.name or name in listed_names]
         endings = ((*named.parts[start:-1], name) for start in range(len(named.parts)) for name in names)
         ending = next((each for each in endings if each in by_ending), ())
         if len(by_ending.get(ending, ())) == 1:
             (image,) = by_ending[ending]
-            rows[image].append((len(ending), _observation(Entry(image), record, classes)))
+            # Every folder that both state must agree. A file that is there has a folder, even if it is not listed.
+            known = max(len(_plain(Path(as_listed(image, folder))).parts), 2 if image.exists() else 1)
+            if len(ending) >= min(len(named.parts), known):
+                rows[image].append((len(ending), _observation(Entry(image), record, classes)))
         elif ending and len(ending) == len(named.parts):
             raise ValueError(f"{named} could be several of the manifest's images; give its path")
 
     parse_rows(path, ["image"], parse, ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS))
     if not rows:
-        raise TableError(f"no image in {path} is in the manifest")
+        raise TableError(f"no image in {path} is in the manifest, by its name and its folders")
     found = {image: _closest(path, matches) for image, matches in rows.items()}
     absent = Observation(failure="it has no prediction")
-    return [replace(found.get(entry.image, absent), entry=entry) for entry in entries], classes
+    observations = [replace(found.get(entry.image, absent), entry=entry) for entry in entries]
+    bundles = filter(None, (kept_card(path.parent, model) for model in {each.get("model", "") for each in records}))
+    bundle = max(bundles, key=lambda each: in_training(entries, each), default=None)
+    source = f"the model {bundle.card.name}" if bundle else "a model whose training data could not be checked"
+    return Predictor(name, observations, classes, bundle, f"The predictions in {name} go back to {source}.")
+
+
+def _plain(path: Path) -> Path:
+    return Path(*(part for part in Path(os.path.normpath(path)).parts if part != ".."))
 
 
 def _by_ending(entries: Sequence[Entry]) -> dict[tuple[str, ...], set[Path]]:
@@ -122,12 +140,14 @@ def _observation(entry: Entry, record: dict[str, str], classes: ClassSet) -> Obs
     if stated is None and "label" in record and (allowed := classes.allowed[parse_label(record["label"])]).any():
         probabilities = allowed / allowed.sum()
     call = "suspicious" if is_suspicious else _call(record, group)
-    if probabilities is None and call is None:
+    amounts: dict[str, Any] = {name: read_measurement(record, name) for name in MEASUREMENTS if name in record}
+    if probabilities is None and call is None and not amounts:
         cause = "its row has no score, grade_group, label or probabilities"
         return Observation(entry, failure=record.get("message", cause))
     needs_review = _YES_OR_NO.get(record.get("needs_review", "").lower())
     has_three_calls = is_suspicious or "call" in record
-    return Observation(entry, probabilities, call, probability, score, group, needs_review, has_three_calls)
+    observation = Observation(entry, probabilities, call, probability, score, group, needs_review, has_three_calls)
+    return replace(observation, **amounts)
 
 
 def _stated_probabilities(record: dict[str, str], classes: ClassSet) -> Array | None:
@@ -155,9 +175,15 @@ def _call(record: dict[str, str], group: int | None) -> Call | None:
 def compare_columns(path: Path, truth: str, predicted: str) -> Section:
     """Agreement between two columns of one table, holding ordered classes from 0 up, or Gleason scores."""
     columns = [column_name(truth), column_name(predicted)]
+    records = read_table(path, columns).values()
+    cells = [{record.get(column, "0") for record in records} for column in columns]
+    is_numeric = all(re.fullmatch(r"[\d.,]+", cell) for cell in cells[0] | cells[1])
+    are_sums = [all(re.fullmatch(r"(0|[6-9]|10)([.,]0+)?", cell) for cell in own) for own in cells]
+    # Numbers are classes only beside their own kind: 7 beside 3+4, or beside Grade Group 2, is a Gleason sum.
+    class_of = _ordered_class if is_numeric and are_sums[0] == are_sums[1] else _grade_group
 
     def parse(record: dict[str, str]) -> tuple[int, int, str]:
-        first, second = (_ordered_class(record.get(column, "")) for column in columns)
+        first, second = (class_of(record.get(column, "")) for column in columns)
         return first, second, record.get("patient", "")
 
     rows = parse_rows(path, columns, parse, ["patient"])
@@ -168,9 +194,13 @@ def compare_columns(path: Path, truth: str, predicted: str) -> Section:
 
 
 def _ordered_class(cell: str) -> int:
-    if cell[:1].isdigit() and "+" not in cell:
-        if (number := parse_number(cell)) not in range(_MAX_CLASSES):
-            raise ValueError(f"{cell!r} is not a whole number from 0 to {_MAX_CLASSES - 1}")
-        return int(number)
-    score = None if cell.lower() == "suspicious" else read_score({"score": cell})
+    if (number := parse_number(cell)) not in range(_MAX_CLASSES):
+        raise ValueError(f"{cell!r} is not a whole number from 0 to {_MAX_CLASSES - 1}")
+    return int(number)
+
+
+def _grade_group(cell: str) -> int:
+    """Of a score, a sum or a Grade Group."""
+    column = "grade_group" if re.fullmatch(r"[0-5]([.,]0+)?", cell) else "score"
+    score = None if cell.lower() == "suspicious" else read_score({column: cell})
     return score.grade_group if score else 0

@@ -6,13 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from gleason.datasets.entry import GROUP_LEVELS
-from gleason.evaluation.charts import calibration_chart, confusion_chart, roc_chart
-from gleason.evaluation.metrics import RESAMPLES, Ranking
+from gleason.evaluation.charts import bland_altman_chart, calibration_chart, confusion_chart, roc_chart
+from gleason.evaluation.methods import methods
+from gleason.evaluation.metrics import Ranking
 from gleason.evaluation.observations import UNKNOWN_PATTERN, kept_pictures
 from gleason.evaluation.raters import add_raters
 from gleason.evaluation.sections import Section
 from gleason.evaluation.summary import Difference, Evaluation, Predictor, agreements, group_observations
-from gleason.evaluation.tables import SECTION_TITLES, add_measures, class_titles, headline_metrics, title_of, units_of
+from gleason.evaluation.tables import (
+    SECTION_TITLES,
+    add_measures,
+    class_titles,
+    headline_metrics,
+    side_by_side,
+    title_of,
+    units_of,
+)
 from gleason.evaluation.worst import Judgement, worst_first
 from gleason.geometry import CELL_MM2
 from gleason.report.document import Document
@@ -21,11 +30,6 @@ Charts = dict[str, str]
 """SVG text, by the stem of its file."""
 
 _WORST_LISTED, _WORST_PICTURED, _OTHERS_PICTURED = 25, 6, 4
-_RULES = {"isup": "the clinical scoring rules (ISUP)", "max": "the highest class of any pixel"}
-_INTERVALS = (
-    "A share has an exact binomial interval if each patient counts once, or if all or none are right. Other "
-    f"figures have percentiles of {RESAMPLES:,} resamples of whole patients, and no interval if these all agree."
-)
 _ASKS = {True: "yes", False: "no", None: "–"}
 _ANSWERS = {
     "benign": "Benign",
@@ -42,10 +46,10 @@ def report(evaluation: Evaluation, predictors: Sequence[Predictor]) -> tuple[str
     evaluations = [evaluation, *evaluation.others]
     names = ", ".join(each.predictor for each in evaluations)
     document = Document(f"Evaluation of {names}" + (f" on {evaluation.manifest}" if evaluation.manifest else ""))
-    for each in evaluations:
-        for warning in each.warnings:
-            document.warning(f"{each.predictor}: {warning}" if evaluation.others else warning)
-    document.facts(_facts(evaluations, predictors[0]))
+    for warning in evaluation.every_warning:
+        document.warning(warning)
+    document.heading("Methods")
+    document.text(methods(evaluation, predictors))
     charts = _curves(predictors)
     if evaluation.others:
         _add_comparison(document, evaluation.differences)
@@ -54,12 +58,19 @@ def report(evaluation: Evaluation, predictors: Sequence[Predictor]) -> tuple[str
         if evaluation.others:
             document.chapter(each.predictor)
         _add_answers(document, each)
+        measured = agreements(predictor.observations, predictor.classes)
         for name, section in each.sections.items():
-            stem = f"{name}-confusion" if number == 1 else f"{name}-confusion-{number}"
-            charts[stem] = _confusion(name, section)
+            pairs, suffix = measured[name].pairs if name in measured else None, f"-{number}" if number > 1 else ""
+            if pairs is None:
+                stem, chart = f"{name}-confusion{suffix}", _confusion(name, section)
+            else:
+                lines = [section.metrics[line].value or 0 for line in ("bias", "lower_limit", "upper_limit")]
+                stem = f"{name}-bland-altman{suffix}"
+                chart = bland_altman_chart(SECTION_TITLES[name], each.predictor, pairs, lines)
+            charts[stem] = chart
             shown = [stem] if evaluation.others else [stem, f"{name}-roc", f"{name}-calibration"]
             _add_section(document, name, each, {stem: charts[stem] for stem in shown if stem in charts})
-        add_raters(document, each.raters)
+        add_raters(document, [*each.raters, *each.rater_means])
         _add_worst(document, predictor)
         for heading, causes in (("Masks not used", each.contradicted_masks), ("Not evaluated", each.failures)):
             if causes:
@@ -68,36 +79,17 @@ def report(evaluation: Evaluation, predictors: Sequence[Predictor]) -> tuple[str
     return document.html(), charts
 
 
-def _facts(evaluations: Sequence[Evaluation], predictor: Predictor) -> dict[str, str]:
-    first, entries = evaluations[0], [each.entry for each in predictor.observations]
-    data = [f"{first.manifest} (checksum {first.manifest_checksum[:16]})"] if first.manifest else []
-    if entries:
-        data.append(f"{len(entries):,} images of {len({entry.patient_or_image for entry in entries}):,} patients")
-    if sites := sorted({entry.site for entry in entries} - {""}):
-        data.append(f"from {', '.join(sites)}")
-    named = [
-        f"{each.predictor} (model checksum {each.model_checksum[:16]})" if each.model_checksum else each.predictor
-        for each in evaluations
-    ]
-    facts = {"Data": ", ".join(data), "Predictions by": "\n".join(named)}
-    if settings := first.settings:
-        facts["Rule"] = f"{_RULES[settings.rule]}, for a {settings.specimen.replace('tma-', 'TMA ')}"
-        if settings.cleanup_um:
-            facts["Rule"] += f", after removing findings thinner than {settings.cleanup_um:g} µm"
-    return facts | {"Date": first.date.isoformat(), "95% intervals": _INTERVALS}
-
-
 def _curves(predictors: Sequence[Predictor]) -> Charts:
     """For each section with probabilities and both kinds of truth, charts with a line for each predictor."""
-    by_section: dict[str, dict[str, Ranking]] = {}
+    by_section: dict[str, dict[str, tuple[Ranking, Sequence[str]]]] = {}
     for predictor in predictors:
         for name, measured in agreements(predictor.observations, predictor.classes).items():
             if measured.cancer and measured.cancer.positive.any() and not measured.cancer.positive.all():
-                by_section.setdefault(name, {})[predictor.name] = measured.cancer
+                by_section.setdefault(name, {})[predictor.name] = measured.cancer, measured.patients
     charts = {}
     for name, rankings in by_section.items():
         subject = SECTION_TITLES[name].replace(":", ",").partition(",")[0]
-        charts[f"{name}-roc"] = roc_chart(f"{subject}: ROC curve for cancer", rankings)
+        charts[f"{name}-roc"] = roc_chart(f"{subject}: ROC curve, 95% band", rankings)
         charts[f"{name}-calibration"] = calibration_chart(f"{subject}: calibration", rankings)
     return charts
 
@@ -149,12 +141,10 @@ def _add_section(document: Document, name: str, evaluation: Evaluation, charts: 
         document.text("Each is given the highest Grade Group, and probability of cancer, among its slides.")
     add_measures(document, f"{section.count:,} {units} of {section.patients:,} patients", section)
     document.charts(charts)
-    sites = {site: sections[name] for site, sections in evaluation.sites.items() if name in sections}
-    if len(evaluation.sites) > 1 and sites:
-        rows: list[Sequence[object]] = [(units.capitalize(), *(f"{each.count:,}" for each in sites.values()))]
-        for metric in headline_metrics(section):
-            rows.append((title_of(metric), *(each.metrics.get(metric, "–") for each in sites.values())))
-        document.table("By site", ("", *sites), rows)
+    for caption, parts in (("By the label's origin", evaluation.label_origins), ("By site", evaluation.sites)):
+        own = {part: sections[name] for part, sections in parts.items() if name in sections}
+        if any(each != section for each in own.values()):
+            document.table(caption, ("", *own), side_by_side(own.values(), units))
 
 
 def _add_worst(document: Document, predictor: Predictor) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from gleason.datasets import read_manifest
 from gleason.errors import TableError, UsageError
 from gleason.evaluation.charts import CHART_MARK
+from gleason.evaluation.methods import described
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.predictions import compare_columns, predictions_text, read_predictions
 from gleason.evaluation.report import report
@@ -16,6 +17,7 @@ from gleason.files import StrPath, Written, checksum, write_atomically
 from gleason.inference.graphs import Device
 from gleason.labels import CLASS_SETS
 from gleason.models import Bundle, Model, load_bundle, model_for_run
+from gleason.models.bundle import keep_card
 from gleason.results import Settings
 from gleason.running.runner import OnSlides, Runner
 
@@ -41,13 +43,13 @@ def evaluate(
     The same call resumes an interrupted run.
     """
     manifest, out, settings = Path(manifest), Path(out), settings or Settings()
-    if settings.specimen == "tma":
-        raise UsageError("a whole microarray has no one score to evaluate; list its cores, as the specimen tma-core")
     tables = _paths(predictions)
     if isinstance(model, Model):
         raise UsageError("evaluate takes the folder of a model's bundle, since its workers each load the model")
     bundles = [load_bundle(folder) for folder in _paths(model)] or ([] if tables else [load_bundle()])
     entries = read_manifest(manifest, must_exist=bool(bundles))
+    if "tma" in {entry.specimen or settings.specimen for entry in entries}:
+        raise UsageError("a whole microarray has no one score to evaluate; list its cores, as the specimen tma-core")
     if not any(map(has_truth, entries)):
         raise TableError(f"{manifest} has nothing to evaluate against: no row has a mask, a label or a score")
     names = _names(bundles, tables)
@@ -58,19 +60,17 @@ def evaluate(
     Written(out).require_free(REPORT, METRICS, *(table.name for table in written))
 
     # Whatever can be wrong with a table or a bundle is found before the long work starts.
-    read = [read_predictions(table, entries) for table in tables]
+    named_tables = zip(names[len(bundles) :], tables, strict=True)
+    read = [read_predictions(name, table, entries, manifest.parent) for name, table in named_tables]
     runner, models = Runner(cores, timeout, cluster), [model_for_run(bundle.folder, device) for bundle in bundles]
-    predictors = [
-        Predictor(name, observe_all(entries, loaded, settings, runner, out, on_image), loaded.classes, bundle)
-        for name, bundle, loaded in zip(names, bundles, models, strict=False)
-    ]
-    predictors += [Predictor(name, *table) for name, table in zip(names[len(bundles) :], read, strict=True)]
-    evaluations = [
-        evaluation_of(each).model_copy(
-            update={"model_checksum": each.bundle.checksum, "settings": settings} if each.bundle else {}
-        )
-        for each in predictors
-    ]
+    predictors, evaluations = [], []
+    for name, bundle, loaded in zip(names, bundles, models, strict=False):
+        observations = observe_all(entries, loaded, settings, runner, out, on_image)
+        description = described(f"{name} (checksum {bundle.checksum[:16]})", bundle.card)
+        predictors.append(Predictor(name, observations, loaded.classes, bundle, description))
+        provenance = {"model_checksum": bundle.checksum, "settings": settings}
+        evaluations.append(evaluation_of(predictors[-1]).model_copy(update=provenance))
+    predictors, evaluations = [*predictors, *read], [*evaluations, *map(evaluation_of, read)]
     pairs = itertools.combinations(predictors, 2)
     overall = _source(manifest) | {
         "others": evaluations[1:],
@@ -79,7 +79,7 @@ def evaluate(
     evaluation = evaluations[0].model_copy(update=overall)
     _remove_earlier_comparison(out, inputs)
     for path, predictor in zip(written, predictors, strict=True):
-        Written(out).write(path.name, predictions_text(predictor, manifest.parent))
+        write_predictions(path, predictor, manifest.parent)
     write_evaluation(out, evaluation, predictors)
     return evaluation
 
@@ -93,6 +93,12 @@ def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -
     _remove_earlier_comparison(Path(out), {Path(table).resolve()})
     write_evaluation(Path(out), evaluation, [Predictor(evaluation.predictor, [], CLASS_SETS["patterns"])])
     return evaluation
+
+
+def write_predictions(path: Path, predictor: Predictor, manifest_folder: Path) -> None:
+    Written(path.parent).write(path.name, predictions_text(predictor, manifest_folder))
+    if predictor.bundle:
+        keep_card(predictor.bundle, path.parent, predictor.name)
 
 
 def write_evaluation(out: Path, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:

@@ -58,6 +58,8 @@ class Agreement:
     """Those of the figures that can have an exact interval."""
     cancer: Ranking | None = None
     """Each observation's probability of cancer, where the predictor gives one."""
+    pairs: Array | None = None
+    """Of a measurement: the true and the predicted values, as two rows."""
 
     def section(self, resamples: int = RESAMPLES) -> Section:
         metrics, patients = bootstrap(self.figures, self.patients, resamples), np.array(self.patients)
@@ -173,3 +175,21 @@ def measure_detection(
 
     confusion = confusion_matrix(truth.astype(int), called.astype(int), (2, 2))
     return Agreement(patients, ["benign", "cancer"], confusion, figures, shares, ranking)
+
+
+def measure_amounts(truth: Array, predicted: Array, patients: Sequence[str]) -> Agreement:
+    """Lin's concordance, and Bland and Altman's limits of agreement."""
+
+    def figures(weights: Array) -> Figures:
+        count = weights.sum(axis=-1)
+
+        def covariance(first: Array, second: Array) -> Array:
+            return weights @ (first * second) / count - (weights @ first) * (weights @ second) / count**2
+
+        errors = predicted - truth
+        bias, spread = weights @ errors / count, covariance(truth, truth) + covariance(predicted, predicted)
+        reach = 1.96 * np.sqrt(covariance(errors, errors).clip(min=0) * ratio(count, count - 1))
+        concordance = ratio(2 * covariance(truth, predicted), spread + bias**2)
+        return {"concordance": concordance, "bias": bias, "lower_limit": bias - reach, "upper_limit": bias + reach}
+
+    return Agreement(patients, [], np.zeros((0, 0)), figures, pairs=np.array([truth, predicted]))

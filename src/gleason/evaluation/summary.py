@@ -11,15 +11,16 @@ import numpy as np
 from pydantic import Field
 
 from gleason.datasets import Entry, scored_groups
-from gleason.datasets.entry import GROUP_LEVELS, GroupLevel
+from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, MEASUREMENTS, GroupLevel
 from gleason.evaluation.intervals import Estimate, bootstrap
 from gleason.evaluation.metrics import RESAMPLES, Figures
 from gleason.evaluation.observations import CALLS, Observation, label_value
-from gleason.evaluation.raters import RaterPair, mask_agreement, score_agreement
+from gleason.evaluation.raters import MEAN, RaterPair, mask_agreement, score_agreement
 from gleason.evaluation.sections import (
     GROUP_NAMES,
     Agreement,
     Section,
+    measure_amounts,
     measure_classes,
     measure_detection,
     measure_patches,
@@ -43,6 +44,8 @@ class Predictor:
     classes: ClassSet
     bundle: Bundle | None = None
     """Its card says which images and patients the model has learnt from."""
+    description: str = ""
+    """For the Methods paragraph."""
 
 
 class Difference(Record):
@@ -78,24 +81,36 @@ class Evaluation(Record):
     answers: dict[str, dict[str, int]] = {}
     """For the images of each truth, how many got each answer."""
     sites: dict[str, dict[str, Section]] = {}
+    label_origins: dict[str, dict[str, Section]] = {}
     raters: list[RaterPair] = []
+    rater_means: list[RaterPair] = []
     others: list["Evaluation"] = []
     differences: list[Difference] = []
+
+    @property
+    def every_warning(self) -> list[str]:
+        """Its own and those of the `others`, gravest first: a model that was tested on its training data leads."""
+        ordered = sorted([self, *self.others], key=lambda each: -each.images_in_training - each.patients_in_training)
+        return [f"{each.predictor}: {text}" if self.others else text for each in ordered for text in each.warnings]
 
 
 def evaluation_of(predictor: Predictor) -> Evaluation:
     observations, classes = predictor.observations, predictor.classes
     sections = summarise(observations, classes, RESAMPLES)
-    sites = {}
-    for site in sorted({each.entry.site for each in observations} - {""}):
-        own = [each for each in observations if each.entry.site == site]
-        sites[site] = sections if len(own) == len(observations) else summarise(own, classes, RESAMPLES)
+
+    def by(column: str) -> dict[str, dict[str, Section]]:
+        parts = {}
+        for value in sorted({getattr(each.entry, column) for each in observations} - {""}):
+            own = [each for each in observations if getattr(each.entry, column) == value]
+            parts[value] = sections if len(own) == len(observations) else summarise(own, classes, RESAMPLES)
+        return parts
+
     entries, groups = [each.entry for each in observations], [each.counted_group for each in observations]
     raters = mask_agreement((each.entry, each.raters) for each in observations)
     raters += score_agreement(entries, predictor.name, groups)
     judged = [each for each in observations if has_truth(each.entry)]
-    warnings = _warnings(judged, has_figures=bool(sections))
-    images, patients = _in_training(entries, predictor.bundle) if predictor.bundle else (0, 0)
+    warnings = [*_about_labels(observations), *_warnings(judged, has_figures=bool(sections))]
+    images, patients = in_training(entries, predictor.bundle) if predictor.bundle else (0, 0)
     if images or patients:
         warnings.insert(
             0,
@@ -111,16 +126,40 @@ def evaluation_of(predictor: Predictor) -> Evaluation:
         contradicted_masks={str(each.entry.image): each.contradiction for each in judged if each.contradiction},
         sections=sections,
         answers=_answers(observations),
-        sites=sites,
-        raters=raters,
+        sites=by("site"),
+        label_origins=by("label_origin"),
+        raters=[pair for pair in raters if pair.second != MEAN],
+        rater_means=[pair for pair in raters if pair.second == MEAN],
     )
 
 
-def _in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
+def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
     """How many of these images, and of their patients, the bundle has learnt from."""
     ids = {sampled_id(entry.image) for entry in entries if entry.image.is_file()}
     patients = {entry.patient for entry in entries}
     return len(ids & set(bundle.card.training_data.images)), sum(map(bundle.knows, patients))
+
+
+def _about_labels(observations: Sequence[Observation]) -> list[str]:
+    unscored = [each for each in observations if not (each.entry.score or each.entry.has_pixel_truth)]
+    origins = Counter(each.entry.label_origin for each in observations if each.entry.score or each.entry.has_pixel_truth)
+    warnings = []
+    blind, corrected, accepted = (origins[origin] for origin in LABEL_ORIGINS)
+    if accepted or corrected:
+        warnings.append(
+            f"Of {origins.total()} labels, {accepted} are a model's own answer that a reviewer accepted, {corrected} "
+            f"were corrected from it, and {blind} were read blind. The first two kinds flatter that model."
+        )
+    if calls := [each.call for each in unscored if each.entry.label_origin]:
+        warnings.append(
+            f"{len(calls)} reviewed images have no score, as when one is confirmed as suspicious, and are in no "
+            f"figure. They may hide false alarms: {calls.count('cancer')} are called cancer, and "
+            f"{calls.count('suspicious')} suspicious."
+        )
+    votes = [Counter(score.grade_group for score in each.entry.rater_scores if score) for each in observations]
+    if split := sum(2 * max(each.values()) <= each.total() for each in votes if each):
+        warnings.append(f"On {split} images the raters have no majority. See the agreement with each, and its mean.")
+    return warnings
 
 
 def _warnings(observations: Sequence[Observation], has_figures: bool) -> list[str]:
@@ -131,6 +170,10 @@ def _warnings(observations: Sequence[Observation], has_figures: bool) -> list[st
         warnings.append("The predictions and the truth are of different kinds, so there is no figure to give.")
     if unanswered := sum(bool(each.entry.score) and not (each.call or each.failure) for each in observations):
         warnings.append(f"{unanswered} scored images were given no score, and are in no figure about scores.")
+    for name in MEASUREMENTS:
+        measured = [each for each in observations if getattr(each.entry, name) is not None and not each.failure]
+        if unmeasured := sum(_amount(each, name) is None for each in measured):
+            warnings.append(f"{unmeasured} images were given no {name}, and are in no figure about that.")
     for level in GROUP_LEVELS:
         if failed := sum(bool(each.failure) for each in group_observations(observations, level)):
             warnings.append(f"{failed} scored {level}s have a slide without an answer, and are in no figure.")
@@ -162,8 +205,13 @@ def _answers(observations: Sequence[Observation]) -> dict[str, dict[str, int]]:
 
 
 def has_truth(entry: Entry) -> bool:
-    has_score = bool(entry.score or entry.part_score or entry.case_score)
-    return entry.has_pixel_truth or has_score or entry.cribriform is not None
+    has_finding = any(getattr(entry, name) is not None for name in ("cribriform", *MEASUREMENTS))
+    return bool(entry.has_pixel_truth or entry.score or entry.part_score or entry.case_score or has_finding)
+
+
+def _amount(observation: Observation, name: str) -> float | None:
+    """A missed cancer is measured as none, and so counts as an error."""
+    return 0 if observation.call in ("benign", "suspicious") else getattr(observation, name)
 
 
 def group_observations(observations: Sequence[Observation], level: GroupLevel) -> list[Observation]:
@@ -209,6 +257,12 @@ def agreements(observations: Sequence[Observation], classes: ClassSet) -> dict[s
     for level in GROUP_LEVELS:
         of_groups = _against_scores(group_observations(observations, level))
         found |= {f"{level}_{name}": each for name, each in of_groups.items()}
+    for name in MEASUREMENTS:
+        chosen = [each for each in observations if None not in (getattr(each.entry, name), _amount(each, name))]
+        # Benign slides that are rightly called so would pass for perfect measurements.
+        if chosen := [each for each in chosen if getattr(each.entry, name) or each.has_or_calls_cancer]:
+            pairs = np.array([(getattr(each.entry, name), _amount(each, name)) for each in chosen])
+            found[name] = measure_amounts(pairs[:, 0], pairs[:, 1], _patients(chosen))
     return found
 
 
@@ -258,7 +312,7 @@ def differences(predictor: Predictor, baseline: Predictor) -> list[Difference]:
             metrics=_paired(own, theirs[name]),
         )
         for name, own in ours.items()
-        if name in theirs and own.classes == theirs[name].classes
+        if name in theirs and own.classes == theirs[name].classes and name not in MEASUREMENTS
     ]
 
 

@@ -1,5 +1,7 @@
 """The words for sections, measures and classes, and the tables that show them."""
 
+from collections.abc import Collection
+
 from gleason.evaluation.intervals import Estimate
 from gleason.evaluation.sections import Section
 from gleason.evaluation.summary import Difference
@@ -15,10 +17,12 @@ SECTION_TITLES = {
     "part_grade_groups": "Parts: Grade Group",
     "case_detection": "Cases: cancer or not",
     "case_grade_groups": "Cases: Grade Group",
+    "pattern_4_percent": "Pattern 4 (% of the tumour)",
+    "tumour_length_mm": "Tumour length (mm)",
     "agreement": "Agreement",
 }
 
-# Each measure's title, and what it is. All run from 0 to 1 but kappa, which can be negative.
+# Each measure's title, and what it is.
 _MEASURES = {
     "accuracy": ("Accuracy", "The share given exactly the true class."),
     "kappa": ("Quadratic kappa", "Agreement beyond chance (0) up to perfect (1); far misses cost more than near ones."),
@@ -45,6 +49,10 @@ _MEASURES = {
     "mean_dice": ("Mean Dice", "The mean of the Dice of the classes that the masks hold."),
     "cancer_found": ("Share of cancer found", "Of the area outlined as cancer, the share mapped as cancer."),
     "dice_cancer": ("Cancer Dice", "The Dice of all cancer, whatever its pattern."),
+    "concordance": ("Concordance", "Lin's coefficient: 1 if every pair is equal, and 0 if they are unrelated."),
+    "bias": ("Mean difference", "The prediction less the truth, where either finds cancer. No cancer counts as 0."),
+    "lower_limit": ("Lower limit of agreement", "About 95% of the differences lie between the two limits."),
+    "upper_limit": ("Upper limit of agreement", "Each is 1.96 standard deviations from the mean difference."),
 }
 _PER_CLASS = {
     "iou": ("IoU", "The area that mask and map both give a class, over the area that either does."),
@@ -88,6 +96,13 @@ def headline_metrics(section: Section | Difference) -> list[str]:
     return [name for name in section.metrics if name in _MEASURES]
 
 
+def side_by_side(sections: Collection[Section], units: str) -> list[tuple[object, ...]]:
+    """Rows of how many `units` each section has, and of its overall figures."""
+    metrics = dict.fromkeys(metric for each in sections for metric in headline_metrics(each))
+    rows = [(title_of(metric), *(each.metrics.get(metric, "–") for each in sections)) for metric in metrics]
+    return [(units.capitalize(), *(f"{each.count:,}" for each in sections)), *rows]
+
+
 def counts_of(estimate: Estimate) -> str:
     return "{:,} of {:,}".format(*estimate.counts) if estimate.counts else ""
 
@@ -101,7 +116,7 @@ def add_measures(document: Document, caption: str, section: Section) -> None:
         ((title_of(name), metrics[name], counts_of(metrics[name])) for name in headline_metrics(section)),
         notes=[_MEASURES[name][1] for name in headline_metrics(section)],
     )
-    kinds = [kind for kind in _PER_CLASS if f"{kind}_{section.classes[0]}" in metrics]
+    kinds = [kind for kind in _PER_CLASS if any(f"{kind}_{name}" in metrics for name in section.classes)]
     if not kinds:
         return
     titles = dict(zip(section.classes, class_titles(section), strict=False)) | {"cancer": "Any cancer"}

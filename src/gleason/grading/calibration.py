@@ -14,7 +14,7 @@ from gleason.grading.interpretation import interpret
 from gleason.grading.pieces import pieces_of
 from gleason.labels import ClassSet
 from gleason.results import Examination, ModelInfo, Settings
-from gleason.scoring import Grade, Score, score_areas
+from gleason.scoring import Grade, Score, Specimen, score_areas
 from gleason.scoring.likelihood import (
     LEANS,
     cancer_probability,
@@ -64,19 +64,23 @@ class HeldOutSlide:
     """One for each core with cancer or, if there is none, of the strongest focus."""
     slide_groups: list[float] = field(default_factory=list)
     patient: str = ""
+    specimen: Specimen = "biopsy"
 
     @classmethod
     def of(cls, examination: Examination, truth: Score | None, entry: Entry) -> "HeldOutSlide":
         """Raises NotGradableError for an examination that gives no grade."""
-        result = interpret(examination, Settings())
+        specimen = entry.specimen or "biopsy"
+        if specimen == "tma":
+            raise NotGradableError("a whole microarray has no one score")
+        result = interpret(examination, Settings(specimen=specimen))
         if result.status != "graded" or not result.maps:
             raise NotGradableError(result.message)
-        calls = call_pieces(examination, pieces_of(examination, "biopsy", result.maps.cores), "biopsy")
-        tumours = tumours_or_strongest(examination, calls, "biopsy")
+        calls = call_pieces(examination, pieces_of(examination, specimen, result.maps.cores), specimen)
+        tumours = tumours_or_strongest(examination, calls, specimen)
         samples = [tumour.graded.cells.sample(_SAMPLED_CELLS) for tumour in tumours]
         tissue_mm2 = cells_to_mm2(np.count_nonzero(examination.examined))  # which a result may withhold
         strength, groups = calls[0].strength, examination.slide_groups
-        return cls(truth, tissue_mm2, examination.novelty, strength, samples, groups, entry.patient_or_image)
+        return cls(truth, tissue_mm2, examination.novelty, strength, samples, groups, entry.patient_or_image, specimen)
 
     @property
     def grade_group(self) -> int:
@@ -141,12 +145,13 @@ def _fit_foci(
 
 
 def _core_strengths(slides: Sequence[HeldOutSlide], benign: Sequence[HeldOutSlide]) -> list[float]:
-    """The strongest focus of whole cores: each of `slides` in turn, with enough `benign` ones to make one up."""
+    """The strongest focus of each of `slides` in turn. A biopsy's fragment gets enough `benign` ones to make a core."""
     random, cores = np.random.default_rng(0), []
+    benign = [each for each in benign if each.specimen == "biopsy"]
     for slide in itertools.islice(itertools.cycle(random.permutation(np.array(slides))), _COMPOSED_CORES):
         parts = [slide]
         for index in random.permutation(len(benign)):
-            if sum(part.tissue_mm2 for part in parts) >= _CORE_MM2:
+            if slide.specimen != "biopsy" or sum(part.tissue_mm2 for part in parts) >= _CORE_MM2:
                 break
             parts.append(benign[index])
         cores.append(max(part.strength for part in parts))
@@ -176,22 +181,22 @@ def _fit_patterns(
 
     Tumours of one pattern and of two weigh the same, as they do in life. The first alone reward never counting two.
     """
-    slides = [(each.score, each.tumours) for each in cancers[:: 1 + len(cancers) // _MAX_CANCERS] if each.score]
+    slides = [(each.score, each) for each in cancers[:: 1 + len(cancers) // _MAX_CANCERS] if each.score]
     slides += _mixtures(slides)
     truth = np.array([score.grade_group for score, _ in slides])
     is_mixed = np.array([score.primary != score.secondary for score, _ in slides])
     weights = len(cancers) / 2 / np.bincount(is_mixed)[is_mixed.astype(int)]  # composing adds no slides
 
-    def grades(tumours: Sequence[TumourCells], tried: Thresholds, leans: Iterable[float]) -> list[Grade]:
-        areas = [sum(each.areas(each.scored(tried, lean)) for each in tumours) for lean in leans]
-        return grades_of(np.array(areas), classes, "biopsy")
+    def grades(slide: HeldOutSlide, tried: Thresholds, leans: Iterable[float]) -> list[Grade]:
+        areas = [sum(each.areas(each.scored(tried, lean)) for each in slide.tumours) for lean in leans]
+        return grades_of(np.array(areas), classes, slide.specimen)
 
     def fitted(name: str, values: Sequence[float]) -> Thresholds:
         usual = getattr(Thresholds(), name)
 
         def cost(value: float) -> float:
             tried = replace(thresholds, **{name: value})
-            is_wrong = truth != [grades(tumours, tried, [0])[0].grade_group for _, tumours in slides]
+            is_wrong = truth != [grades(slide, tried, [0])[0].grade_group for _, slide in slides]
             return float(weights @ is_wrong) + _PULL * abs(value - usual)
 
         return replace(thresholds, **{name: min(values, key=cost)})
@@ -203,29 +208,29 @@ def _fit_patterns(
         thresholds = fitted("highest_probability", _HIGHEST_PROBABILITIES)
 
     def surprise(spread: float) -> float:
-        shares = [group_shares(grades(tumours, thresholds, np.multiply(LEANS, spread))) for _, tumours in slides]
+        shares = [group_shares(grades(slide, thresholds, np.multiply(LEANS, spread))) for _, slide in slides]
         return float(-weights @ np.log(np.array(shares)[np.arange(len(truth)), truth - 1]))
 
     return thresholds, replace(certainty, pattern_spread=min(_PATTERN_SPREADS, key=surprise))
 
 
-def _mixtures(slides: Sequence[tuple[Score, list[TumourCells]]]) -> list[tuple[Score, list[TumourCells]]]:
+def _mixtures(slides: Sequence[tuple[Score, HeldOutSlide]]) -> list[tuple[Score, HeldOutSlide]]:
     """Tumours of two patterns, composed from slides of one, if there are too few real ones."""
     pure = [
-        (score.primary, max(tumours, key=lambda tumour: tumour.mm2))
-        for score, tumours in slides
+        (score.primary, max(slide.tumours, key=lambda tumour: tumour.mm2), slide)
+        for score, slide in slides
         if score.primary == score.secondary and not isinstance(score, GradeGroupAlone)
     ]
     if sum(score.primary != score.secondary for score, _ in slides) >= _MIN_IMAGES:
         return []
     pairs = [(low, high) for low, high in itertools.permutations(pure, 2) if low[0] < high[0]]
     mixed = []
-    for (lower, low), (higher, high) in pairs[:: 1 + len(pairs) * len(_MIXED_SHARES) // _MAX_CANCERS]:
+    for (lower, low, slide), (higher, high, _) in pairs[:: 1 + len(pairs) * len(_MIXED_SHARES) // _MAX_CANCERS]:
         for share in _MIXED_SHARES:
             count = round(share * _SAMPLED_CELLS)
             cells = np.hstack([low.sample(_SAMPLED_CELLS - count).probabilities, high.sample(count).probabilities])
             tumour = TumourCells(cells, (low.mm2 + high.mm2) / _SAMPLED_CELLS)
-            mixed.append((score_areas({lower: 1 - share, higher: share}), [tumour]))
+            mixed.append((score_areas({lower: 1 - share, higher: share}), replace(slide, tumours=[tumour])))
     return mixed
 
 

@@ -66,7 +66,8 @@ def call_pieces(examination: Examination, pieces: Sequence[Piece], specimen: Spe
         if foci.strongest >= threshold:
             cells = find_tumour(examination.probabilities[piece.window.within()], piece.tissue, foci, threshold)
             tumours = _graded_tumours(examination, piece.window, cells, specimen)
-            is_in_doubt = probability < _SURE_OF_CANCER or any(each & place == place for each in split)
+            reported = 1 - slide_groups[0] if slide_groups else probability
+            is_in_doubt = min(probability, reported) < _SURE_OF_CANCER or any(each & place == place for each in split)
         elif slide_groups:  # beside that answer, the map raises a doubt only where it would have called cancer
             is_in_doubt = probability >= 0.5 or (not calls and 1 - slide_groups[0] >= SUSPICIOUS_FROM)
         else:

@@ -55,6 +55,8 @@ def about_the_scan(examination: Examination) -> list[ReviewReason]:
         texts.append(
             "The tissue is unlike what the model was trained on: it may not be prostate, or be prepared differently."
         )
+    if model.is_unproven:
+        texts.append("The model was checked on too few patients to be trusted: refit it on more scored slides.")
     reasons = []
     for text in texts:
         windows = [place.moved(-examination.box.x, -examination.box.y) for place in places_of.get(text, [])]

@@ -24,6 +24,7 @@ FLOAT_GRAPH = "model.float.onnx"
 WEIGHTS = "weights.fp16.safetensors"
 RECIPE = "recipe.json"
 PATIENTS = "patients.txt"  # in the run folder
+_KEPT_CARDS = ".models"
 
 BUNDLED = Path(__file__).with_name("default")
 
@@ -72,6 +73,7 @@ class Bundle:
             if (count := card.metrics.get("threshold_slides"))
             else "not fitted",
             "Unfamiliar tissue": "is not noticed" if card.novelty_limit is None else "asks for review",
+            "Not proven": "too few patients to judge it, so every result asks for review" if card.is_unproven else "",
             "int8 agreement": card.metrics.get("int8_agreement"),
             "Trained on": ", ".join(f"{count} images ({site})" for site, count in data.images_by_site.items()),
             "Licence": card.licence,
@@ -147,3 +149,16 @@ def record_patients(bundle: StrPath, patients: Iterable[str], start: Bundle | No
     """Note in the run folder whom a bundle learnt from, with those of the bundle that it started from."""
     ids = {patient_id(patient) for patient in patients if patient}.union(start.patient_ids if start else ())
     write_atomically(run_folder(bundle) / PATIENTS, "\n".join(sorted(ids)))
+
+
+def keep_card(bundle: Bundle, folder: Path, name: str) -> None:
+    """Note beside a table of predictions whom the model that it calls `name` has learnt from."""
+    copy = folder / _KEPT_CARDS / checksum(name)[:16]
+    write_atomically(copy / CARD, (bundle.folder / CARD).read_bytes())
+    record_patients(copy, (), bundle)
+
+
+def kept_card(folder: Path, name: str) -> Bundle | None:
+    """What `keep_card` left: a bundle with no network."""
+    copy = folder / _KEPT_CARDS / checksum(name)[:16]
+    return load_bundle(copy) if (copy / CARD).exists() else None

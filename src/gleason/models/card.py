@@ -45,6 +45,8 @@ class Card(Record):
     certainty: Certainty = Certainty()
     novelty_limit: float | None
     """Tissue whose median novelty is higher asks for review. None if too few images were there to set it."""
+    is_unproven: bool = False
+    """Whether too few patients were held out to show that it is better than chance. Its results then ask for review."""
     temperature: float = Field(gt=0)
     """The graph divides its logits by this."""
     training_data: TrainingData

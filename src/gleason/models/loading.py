@@ -1,7 +1,7 @@
 """From a bundle to the model in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import SupportsBytes
@@ -36,7 +36,7 @@ def load_model(folder: StrPath | None = None, device: Device = "cpu") -> Model:
     bundle = load_bundle(folder)
     model, graph = _model_and_graph(bundle, device, bundle.graph)  # it takes its graph to workers, so the folder may go
     graph.session  # noqa: B018 (a graph that cannot run is refused now)
-    return model
+    return replace(model, folder=bundle.folder.absolute())
 
 
 def model_for_run(model: Model | StrPath | None, device: Device | None) -> Model:
@@ -53,7 +53,7 @@ def model_for_run(model: Model | StrPath | None, device: Device | None) -> Model
         graph.session  # noqa: B018 (this process holds the GPU for all its workers)
     else:
         bytes(graph.source)
-    return found
+    return replace(found, folder=bundle.folder.absolute())
 
 
 def _model_and_graph(

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from gleason.errors import SlideError
@@ -25,6 +26,8 @@ class Model(Network, ABC):
     graph_checksum: str = ""
     """Of all that decides an examination: not of thresholds or certainty."""
     device: Device = "cpu"
+    folder: Path | None = None
+    """Of its bundle."""
 
     @property
     def classes(self) -> ClassSet:

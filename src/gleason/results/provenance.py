@@ -48,6 +48,7 @@ class ModelInfo(Record):
     thresholds: Thresholds = Thresholds()
     certainty: Certainty = Certainty()
     novelty_limit: float | None = None
+    is_unproven: bool = False
     mpp: float | None = None
     """The scale that it reads slides at. Results of format 1 do not say."""
     calls_cribriform: bool = False

@@ -10,7 +10,7 @@ import numpy as np
 from gleason.datasets import assign_folds
 from gleason.datasets.splits import independent_sources
 from gleason.errors import UsageError
-from gleason.evaluation.metrics import RESAMPLES, Ranking
+from gleason.evaluation.metrics import FALSE_POSITIVE_RATES, RESAMPLES, Ranking
 from gleason.evaluation.raters import add_raters, rater_agreement
 from gleason.evaluation.sections import measure_patches
 from gleason.evaluation.tables import add_confusion, title_of
@@ -38,7 +38,6 @@ from gleason.training.recipe import Recipe
 BACKBONES = tuple(PAPER_BACKBONES)
 FOLDS = 5
 
-_FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 _SMOKE_PATCHES = 6
 
 
@@ -131,7 +130,7 @@ def _test(test: Sequence[Patch], resamples: int, trained: TrainedNetwork) -> Tri
     for index, name in enumerate(classes.names):
         negatives, positives = Ranking(probabilities[:, index], truth == index).curve()
         if negatives[-1] and positives[-1]:
-            roc[name] = np.interp(_FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]).tolist()
+            roc[name] = np.interp(FALSE_POSITIVE_RATES, negatives / negatives[-1], positives / positives[-1]).tolist()
     return TrialResult(curves=trained.curves, sections={"patches": section}, roc=roc)
 
 
@@ -161,7 +160,7 @@ def _add_results(document: Document, results: dict[Trial, TrialResult], classes:
             title_of(each): [run.roc[each] for run in runs.values() if each in run.roc] for each in classes.names
         }
         lines = {
-            title: ([0, *_FALSE_POSITIVE_RATES], [0, *np.mean(rates, axis=0)])
+            title: ([0, *FALSE_POSITIVE_RATES], [0, *np.mean(rates, axis=0)])
             for title, rates in by_class.items()
             if rates
         }

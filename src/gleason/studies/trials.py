@@ -4,7 +4,7 @@ import io
 import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -82,7 +82,8 @@ class Study:
         """The manifests' rows and labels, with copies of one image marked so that no split parts them."""
         Written(self.out).require_free("results.csv", "report.html")
         on_image = partial(self.on_progress, "Looking for duplicates")
-        entries = mark_twins(read_manifests(manifests), self.out / ".fingerprints.json", on_image)
+        entries = [replace(entry, ties_to_first_rater=True) for entry in read_manifests(manifests)]
+        entries = mark_twins(entries, self.out / ".fingerprints.json", on_image)
         return FromMasks(entries, recipe, None, self.out, self.on_progress)
 
     def run(self, trials: Sequence[Trial], data: FromMasks, options: str = "") -> dict[Trial, TrialResult]:

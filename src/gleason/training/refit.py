@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from gleason.datasets import read_manifests
-from gleason.errors import UsageError
+from gleason.errors import RefusedModelError, UsageError
 from gleason.files import StrPath
+from gleason.grading.calibration import HeldOutSlide
 from gleason.models import Bundle, load_bundle, load_model, record_patients
 from gleason.models.bundle import RECIPE, require_no_bundle
+from gleason.results import ModelInfo
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import OnStage, calibrated_on, gather_all, require_better_than_chance
@@ -41,12 +45,25 @@ def refit(
     fitted, count = calibrated_on(original, evidence)
     if not count:
         raise UsageError("refitting needs both benign slides and slides with cancer, each with its score")
-    require_better_than_chance(fitted.info, evidence)
+    fitted = fitted.changed(is_unproven=not require_better_than_chance(fitted.info, evidence))
+    _require_no_worse(original.info, fitted.info, [each for each in evidence if each.score])
 
     card = start.card
     # The figures of its tests were for the old thresholds.
     metrics = {name: value for name, value in card.metrics.items() if name.startswith("int8")}
-    name = card.name if card.name.endswith("-refitted") else f"{card.name}-refitted"
     record_patients(out, (entry.patient for entry in entries), start)
     data, metrics = training_data(entries, "", start), metrics | {"threshold_slides": count}
-    return copy_bundle(start, out, fitted.info, name=name, training_data=data, metrics=metrics)
+    return copy_bundle(start, out, fitted.info, name=out.resolve().name, training_data=data, metrics=metrics)
+
+
+def _require_no_worse(old: ModelInfo, new: ModelInfo, slides: Sequence[HeldOutSlide]) -> None:
+    """By McNemar's test, on the slides that only one of the two calls rightly."""
+    before, after = (
+        np.array([(each.cancer_probability(model) >= 0.5) != (each.grade_group > 0) for each in slides])
+        for model in (old, new)
+    )
+    if after.sum() - before.sum() > 2 * np.sqrt(np.sum(before != after)):
+        raise RefusedModelError(
+            f"it calls {after.sum()} of these slides wrongly, and the model that it started from {before.sum()}. "
+            "Small images are taken for fragments of biopsies: check the manifest's specimen column."
+        )

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,10 +22,12 @@ from gleason.datasets import (
     split_entries,
     write_manifest,
 )
-from gleason.errors import UsageError
+from gleason.errors import RefusedModelError, UsageError
+from gleason.evaluation.methods import described
 from gleason.evaluation.observations import observe_all
-from gleason.evaluation.run import write_evaluation
-from gleason.evaluation.summary import Predictor, evaluation_of
+from gleason.evaluation.run import write_evaluation, write_predictions
+from gleason.evaluation.summary import Predictor, differences, evaluation_of
+from gleason.evaluation.tables import title_of
 from gleason.files import StrPath, checksum
 from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
@@ -35,14 +38,16 @@ from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice, carry_encoder
 from gleason.training.from_masks.network import FromMasks
 from gleason.training.from_scores.method import FromScores
-from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score
+from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score, require_better_than_chance
 from gleason.training.loop import Run
 from gleason.training.method import Method, TrainedModel
-from gleason.training.recipe import Recipe, adapting_recipe, load_recipe
+from gleason.training.recipe import NAMED_RECIPES, Recipe, adapting_recipe, load_recipe
 
 Metrics = dict[str, JsonValue]
 
 _FINAL = ""  # the model that is no fold. Each model's name is also its subfolder in the run's folder
+_MAIN_FIGURES = ("kappa", "mean_dice", "auc")
+_HARMLESS_LOSS = 0.02
 
 _log = logging.getLogger(__name__)
 
@@ -161,17 +166,25 @@ class _Calibration:
             judges = [trained[judge] for judge in self._judges(name)]
             drafts[name] = each.save(scratch / str(len(drafts)), self._seen(name), judges)
         models, metrics = self._calibrated(drafts)
-        metrics[_FINAL] |= self._reports(models)
+        record_patients(drafts[_FINAL].folder, (entry.patient for entry in self._seen(_FINAL)), self.start)
+        metrics[_FINAL] |= self._reports(models, drafts[_FINAL])
         for name, split in self.splits.items():
             folder = run_folder(self.out) / name
             for part, entries in vars(split).items():
                 if entries:
                     write_manifest(folder / f"{part}.csv", entries)
             out = self.out if name == _FINAL else folder / "bundle"
-            copy_bundle(drafts[name], out, models[name].info, metrics=metrics[name])
+            copy_bundle(drafts[name], out, models[name].changed(name=self._name).info, metrics=metrics[name])
             record_patients(out, (entry.patient for entry in self._seen(name)), self.start)
         if drafts[_FINAL].card.encoder:
             carry_encoder(encoder_of(self.start or drafts[_FINAL]), self.out)
+
+    @property
+    def _name(self) -> str:
+        """The model's folder, unless its maker named it."""
+        name = self.recipe.name
+        is_usual = name.endswith("-adapted") or name in {path.stem for path in NAMED_RECIPES.iterdir()}
+        return self.out.resolve().name if is_usual else name
 
     def _judges(self, name: str) -> list[str]:
         """The models whose held-out images calibrate this one: the other folds or, without folds, itself.
@@ -195,33 +208,62 @@ class _Calibration:
             slides = [each for judge in self._judges(name) for each in evidence[judge]]
             models[name], count = calibrated_on(models[name], slides)
             metrics[name] = draft.card.metrics | {"threshold_slides": count}
-        return models, metrics
+        is_proven = require_better_than_chance(models[_FINAL].info, [*chain(*evidence.values())])
+        return {name: model.changed(is_unproven=not is_proven) for name, model in models.items()}, metrics
 
-    def _reports(self, models: Mapping[str, Model]) -> Metrics:
+    def _reports(self, models: Mapping[str, Model], final: Bundle) -> Metrics:
         held_out = [(models[name], self.splits[name].validation) for name in self._judges(_FINAL)]
-        metrics: Metrics = {}
-        if self.recipe.split.folds:
-            metrics |= self._report("cross_validation", "Cross-validating", held_out)
-        elif self.method.reports_validation:
-            metrics |= self._report("validation", "Validating", held_out)
-        if test := self.splits[_FINAL].test:
-            if self.start and self.start.card.task == self.recipe.task:
-                metrics |= self._report("test_before", "Testing", [(load_model(self.start.folder), test)])
-            metrics |= self._report("test", "Testing", [(models[_FINAL], test)])
-        self.method.write_notes(run_folder(self.out), models[_FINAL], [*held_out, (models[_FINAL], test)])
+        start = self.start if self.start and self.start.card.task == self.recipe.task else None
+        tested, predictors = [(models[_FINAL], self.splits[_FINAL].test)], {}
+        if self.recipe.split.folds:  # the final model has seen every fold, but gives none of these answers
+            predictors["cross_validation"] = self._predictor("cross_validation", held_out, self.start, final)
+        elif self.method.reports_validation or (start and not self.splits[_FINAL].test):
+            predictors["validation"] = self._predictor("validation", held_out, final, final)
+        if self.splits[_FINAL].test:
+            predictors["test"] = self._predictor("test", tested, final, final)
+        if start:
+            last, new = [*predictors.items()][-1]
+            again = [(load_model(start.folder), entries) for _, entries in (tested if last == "test" else held_out)]
+            predictors[f"{last}_before"] = self._predictor(f"{last}_before", again, start, start)
+        metrics = {key: value for each in predictors.items() for key, value in self._report(*each).items()}
+        self.method.write_notes(run_folder(self.out), models[_FINAL], [*held_out, *tested])
+        if start:
+            _require_no_worse(predictors[f"{last}_before"], new)
         return metrics
 
-    def _report(self, name: str, stage: str, held_out: Sequence[tuple[Model, Sequence[Entry]]]) -> Metrics:
-        """Write a report on each model's images, and return its overall figures and warnings, which name no image."""
-        out, observations = run_folder(self.out) / name.replace("_", "-"), []
+    def _predictor(
+        self, name: str, held_out: Sequence[tuple[Model, Sequence[Entry]]], seen_by: Bundle | None, bundle: Bundle
+    ) -> Predictor:
+        """What each model says of its images, which are checked against the training data of `seen_by`."""
+        out, observations, shares = run_folder(self.out) / name.replace("_", "-"), [], self.recipe.split
         for model, entries in held_out:
             graded = list(map(self.method.graded_as, entries))
-            on_images = partial(self.on_progress, stage)
-            found = observe_all(graded, model, Settings(), Runner(), out, on_images)
+            found = observe_all(graded, model, Settings(), Runner(), out, partial(self.on_progress, "Evaluating"))
             for entry, each in zip(entries, found, strict=True):
                 observations.append(replace(each, entry=replace(entry, score=own_score(entry))))
-        title = f"{self.recipe.name}: {name.replace('_', ' ')}"
-        predictor = Predictor(title, observations, self.recipe.labels, self.start)
-        evaluation = evaluation_of(predictor)
+        title = bundle.card.name if bundle is self.start else self._name
+        final = self.splits[_FINAL]
+        rest = f"{len(final.validation)} to set the thresholds"
+        if shares.folds:
+            rest = f"the rest for {shares.folds} folds, each graded by a model trained and calibrated without it"
+        design = f"Images were split by {shares.split_by}: {len(final.test)} for testing, and {rest}."
+        description = f"{described(title, bundle.card)} {design}"
+        return Predictor(f"{title}: {name.replace('_', ' ')}", observations, bundle.card.labels, seen_by, description)
+
+    def _report(self, name: str, predictor: Predictor) -> Metrics:
+        """Write a report, and return its overall figures and warnings, which name no image."""
+        out = run_folder(self.out) / name.replace("_", "-")
+        evaluation = evaluation_of(predictor).model_copy(update={"settings": Settings()})
+        write_predictions(out / "predictions.csv", predictor, Path())
         write_evaluation(out, evaluation, [predictor])
         return {name: evaluation.model_dump(mode="json")["sections"], f"{name}_warnings": [*evaluation.warnings]}
+
+
+def _require_no_worse(old: Predictor, new: Predictor) -> None:
+    for difference in differences(new, old):
+        for name, change in difference.metrics.items():
+            if name in _MAIN_FIGURES and not change.too_few and (change.high or 0) < -_HARMLESS_LOSS:
+                raise RefusedModelError(
+                    f"it is worse than the one that it started from: on {difference.patients} held-out patients, its "
+                    f"{title_of(name)} changes by {change}. Check the labels, add slides, or lower the learning_rate."
+                )

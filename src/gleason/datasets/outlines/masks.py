@@ -73,8 +73,13 @@ def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
     masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
     if len(masks) == 1:
         return masks[0]
-    exact, patterns = majority_vote(masks), majority_vote(list(map(as_patterns, masks)))  # cribriform is a vote for 4
+    # Cribriform is a vote for 4.
+    exact, patterns = merge_masks(masks, entry), merge_masks(list(map(as_patterns, masks)), entry)
     return np.where(as_patterns(exact) == patterns, exact, patterns)
+
+
+def merge_masks(masks: Sequence[Array], entry: Entry) -> Array:
+    return majority_vote(masks if entry.ties_to_first_rater else list(np.sort(masks, axis=0)[::-1]))
 
 
 def majority_vote(masks: Sequence[Array]) -> Array:

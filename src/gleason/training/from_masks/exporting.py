@@ -32,7 +32,7 @@ def fit_novelty(network: Network, plan: Plan, recipe: Recipe) -> list[Mahalanobi
     familiar = [patch for patch in patches if patch.example.entry.site not in recipe.other_organ_sites]
     inputs = _inputs([replace(patch, variant=0) for patch in familiar or patches], network, recipe, _DISTANCE_PIXELS)
     features = [graph.logits_and_features(torch.from_numpy(batch))[1] for batch in inputs]
-    return [MahalanobisDistance(torch.cat(maps).flatten(0, 2).numpy()) for maps in zip(*features, strict=True)]
+    return [MahalanobisDistance.fitted(torch.cat(maps).flatten(0, 2).numpy()) for maps in zip(*features, strict=True)]
 
 
 @torch.no_grad()

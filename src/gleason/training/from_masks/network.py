@@ -36,6 +36,7 @@ from gleason.training.held_out import OnStage
 from gleason.training.loop import Curves, Run, fit
 from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
 from gleason.training.networks import Classifier, Network, Segmenter, build_network
+from gleason.training.networks.novelty import inherited_distances
 from gleason.training.objectives.losses import fit_temperature
 from gleason.training.objectives.masks import FindCancerInOutlines, by_pixel, mask_objectives
 from gleason.training.onnx.export import Graph, export_float, with_narrow_weights
@@ -97,7 +98,8 @@ class TrainedNetwork(TrainedModel):
         recipe = self.recipe.changed(weights=Path(self.recipe.network.weights).name)
         logits, allowed = (torch.cat(part) for part in zip(*(each.held_out_logits for each in judges), strict=True))
         temperature = fit_temperature(logits, allowed, recipe.objective.label_noise)
-        graph = Graph(self.network, temperature, fit_novelty(self.network, self.plan, recipe)).cpu().eval()
+        distances = (self.start and inherited_distances(self.start)) or fit_novelty(self.network, self.plan, recipe)
+        graph = Graph(self.network, temperature, distances).cpu().eval()
         exported = export_float(graph)
         quantised, metrics = int8_graph(exported, graph, self.plan, recipe)
         files = {

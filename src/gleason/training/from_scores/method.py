@@ -35,6 +35,7 @@ from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Run, fit
 from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
+from gleason.training.networks.novelty import MahalanobisDistance, inherited_distances
 from gleason.training.networks.score_head import ScoreHead, export_head
 from gleason.training.objectives.scores import score_objectives
 from gleason.training.recipe import Recipe
@@ -55,8 +56,10 @@ class TrainedHead(TrainedModel):
 
     def save(self, folder: Path, seen: Sequence[Entry], judges: Sequence[Self]) -> Bundle:
         recipe, encoder, start = self.recipe, self.encoder, self.start
+        inherited = inherited_distances(start) if start and start.card.encoder else []
+        limit = start.card.novelty_limit if start and inherited else None
         files = {
-            FLOAT_GRAPH: export_head(self.head, self.sample),
+            FLOAT_GRAPH: export_head(self.head, inherited[0] if inherited else MahalanobisDistance.fitted(self.sample)),
             WEIGHTS: stored_weights(self.head),
             RECIPE: recipe.model_dump_json(indent=2, exclude=set(_UNUSED_GROUPS)).encode(),
         }
@@ -66,7 +69,7 @@ class TrainedHead(TrainedModel):
         return write_bundle(
             folder,
             files,
-            ModelInfo(name=recipe.name, task=recipe.task, calls_cribriform=bool(recipe.cribriform)),
+            ModelInfo(name=recipe.name, task=recipe.task, calls_cribriform=bool(recipe.cribriform), novelty_limit=limit),
             licence=recipe.licence,
             credit=recipe.credit,
             seen=seen,

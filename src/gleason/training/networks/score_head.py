@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gleason.geometry import Array
 from gleason.labels import PATTERNS
 from gleason.models.feature_model import Verdict
 from gleason.training.networks.novelty import MahalanobisDistance
@@ -71,12 +70,12 @@ class ScoreHead(nn.Module):
         return HeadOutput(cancer, own[:, 1:].log_softmax(dim=1), (weights * votes.T).sum(dim=2))
 
 
-def export_head(head: ScoreHead, sample: Array) -> bytes:
-    """The ONNX graph of a head, which also measures how far each tile lies from the features in `sample`."""
+def export_head(head: ScoreHead, novelty: MahalanobisDistance) -> bytes:
+    """The ONNX graph of a head, which also measures the novelty of each tile."""
     tiles = torch.export.Dim("tiles", max=2**31)  # with no bound, torch 2.6 fixes the size in silence
     program = onnx_program(
-        _HeadGraph(head, MahalanobisDistance(sample)).eval(),
-        (torch.zeros((3, sample.shape[1])), torch.zeros((3, 8), dtype=torch.int64)),
+        _HeadGraph(head, novelty).eval(),
+        (torch.zeros((3, len(novelty.centre))), torch.zeros((3, 8), dtype=torch.int64)),
         input_names=["features", "neighbours"],
         output_names=Verdict._fields,
         dynamic_shapes=[{0: tiles}, {0: tiles}],
