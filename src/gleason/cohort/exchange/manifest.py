@@ -108,7 +108,7 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
         cribriform=review.assessed.cribriform.in_tables,
         intraductal=review.assessed.intraductal.in_tables,
         intraductal_in_grade=review.assessed.intraductal_in_grade.in_tables,
-        pattern_4_percent=review.measured.percent.get("4"),
+        pattern_4_percent=review.measured.percent.get("4") if review.measured.call == "cancer" else None,
         tumour_length_mm=review.measured.tumour_length_mm if readings else None,
         patient=row.result.patient,
         case=row.result.case,
