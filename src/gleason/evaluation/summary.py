@@ -142,7 +142,9 @@ def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
 
 def _about_labels(observations: Sequence[Observation]) -> list[str]:
     unscored = [each for each in observations if not (each.entry.score or each.entry.has_pixel_truth)]
-    origins = Counter(each.entry.label_origin for each in observations if each.entry.score or each.entry.has_pixel_truth)
+    origins = Counter(
+        each.entry.label_origin for each in observations if each.entry.score or each.entry.has_pixel_truth
+    )
     warnings = []
     blind, corrected, accepted = (origins[origin] for origin in LABEL_ORIGINS)
     if accepted or corrected:

@@ -69,7 +69,9 @@ class TrainedHead(TrainedModel):
         return write_bundle(
             folder,
             files,
-            ModelInfo(name=recipe.name, task=recipe.task, calls_cribriform=bool(recipe.cribriform), novelty_limit=limit),
+            ModelInfo(
+                name=recipe.name, task=recipe.task, calls_cribriform=bool(recipe.cribriform), novelty_limit=limit
+            ),
             licence=recipe.licence,
             credit=recipe.credit,
             seen=seen,
