@@ -114,7 +114,6 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
         case=row.result.case,
         part=row.result.part,
         block=row.result.block,
-        specimen="resection" if row.specimen == "resection" else None,
         mpp=result.slide.given_mpp if result.slide else cohort.record(row.folder).mpp,
     )
     if row.result.core:  # a manifest's row is a whole image
