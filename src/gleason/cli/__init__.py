@@ -13,8 +13,14 @@ from gleason.cli import evaluating, exchange, grading, studies, training
 from gleason.errors import GleasonError, UsageError
 from gleason.version import __version__
 
+_PAPERS = """\b
+The two papers:
+  study segmentation    Hassan et al. (2021): backbones, decoders and losses.
+  study classification  Gifani and Shalbaf (2024): 15 pretrained networks."""
+
 app = typer.Typer(
     help="Gleason grading of prostate H&E slides and tissue microarrays. For research, not for diagnosis.",
+    epilog=_PAPERS,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -22,7 +28,7 @@ app = typer.Typer(
 )
 for _commands in (grading, exchange, training, evaluating):
     app.add_typer(_commands.app)
-app.add_typer(studies.app, name="study")
+app.add_typer(studies.app, name="study", hidden=True)
 
 
 def _print_version(asked: bool) -> None:
