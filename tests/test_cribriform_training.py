@@ -25,7 +25,8 @@ def draw_glands(path, bands, seed):
     """Bands of 320 µm, from left to right. Cribriform is a sheet of cells with round holes. Returns the mask."""
     mask = np.tile(np.repeat(bands, 40).astype(np.uint8), (40, 1))
     pixels = draw_tissue(np.where(mask == CRIBRIFORM, 5, mask), seed)
-    for y, x in 24 * np.argwhere(mask[::3, ::3] == CRIBRIFORM) + 8:
+    lattice = 24 * np.argwhere(mask[::3, ::3] == CRIBRIFORM)
+    for y, x in lattice + np.random.default_rng(seed).integers(4, 13, lattice.shape):
         cv2.circle(pixels, (int(x), int(y)), 8, (243, 238, 243), -1)
     save(path, pixels)
     return mask
