@@ -63,7 +63,7 @@ def test_a_model_of_pixels_learns_cribriform_glands(tmp_path, truth):
     draw_glands(tmp_path / "with.png", [1, 4, 4, CRIBRIFORM], 100)
     draw_glands(tmp_path / "without.png", [1, 4, 4, 4], 101)
     result = called(bundle, tmp_path / "with.png", mpp=1)
-    assert result.score == "4+4"
+    assert result.call == "cancer"
     is_called = result.maps.subtypes == CRIBRIFORM
     assert is_called[:, 120:].mean() > 0.6
     assert is_called[:, :120].mean() < 0.1

@@ -363,3 +363,18 @@ def test_a_missing_extra_names_its_install_command(graded, cli, tmp_path, monkey
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "highdicom", None)
     assert 'pip install "highdicom>=' in cli("export", graded.out, "-o", tmp_path / "d", "--format", "dicom").text
+
+
+def test_dicom_has_a_segment_and_measurements_for_cribriform_glands(cli, tmp_path):
+    highdicom = pytest.importorskip("highdicom")
+    write_dicom_slide(tmp_path / "scan/a.dcm")
+    graded = Graded(tmp_path, "scan/a.dcm")
+    graded.confirm(outlines=[square(230, 255, "cribriform"), square(300, 340, "intraductal")])
+    cli("export", graded.out, "-o", tmp_path / "dicom", "--format", "dicom")
+
+    *_, cribriform, intraductal = highdicom.seg.segread(tmp_path / "dicom/a.seg.dcm").SegmentSequence
+    assert (cribriform.SegmentLabel, intraductal.SegmentLabel) == ("Cribriform", "Intraductal")
+    assert cribriform.SegmentedPropertyTypeCodeSequence[0].CodeMeaning == "Gleason Pattern 4"
+    slide, *_ = highdicom.sr.srread(tmp_path / "dicom/a.sr.dcm").content.get_planar_roi_measurement_groups()
+    measured = {each.name.value: each.value for each in slide.get_measurements()}
+    assert (measured["cribriform-area"], measured["cribriform-share"]) == pytest.approx((0.096, 50))

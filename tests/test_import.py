@@ -51,6 +51,7 @@ def test_real_sicapv2_tables_give_labels_patients_and_the_split(imported, shared
         (5, "667360", "train", True, 1),
         (4, "325687", "test", False, 1),
     ]
+    assert [each.cribriform for each in entries] == [None, False]
 
 
 def test_zurich_has_two_raters_and_a_split_by_array(imported):

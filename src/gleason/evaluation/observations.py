@@ -134,7 +134,7 @@ def _observation(entry: Entry, result: Result) -> Observation:
         grade_group=result.grade_group,
         needs_review=result.needs_review,
         has_three_calls=True,
-        cribriform=bool(result.cribriform_percent) if result.model.calls_cribriform else None,
+        cribriform=result.has_cribriform if result.model.calls_cribriform else None,
         pictures=pictures,
         pattern_4_percent=result.percent.get("4"),
         tumour_length_mm=result.tumour_length_mm,

@@ -19,7 +19,7 @@ def with_called_cribriform(result: Result) -> Result:
     """With the cribriform glands that the model finds in its own pattern 4, if it calls them."""
     if not result.maps or (called := result.maps.examination.cribriform) is None:
         return result
-    glands = morph(called & (result.maps.classes == 4), cv2.MORPH_OPEN, _SMALLEST_RADIUS_CELLS)
+    glands = morph(called & COULD_BE_4[result.maps.classes], cv2.MORPH_OPEN, _SMALLEST_RADIUS_CELLS)
     return _measured(result, glands * np.uint8(CRIBRIFORM), is_none_known=result.status == "graded")
 
 

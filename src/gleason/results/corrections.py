@@ -113,7 +113,7 @@ class Assessments(Record):
 
     def as_mapped(self, measured: Findings) -> Self:
         """With the answers that follow from the glands on a map. Outlined intraductal carcinoma is graded if ticked."""
-        answers = {"cribriform": Assessment.PRESENT} if measured.cribriform_mm2 or measured.cribriform_percent else {}
+        answers = {"cribriform": Assessment.PRESENT} if measured.has_cribriform else {}
         if measured.intraductal_mm2:
             in_grade = self.intraductal_in_grade or Assessment.ABSENT
             answers |= {"intraductal": Assessment.PRESENT, "intraductal_in_grade": in_grade}

@@ -76,6 +76,10 @@ class Findings(Record):
         return self.model_copy(update=dict.fromkeys(sizes))
 
     @property
+    def has_cribriform(self) -> bool:
+        return bool(self.cribriform_mm2 or self.cribriform_percent)  # without a true scale there is no area
+
+    @property
     def total_unexamined_mm2(self) -> float:
         return round(sum(self.unexamined_mm2.values()), 6)
 

@@ -57,7 +57,7 @@ class Method(ABC):
 
 def with_cribriform(recipe: Recipe, start: Bundle | None, fits: Sequence[Array]) -> Recipe:
     """With that output, if `start` has it or the images can teach it. `fits` are the `cribriform_fits` of each."""
-    if recipe.cribriform is not None or recipe.classes != "patterns":
+    if recipe.cribriform is not None or recipe.classes == "grade-groups":
         return recipe
     positive, negative = np.sum([(each < 1).any(axis=0) for each in fits], axis=0) if fits else (0, 0)
     if min(positive, negative) >= _FEWEST_IMAGES or (start and start.card.calls_cribriform):
@@ -74,13 +74,16 @@ def stored_weights(network: nn.Module) -> bytes:
     return safetensors.torch.save({name: tensor.contiguous() for name, tensor in halves.items()})
 
 
-def load_weights(network: nn.Module, bundle: Bundle) -> None:
-    """A new output for cribriform glands starts as a fainter copy of that for pattern 4."""
+def load_weights(network: nn.Module, bundle: Bundle, recipe: Recipe | None = None) -> None:
+    """An output for cribriform glands that `recipe` adds starts as a fainter copy of that for pattern 4."""
     weights, own = safetensors.torch.load(bundle.read(WEIGHTS)), network.state_dict()
+    refusal = UsageError(f"the recipe's network or classes are not those of {bundle.folder}")
+    if recipe and recipe.classes != bundle.card.class_set:
+        raise refusal
     for name, stored in weights.items():
-        if name in own and (stored.shape[:1], own[name].shape[:1]) == ((4,), (5,)):
+        if recipe and recipe.cribriform and name in own and stored.ndim and len(own[name]) == len(stored) + 1:
             weights[name] = torch.cat([stored, stored[2:3] - (_HANDICAP if stored.ndim == 1 else 0)])
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        raise UsageError(f"the recipe's network or classes are not those of {bundle.folder}") from error
+        raise refusal from error

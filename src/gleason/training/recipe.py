@@ -233,8 +233,8 @@ class Recipe(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.cribriform and self.classes != "patterns":
-            raise ValueError("cribriform glands are a kind of pattern 4, so they need classes=patterns")
+        if self.cribriform and self.classes == "grade-groups":
+            raise ValueError("cribriform glands are a kind of pattern 4, which a model of Grade Groups does not know")
         if self.network.frozen and self.task != "classification":
             raise ValueError("only a classifier's encoder can be frozen")
         if (self.network.channel_share < 1 or self.optimisation.decoder_steps) and self.task != "segmentation":

@@ -173,7 +173,7 @@ def train_network(
         recipe.changed(channel_share=starting_share, pretrained=recipe.network.pretrained and not start)
     )
     if start:
-        load_weights(network, start)
+        load_weights(network, start, recipe)
 
     learning, feed = _learning_part(network, plan, recipe, feature_store, run.on_step)
     original = copy.deepcopy(learning) if start else None

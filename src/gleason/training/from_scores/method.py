@@ -130,7 +130,7 @@ class FromScores(Method):
         torch.manual_seed(self.recipe.seed)
         head = ScoreHead(torch.from_numpy(sample), self.recipe.head, self.recipe.outputs)
         if self.start and self.start.card.encoder:
-            load_weights(head, self.start)
+            load_weights(head, self.start, self.recipe)
         fit(head, feed, score_objectives(self.recipe), self.recipe.optimisation, run)
         return TrainedHead(head.cpu(), self.recipe, self.encoder, sample, self.start)
 

@@ -72,17 +72,18 @@ def cancer_label_loss(cancer: Tensor, is_coarse: Tensor | bool = True) -> Tensor
 
 def cribriform_loss(logits: Tensor, fits: Tensor) -> Tensor:
     """Where the network sees pattern 4, its kind must fit the label. `fits` are from `labels.cribriform_fits`."""
-    kinds = logits[:, 2::2]  # other pattern 4, and cribriform
-    weights = logits.detach().softmax(dim=1)[:, 2::2].sum(dim=1) * (fits.amin(dim=1) < 1)
+    kinds = torch.column_stack([logits[:, 2], logits[:, -1]])  # other pattern 4, and cribriform
+    weights = (kinds.logsumexp(dim=1) - logits.logsumexp(dim=1)).exp().detach() * (fits.amin(dim=1) < 1)
     losses = -((kinds.softmax(dim=1) * fits).sum(dim=1) + _EPSILON).log()
     return (weights * losses).sum() / weights.sum().clamp(min=1)
 
 
-def of_classes(logits: Tensor, count: int) -> Tensor:
+def of_classes(logits: Tensor, count: int, pattern_4: int = 2) -> Tensor:
     """The logits of `count` classes. An output after those is for cribriform glands, and counts as pattern 4."""
     if logits.shape[1] == count:
         return logits
-    return torch.column_stack([logits[:, :-3], logits[:, -3].logaddexp(logits[:, -1]), logits[:, -2]])
+    merged = logits[:, pattern_4].logaddexp(logits[:, -1])
+    return torch.column_stack([logits[:, :pattern_4], merged, logits[:, pattern_4 + 1 : -1]])
 
 
 def divergence(logits: Tensor, wanted: Tensor) -> Tensor:

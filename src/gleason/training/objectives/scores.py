@@ -79,7 +79,7 @@ class MatchPatterns(Objective):
         # Squared, so that many faint tiles do not outweigh a small cancer.
         strengths = batch.targets["own"] * output.cancer.detach().sigmoid().square()
         weights = strengths / strengths.sum(dim=1, keepdim=True).clamp(min=1e-9)
-        patterns = of_classes(output.patterns, primary.shape[1])
+        patterns = of_classes(output.patterns, primary.shape[1], pattern_4=1)
         usual = _usual_shares_loss(patterns, weights, primary, secondary)
         least = _least_shares_loss(patterns, weights, primary, secondary)
         losses = usual + progress * least
