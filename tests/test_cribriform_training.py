@@ -5,15 +5,19 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
 from helpers import TINY, TINY_CLASSIFIER, save
 from test_scores import QUICK, write_trident
 
 from gleason.datasets import Entry, write_manifest
 from gleason.grading import grade_entry
 from gleason.labels import CRIBRIFORM
-from gleason.models import load_model
+from gleason.models import load_bundle, load_model
 from gleason.results import Settings
 from gleason.synthetic import draw_tissue
+from gleason.training.method import load_weights
+from gleason.training.networks import build_network
+from gleason.training.recipe import own_recipe
 from gleason.training.run import train
 
 pytestmark = pytest.mark.usefixtures("without_workers")
@@ -68,6 +72,19 @@ def test_a_model_of_pixels_learns_cribriform_glands(tmp_path, truth):
     assert is_called[:, 120:].mean() > 0.6
     assert is_called[:, :120].mean() < 0.1
     assert called(bundle, tmp_path / "without.png", mpp=1).cribriform_mm2 == 0
+
+
+def test_the_built_in_model_gains_the_output_and_keeps_its_answers():
+    start, pixels = load_bundle(), torch.from_numpy(draw_tissue(np.full((12, 12), 4, np.uint8))[None])
+    answers = []
+    for cribriform in (False, True):
+        recipe = own_recipe(start).changed(pretrained=False, cribriform=cribriform)
+        network = build_network(recipe).eval()
+        load_weights(network, start, recipe)
+        answers.append(network(pixels).logits.softmax(dim=1).detach())
+    before, after = answers
+    assert (after[:, 4] < after[:, 2] / 5).all()
+    assert after[:, 2] + after[:, 4] == pytest.approx(before[:, 2], abs=0.04)
 
 
 def write_features(folder, name, columns, seed):

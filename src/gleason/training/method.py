@@ -74,14 +74,14 @@ def stored_weights(network: nn.Module) -> bytes:
     return safetensors.torch.save({name: tensor.contiguous() for name, tensor in halves.items()})
 
 
-def load_weights(network: nn.Module, bundle: Bundle, recipe: Recipe | None = None) -> None:
+def load_weights(network: nn.Module, bundle: Bundle, recipe: Recipe) -> None:
     """An output for cribriform glands that `recipe` adds starts as a fainter copy of that for pattern 4."""
     weights, own = safetensors.torch.load(bundle.read(WEIGHTS)), network.state_dict()
     refusal = UsageError(f"the recipe's network or classes are not those of {bundle.folder}")
-    if recipe and recipe.classes != bundle.card.class_set:
+    if recipe.classes != bundle.card.class_set:
         raise refusal
     for name, stored in weights.items():
-        if recipe and recipe.cribriform and name in own and stored.ndim and len(own[name]) == len(stored) + 1:
+        if recipe.cribriform and name in own and stored.ndim and len(own[name]) == len(stored) + 1:
             weights[name] = torch.cat([stored, stored[2:3] - (_HANDICAP if stored.ndim == 1 else 0)])
     try:
         network.load_state_dict(weights)
