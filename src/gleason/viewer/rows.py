@@ -42,6 +42,8 @@ def describe_row(row: Row) -> Json:
         unread = {"status": "graded" if has_picture else row.result.status, "verdict": "not read", "group": "none"}
         return identity | unread | {"has_draft": bool(own.draft), "flags": [], "version": f"{own.revision}-blind"}
     return identity | {
+        "title": row.title,  # which may hold a folder's name, and so the diagnosis
+        "file_name": row.name or row.result.file_name,
         "status": row.final_status,
         "verdict": verdict_of(row.final, row.final_status),
         "group": group_of(row.final),

@@ -94,7 +94,8 @@ class _Codes:
         self.key: dict[tuple[str, ...], dict[str, str]] = {}
 
     def code(self, kind: str, name: str, *within: str) -> str:
-        line = {"code": f"{kind}-{secrets.token_hex(6)}", "name": name, "of": " / ".join(filter(None, within))}
+        code = f"{kind[0].upper()}{secrets.token_hex(6)}"  # without a letter, a spreadsheet might take it for a number
+        line = {"code": code, "kind": kind, "name": name, "of": " / ".join(filter(None, dict.fromkeys(within)))}
         return name and self.key.setdefault((kind, name, *within), line)["code"]
 
     def row(self, row: Row) -> Row:
