@@ -71,7 +71,8 @@ def test_cores_side_by_side_are_scored_apart_and_a_repeated_section_is_pointed_o
     result = three_cores[1]
     assert [(core.score, core.repeats) for core in result.cores] == [("3+4", None), ("benign", None), ("3+3", 1)]
     assert (result.score, result.length_mm) == ("3+4", pytest.approx(20, rel=0.02))
-    assert "counted twice" in result.message
+    assert result.needs_review
+    assert "Core 3 may be another section of core 1. Both count" in result.message
 
 
 def test_corrections_change_the_score_and_lengths(three_cores):

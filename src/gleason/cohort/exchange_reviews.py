@@ -30,7 +30,7 @@ from gleason.results.corrections import default_reviewer
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import open_slide, slide_files
 
-_OF_THE_MAP = {"outlines", "core_outlines", "score", "rest_is_benign", "intraductal_in_grade"}
+_OF_THE_MAP = {"outlines", "core_outlines", "parted_cores", "score", "rest_is_benign", "intraductal_in_grade"}
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from gleason.inference.graphs import Device
 from gleason.models import Model, load_bundle, model_for_run
 from gleason.models.bundle import keep_card
 from gleason.results import Result, Row, Settings
-from gleason.results.folder import CASES, FAILED, INDEX, SUMMARY
+from gleason.results.folder import CASES, CORES, FAILED, INDEX, SUMMARY
 from gleason.running.inputs import find_inputs
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import Rule, Specimen
@@ -73,7 +73,7 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
     out, inputs = options.out, find_inputs(paths, options.out)
     cohort = Cohort(out)
     with _stopping_on_sigterm(), run_lock(out), _explaining_faults(out):
-        Written(out).require_free(SUMMARY, CASES, INDEX)
+        Written(out).require_free(SUMMARY, CASES, CORES, INDEX)
         cohort.catch_up()
         records = {name: listing.record for name, listing in cohort.listings.items()}
         matches = match_inputs(out, inputs, records, runner.cores or usable_cpus())

@@ -18,7 +18,7 @@ import numpy as np
 
 from gleason.errors import UsageError
 from gleason.geometry import Array
-from gleason.grading.drawing import drawn_values, redrawn_cores
+from gleason.grading.drawing import drawn_values, parted, redrawn_cores
 from gleason.grading.measure import measured_result
 from gleason.grading.subtypes import subtype_contradictions, with_reviewed_subtypes
 from gleason.labels import BENIGN, CANCER, CRIBRIFORM, GLASS, INTRADUCTAL, UNLABELLED, ClassSet
@@ -38,7 +38,7 @@ def corrected(result: Result, corrections: Corrections) -> Result:
     A figure that is not known is None, and `percent` is empty where the shares of the patterns are not.
     """
     revised = result
-    if result.maps and (corrections.outlines or corrections.core_outlines):
+    if result.maps and (corrections.outlines or corrections.core_outlines or corrections.parted_cores):
         revised = _redrawn(result, result.maps, corrections)
     if corrections.score or corrections.rest_is_benign:
         revised = revised.with_suspected_cores(())
@@ -140,6 +140,7 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     scored = np.where(is_drawn | ~is_left[maps.scored], classes, maps.scored)
     core_outlines = corrections.core_outlines if result.settings.specimen == "biopsy" else []
     core_numbers, cores = redrawn_cores(core_outlines, maps, result.needle_cores)
+    cores = parted(cores, corrections.parted_cores)
     examination = replace(maps.examination, examined=classes > 0, unexamined=maps.unexamined * ~is_drawn)
     redrawn_maps = Maps(examination, classes, core_numbers * (drawn != UNLABELLED), maps.foci, scored)
     revised = _measured(result.model_copy(update={"cores": cores, "maps": redrawn_maps}), classes, scored)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gleason.features.tiles import UNKNOWN_SCALE
-from gleason.geometry import CELL_MM2, Box, regions, without_specks
+from gleason.geometry import CELL_MM2, Box, boxes_by_value, regions, without_specks
 from gleason.grading.calls import PieceCall
 from gleason.results import Examination, Findings, Result, ReviewReason
 from gleason.results.findings import ReasonKind
@@ -16,6 +16,7 @@ _COARSE, _OBLONG = 1.5, 1.1
 _SURE_OF_GROUP = 0.6
 _MAX_PLACES = 20
 _MAX_CORE_WIDTH_MM = 1.6
+_MAX_CORE_LENGTH_MM, _TWO_CORES_WIDTH_MM = 22, 1.15
 _MANY_ROUND_CORES = 4
 
 
@@ -64,6 +65,24 @@ def about_the_scan(examination: Examination) -> list[ReviewReason]:
     return reasons
 
 
+def about_the_cores(examination: Examination, result: Result, touching: Sequence[int]) -> list[ReviewReason]:
+    """Where the count of cores may be wrong."""
+    cores, doubts = result.needle_cores, {}
+    if touching:
+        doubts[f"Cores that meet are counted apart: check where core {', '.join(map(str, touching))} runs."] = touching
+    for core in cores:
+        if core.repeats and not core.is_level:
+            text = (
+                f"Core {core.number} may be another section of core {core.repeats}. Both count, unless one is excluded."
+            )
+            doubts[text] = [core.number, core.repeats]
+        length, area = core.length_mm or 0, core.tissue_mm2 or 0
+        if length > _MAX_CORE_LENGTH_MM or _TWO_CORES_WIDTH_MM * length < area < length**2 / 5:
+            doubts[f"Core {core.number} is larger than most needle cores, and may be two."] = [core.number]
+    boxes = boxes_by_value(result.maps.cores) if doubts and result.maps else {}
+    return [_reason(examination, "other", text, map(boxes.__getitem__, numbers)) for text, numbers in doubts.items()]
+
+
 def about_the_grade(
     examination: Examination, calls: Sequence[PieceCall], result: Result, mapped: Result
 ) -> list[ReviewReason]:
@@ -104,8 +123,8 @@ def _about_patterns(examination: Examination, call: PieceCall) -> ReviewReason:
 def notes_on(result: Result) -> list[str]:
     """What a reader should know about the cores and nodules, though it needs no review."""
     cores, notes = result.needle_cores, []
-    if repeats := [f"core {core.number} of core {core.repeats}" for core in cores if core.repeats]:
-        notes.append(f"Possible repeated sections, counted twice unless excluded in review: {', '.join(repeats)}.")
+    for levels in (levels for levels in result.levels if len(levels) > 1):
+        notes.append(f"Sections {', '.join(str(core.number) for core in levels)} are of one core, which counts once.")
     if wide := [str(c.number) for c in cores if (c.tissue_mm2 or 0) > _MAX_CORE_WIDTH_MM * (c.length_mm or 0)]:
         notes.append(
             f"Core {', '.join(wide)} is wider than a needle core, so its lengths mean little: cores may touch, or "
@@ -116,7 +135,7 @@ def notes_on(result: Result) -> list[str]:
     if (maps := result.maps) and (uncounted := np.unique(maps.classes[maps.classes != maps.scored]).tolist()):
         titles = " and ".join(member.title for member in result.classes.cancers if member.value in uncounted)
         notes.append(f"Some {titles} is drawn and measured, but has too little evidence to count in the score.")
-    if len(result.counted_cores) > len(cores):
+    if any(not core.number for core in result.counted_cores):
         notes.append("Loose fragments hold cancer, so they count as one more core.")
     highest = max([*result.cores, *result.nodules], key=lambda part: part.grade_group or 0, default=result)
     if (highest.grade_group or 0) > (result.grade_group or 0):

@@ -76,11 +76,15 @@ def redrawn_cores(regions: Sequence[Region], maps: Maps, cores: Sequence[Core]) 
     untouched = {core.number: core for core in cores if core.number not in changed}
     redrawn = []
     for number in present:
-        if core := untouched.get(number):
-            redrawn.append(core if core.repeats in untouched else core.model_copy(update={"repeats": None}))
-        else:
-            redrawn.append(Core(number=number, axis=_axis_through(numbers == number, maps)))
+        redrawn.append(untouched.get(number) or _core_through(number, numbers == number, maps))
     return numbers, redrawn
+
+
+def parted(cores: Sequence[Core], points: Sequence[tuple[float, float]]) -> list[Core]:
+    """The cores, with the nearest to each point no longer to be known as a level of another."""
+    nearest = shapely.STRtree([shapely.LineString(core.axis) for core in cores]).nearest
+    indices = {nearest(shapely.Point(point)) for point in points}
+    return [core.model_copy(update={"profile": ""}) if index in indices else core for index, core in enumerate(cores)]
 
 
 def _make_one_core(numbers: Array, outlined: Array) -> set[int]:
@@ -106,10 +110,10 @@ def _make_one_core(numbers: Array, outlined: Array) -> set[int]:
     return {new_number, *whole, *split}
 
 
-def _axis_through(cells: Array, maps: Maps) -> list[tuple[float, float]]:
-    """One axis through all the pieces of a core, in level-0 pixels."""
+def _core_through(number: int, cells: Array, maps: Maps) -> Core:
+    """A core with one axis through all its pieces."""
     box = Box.around(cells)
-    found = find_cores(np.ascontiguousarray(cells[box.within()]))
+    found = find_cores(np.ascontiguousarray(cells[box.within()]), maps.probabilities[box.within()])
     axis, *others = found.axes
     # Two pieces are linked beyond their tips, where no tissue lies beside the link to be counted as length.
     width = np.count_nonzero(cells) / sum(shapely.LineString(each).length for each in found.axes)
@@ -124,7 +128,8 @@ def _axis_through(cells: Array, maps: Maps) -> list[tuple[float, float]]:
         axis = np.vstack([first, _beyond_end(first, width), _beyond_end(second[::-1], width), second])
         del others[index]
     origin = (maps.box.x + box.x, maps.box.y + box.y)
-    return [maps.examination.slide.to_pixels(*point) for point in (axis + origin).tolist()]
+    points = [maps.examination.slide.to_pixels(*point) for point in (axis + origin).tolist()]
+    return Core(number=number, axis=points, profile=max(found.profiles, key=len))
 
 
 def _beyond_end(axis: Array, distance: float) -> Array:

@@ -35,7 +35,7 @@ def _findings(examination: Examination, settings: Settings) -> Result:
         context = {"slide": examination.slide, "model": examination.model, "settings": settings}
         return Result.blank(examination.image, "no_tissue", "no H&E tissue was found", tissue_mm2=0, **context)
 
-    core_numbers, cores = needle_cores(examination, settings.specimen)
+    core_numbers, cores, touching = needle_cores(examination, settings.specimen)
     calls = []
     if settings.rule == "max" or not examination.examined.any():
         probabilities, class_set = examination.probabilities, examination.model.classes
@@ -53,6 +53,7 @@ def _findings(examination: Examination, settings: Settings) -> Result:
         result = result.model_copy(update=_likeliest_answer(examination, calls, mapped))
         result = result.with_suspected_cores({call.piece.core for call in calls if call.is_suspicious})
     reasons += doubts.about_the_scan(examination)
+    reasons += doubts.about_the_cores(examination, result, touching)
     reasons += doubts.about_the_grade(examination, calls, result, mapped)
     return result.model_copy(update={"review_reasons": reasons, "notes": doubts.notes_on(result)})
 

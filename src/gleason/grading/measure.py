@@ -12,9 +12,11 @@ import numpy as np
 from gleason.geometry import MAP_MPP, Array, Box, boxes_by_value, cells_to_mm2, regions
 from gleason.labels import BENIGN, ClassSet, count_values
 from gleason.results import Core, Examination, Focus, Maps, Measurements, Nodule, Result, Settings
+from gleason.results.findings import LENGTHS
 from gleason.results.scan import area_by_cause
 from gleason.scoring import Grade, grade_areas
 from gleason.scoring.nodules import find_nodules
+from gleason.tissue.levels import Likeness, likeness
 from gleason.tissue.needle_cores import positions_along
 
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
@@ -31,7 +33,7 @@ def measured_result(
 ) -> Result:
     """The result that the map `classes` gives, with its foci and maps, but with no probabilities or doubts.
 
-    Its scores come from `scored`. `cores` need only their numbers, axes and repeats. `core_numbers` marks them.
+    Its scores come from `scored`. `cores` need only their numbers, axes and profiles. `core_numbers` marks them.
     """
     measurements = _measure(examination, settings, classes, scored, core_numbers, cores)
     focus_numbers, foci = _find_foci(examination, classes, core_numbers)
@@ -70,13 +72,16 @@ def _measure(
             own = classes[window.within()] * cells
             origin = (box.x + window.x, box.y + window.y)
             axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - origin
-            fields = areas(window, cells) | _lengths(axis, cells, own > BENIGN)
-            measured.append(Core(number=core.number, axis=core.axis, repeats=core.repeats, **fields))
+            fields = areas(window, cells) | _lengths(
+                axis, cells, own > BENIGN, _crossed(core_numbers, axis + (window.x, window.y), core.number)
+            )
+            fields |= _repeat(core, measured)
+            measured.append(Core(number=core.number, axis=core.axis, profile=core.profile, **fields))
 
     whole = areas(everywhere, np.True_)
     if measured:
-        for name in ("length_mm", "tumour_length_mm", "tumour_span_mm"):
-            whole[name] = round(sum(getattr(core, name) for core in measured), 2)
+        counted = Measurements(cores=measured).counted_cores
+        whole |= {name: round(sum(getattr(core, name) for core in counted), 2) for name in LENGTHS}
     if settings.specimen == "biopsy":
         fragments = Core(number=0, **areas(everywhere, core_numbers == 0))
         if fragments.tissue_mm2 or fragments.unexamined_mm2:
@@ -89,6 +94,15 @@ def _measure(
             nodules.append(Nodule(bounds=examination.slide.to_bounds(window.moved(box.x, box.y)), **fields))
     note = _grade(count_values(scored), class_set, settings).note
     return Measurements(cores=measured, nodules=nodules, grade_note=note, **whole)
+
+
+def _repeat(core: Core, earlier: Sequence[Core]) -> dict[str, Any]:
+    """Which of the `earlier` cores, if any, this is another section of."""
+    likenesses = [likeness(core.profile, other.profile) for other in earlier]
+    if not any(likenesses):
+        return {}
+    like = earlier[likenesses.index(max(likenesses))]
+    return {"repeats": like.repeats if like.is_level else like.number, "is_level": Likeness.SAME in likenesses}
 
 
 def _grade(counts: Array, classes: ClassSet, settings: Settings) -> Grade:
@@ -112,9 +126,10 @@ def _areas(values: Array, grade: Grade, unexamined: Array, classes: ClassSet) ->
     }
 
 
-def _lengths(axis: Array, tissue: Array, tumour: Array) -> dict[str, float]:
+def _lengths(axis: Array, tissue: Array, tumour: Array, crossed: Array) -> dict[str, float]:
     """A core's lengths. They count the stretches of its axis that have tissue beside them, so a break adds nothing."""
     tissue_positions, tumour_positions = _rim_positions(axis, tissue), _rim_positions(axis, tumour)
+    tissue_positions = np.append(tissue_positions, crossed.clip(tissue_positions.min(), tissue_positions.max()))
     start = tissue_positions.min()
     has_tissue = np.bincount(((tissue_positions - start) / _BIN_CELLS).astype(int)) > 0
     tumour_bins = ((tumour_positions - start) / _BIN_CELLS).astype(int).clip(0, len(has_tissue) - 1)
@@ -122,6 +137,15 @@ def _lengths(axis: Array, tissue: Array, tumour: Array) -> dict[str, float]:
     span = has_tissue[involved[0] : involved[-1] + 1].sum() if len(involved) else 0
     counts = {"length_mm": has_tissue.sum(), "tumour_length_mm": len(involved), "tumour_span_mm": span}
     return {name: round(float(count) * _BIN_CELLS * MAP_MPP / 1000, 2) for name, count in counts.items()}
+
+
+def _crossed(core_numbers: Array, axis: Array, number: int) -> Array:
+    """The positions along a core's axis at which it lies under another core."""
+    along = np.append(0, np.linalg.norm(np.diff(axis, axis=0), axis=1).cumsum())
+    positions = np.arange(0, along[-1])
+    columns, rows = (np.interp(positions, along, values).astype(int) for values in axis.T)
+    under = core_numbers.ravel()[np.ravel_multi_index((rows, columns), core_numbers.shape, mode="clip")]
+    return positions[(under > 0) & (under != number)]
 
 
 def _rim_positions(axis: Array, region: Array) -> Array:

@@ -22,19 +22,19 @@ class Piece:
     """Its examined cells within `window`."""
 
 
-def needle_cores(examination: Examination, specimen: Specimen) -> tuple[Array, list[Core]]:
-    """Each cell's core number, and the cores with their axes. Only a biopsy has any."""
+def needle_cores(examination: Examination, specimen: Specimen) -> tuple[Array, list[Core], list[int]]:
+    """Each cell's core number, the cores with their axes, and the numbers of those that touch. Only of a biopsy."""
     # Ink, blur or a missing tile across a core does not break it in two.
     tissue = examination.examined | (examination.unexamined > 0)
     if specimen != "biopsy":
-        return np.zeros(tissue.shape, np.uint8), []
-    found = find_cores(tissue)
+        return np.zeros(tissue.shape, np.uint8), [], []
+    found = find_cores(tissue, examination.probabilities)
     origin = (examination.box.x, examination.box.y)
     cores = [
-        Core(number=number, axis=[examination.slide.to_pixels(*point) for point in axis + origin], repeats=repeats)
-        for number, (axis, repeats) in enumerate(zip(found.axes, found.repeats, strict=True), 1)
+        Core(number=number, axis=[examination.slide.to_pixels(*point) for point in axis + origin], profile=profile)
+        for number, (axis, profile) in enumerate(zip(found.axes, found.profiles, strict=True), 1)
     ]
-    return found.numbers, cores
+    return found.numbers, cores, found.touching
 
 
 def pieces_of(examination: Examination, specimen: Specimen, core_numbers: Array) -> list[Piece]:

@@ -20,7 +20,7 @@ from gleason.report.words import (
     unexamined_areas,
 )
 from gleason.results import NOTICE, Findings, Row
-from gleason.results.case import Case, Summary
+from gleason.results.case import Case, CaseCore, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.result import UNEXAMINED_STATUSES
 
@@ -97,6 +97,7 @@ def part_facts(part: Summary) -> list[Fact]:
     if part.highest and part.highest.findings.score != part.pooled.score:
         facts.append(("Highest grade", f"{grade_in_words(part.highest.findings)} ({part.highest.where})"))
     facts += _extent(part)
+    facts += [_levels(core) for core in part.needle_cores if len(core.levels) > 1]
     for row in part.rows:
         facts += _pieces(row, is_named=len(part.rows) > 1)
     if not_examined := _not_examined(part):
@@ -200,12 +201,10 @@ def _extent(summary: Summary) -> Iterator[Fact]:
         if pooled.percent.get("5"):
             yield "Pattern 5", _share(pooled, "5")
     yield from subtype_facts(pooled)
-    if summary.cores is not None:
-        positive = summary.positive_cores
-        yield (
-            "Positive cores",
-            f"not counted, of {summary.cores}" if positive is None else f"{positive} of {summary.cores}",
-        )
+    positive, cores = summary.least_counts
+    if cores:
+        at_least = "at least " if summary.positive_cores is None else ""
+        yield "Positive cores", f"{at_least}{positive} of {cores}{'' if summary.cores else ' or more'}"
     if is_cancer and pooled.tumour_mm2 is None:
         yield "Tumour extent", _NOT_MEASURED
     elif is_cancer and pooled.tumour_length_mm:
@@ -228,6 +227,12 @@ def _pieces(row: Row, *, is_named: bool) -> Iterator[Fact]:
             yield name, f"{grade_in_words(core)}; {extent}"
     for index, nodule in enumerate(row.final.nodules, 1):
         yield f"Nodule {index}{slide}", f"{grade_in_words(nodule)}; {number(nodule.tumour_mm2, 2, ' mm²')}"
+
+
+def _levels(core: CaseCore) -> Fact:
+    grade = grade_in_words(core.findings) + (f"; {_lengths(core.findings)}" if core.findings.tumour_mm2 else "")
+    levels = "; ".join(f"{level.where} ({level.section.score or level.section.call})" for level in core.levels)
+    return f"One core at {len(core.levels)} levels", f"{grade}. Counted once: {levels}"
 
 
 def _share(findings: Findings, pattern: str) -> str:

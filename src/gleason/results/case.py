@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gleason.results.corrections import Assessment
-from gleason.results.findings import Call, Findings
+from gleason.results.findings import Call, Core, Findings, as_one_core, highest_level
 from gleason.results.row import Row
 
 
@@ -13,6 +13,45 @@ class Placed:
 
     findings: Findings
     where: str
+
+
+@dataclass(frozen=True)
+class Level:
+    """A section of a needle core, on the slide of `row`."""
+
+    row: Row
+    section: Core
+
+    @property
+    def where(self) -> str:
+        return (
+            f"{self.row.title}, core {self.section.number}" if self.section.number else f"{self.row.title}, fragments"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CaseCore:
+    levels: list[Level]
+    resembles: list[Level]
+    """Of other cores, which this one may be a level of."""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.levels[0].row.result.part, self.levels[0].row.result.block
+
+    @property
+    def findings(self) -> Core:
+        return as_one_core([level.section for level in self.levels])
+
+    @property
+    def highest(self) -> Level:
+        section = highest_level(level.section for level in self.levels)
+        return next(level for level in self.levels if level.section is section)
+
+    @property
+    def doubts(self) -> list[Level]:
+        """What it `resembles`, until both slides are reviewed."""
+        return [other for other in self.resembles if not (other.row.confirmed and self.levels[0].row.confirmed)]
 
 
 @dataclass(frozen=True)
@@ -30,10 +69,14 @@ class Summary:
     """All its tissue together. For a case, the score is the global score."""
     open_scores: list[str]
     """If the slides leave the pooled score open, the lowest and the highest that it could be."""
+    needle_cores: list[CaseCore]
     cores: int | None
     positive_cores: int | None
+    least_counts: tuple[int, int]
+    """Of positive cores, and of all: what is known even if a slide has only a score."""
     most_involved: Placed | None
-    """The needle core with the greatest share of its length in tumour, foci summed."""
+    """The needle core with the greatest share of its length in tumour, foci summed; then the longest tumour."""
+    longest_tumour_mm: float | None
     suspicious: list[str]
     """Where there is a suspicious focus."""
     unexamined_slides: list[Row]
@@ -50,7 +93,11 @@ class Summary:
     @property
     def needs_review(self) -> bool:
         is_unanswered = any(not row.confirmed for row in self.unexamined_slides)
-        return is_unanswered or any(row.awaits_review for row in self.rows)
+        return (
+            is_unanswered
+            or any(core.doubts for core in self.needle_cores)
+            or any(row.awaits_review for row in self.rows)
+        )
 
     @property
     def reviewers(self) -> list[str]:

@@ -153,6 +153,8 @@ class Corrections(Assessments):
     """In the order of drawing: a later one paints over an earlier one."""
     core_outlines: list[Region] = Field([], max_length=MAX_CORE_OUTLINES)
     """The tissue in each is one needle core. So one round two pieces joins them, and one round a part splits it off."""
+    parted_cores: list[tuple[Coordinate, Coordinate]] = Field([], max_length=MAX_CORE_OUTLINES)
+    """A point on each core that counts by itself, and as no level of another, on this slide or any other."""
     rest_is_benign: bool = False
     """Whether the reviewer vouches that the examined tissue outside the foci is benign."""
 

@@ -3,7 +3,7 @@
 Positions are in level-0 pixels, lengths in mm and areas in mm².
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, Self
 
 from gleason.records import Record
@@ -15,6 +15,7 @@ FlatRow = dict[str, str | float | None]
 ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
 
 _TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm", "cribriform_mm2", "cribriform_diameter_mm")
+LENGTHS = ("length_mm", "tumour_length_mm", "tumour_span_mm")
 
 
 class ReviewReason(Record):
@@ -102,6 +103,10 @@ class Core(Findings):
     axis: list[Point] = []
     repeats: int | None = None
     """An earlier core that this one looks like another section of."""
+    is_level: bool = False
+    """Whether that is sure, so that the two count as one core."""
+    profile: str = ""
+    """By which its other levels are known. Empty if it is too short, or if a reviewer has parted it from them."""
 
     def as_row(self) -> FlatRow:
         row: FlatRow = {"core": self.number, "call": self.call, "score": self.score, "grade_group": self.grade_group}
@@ -111,6 +116,22 @@ class Core(Findings):
         for name in ("length_mm", "tumour_length_mm", "involved_percent", "tumour_span_mm", "span_percent"):
             row[name] = getattr(self, name)
         return row
+
+
+def highest_level(levels: Iterable[Core]) -> Core:
+    """The section whose grade is its core's. Cancer without a grade might be the highest."""
+
+    def severity(core: Core) -> tuple[object, ...]:
+        grade = (core.grade_group or 6, core.score or "") if core.call == "cancer" else (0, "")
+        return grade, core.suspicious, core.tumour_length_mm or 0, core.length_mm or 0
+
+    return max(levels, key=severity)
+
+
+def as_one_core(levels: Sequence[Core]) -> Core:
+    """A core has the highest grade and the longest tumour of its levels."""
+    longest = max(levels, key=lambda core: (core.tumour_length_mm or 0, core.length_mm or 0))
+    return highest_level(levels).model_copy(update={name: getattr(longest, name) for name in LENGTHS})
 
 
 class Nodule(Findings):
@@ -153,9 +174,18 @@ class Measurements(Findings):
         return [core for core in self.cores if core.number]
 
     @property
+    def levels(self) -> list[list[Core]]:
+        """The sections of each core. Loose fragments count as one more core if they hold cancer."""
+        levels: dict[int | None, list[Core]] = {}
+        for core in self.cores:
+            if core.number or core.tumour_mm2:
+                levels.setdefault(core.repeats if core.is_level else core.number, []).append(core)
+        return list(levels.values())
+
+    @property
     def counted_cores(self) -> list[Core]:
-        """The cores of "2 of 3 positive". Loose fragments count as one more if they hold cancer."""
-        return [core for core in self.cores if core.number or core.tumour_mm2]
+        """The cores of "2 of 3 positive"."""
+        return list(map(as_one_core, self.levels))
 
     @property
     def repeated_cores(self) -> int:
@@ -164,4 +194,4 @@ class Measurements(Findings):
 
     @property
     def positive_cores(self) -> int:
-        return sum(bool(core.tumour_mm2) for core in self.cores)
+        return sum(bool(core.tumour_mm2) for core in self.counted_cores)

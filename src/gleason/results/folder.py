@@ -5,7 +5,7 @@ HIDDEN = ".gleason"
 REVIEWS, CASE_PAGES = "reviews", "cases"
 FROZEN = ".frozen"
 """The suffix of the folder, beside a file of reviews, that holds the results that they were made on."""
-SUMMARY, CASES, INDEX = "summary.csv", "cases.csv", "index.html"
+SUMMARY, CASES, CORES, INDEX = "summary.csv", "cases.csv", "cores.csv", "index.html"
 
 RECORD = "slide.json"
 RESULT = "result.json"

@@ -1,25 +1,30 @@
-"""Separating needle cores, and tracing the curved axis along which each is measured.
+"""Separating needle cores, and finding the curved axis along which each is measured.
 
 Points here are (x, y) in cells of the maps, from their top left corner.
 """
 
-import itertools
+from collections import Counter
 from dataclasses import dataclass
+from itertools import groupby
 
 import cv2
 import numpy as np
 import shapely
+from shapely.ops import substring
 
 from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, morph
+from gleason.results.outlines import outline
+from gleason.tissue.levels import Likeness, likeness, profile_of
+from gleason.tissue.tracing import Arm, arms_of, line_of, meets_another, trace_cores, xy
 
 _COARSE = 4  # cores are found on every fourth cell
 _CELLS_PER_MM = 1000 / MAP_MPP
+_COARSE_PER_MM = _CELLS_PER_MM / _COARSE
 _MIN_CORE_MM2 = 0.1
-_MAX_BREAK_MM = 1.5
-_MAX_SIDEWAYS_MM = 0.7  # pieces further out of line lie side by side
-_MAX_ROUND_BREAK_MM = 0.5  # between round fragments, which point nowhere
-_MIN_ALIGNMENT = 0.65  # cosine between a fragment's direction and the way across the break
-_REPEAT_OVERLAP = 0.8
+_MIN_SLIT_MM = 1.2  # a shorter gap within tissue is a gland or a tear
+_MAX_SECTION_FRAGMENTS = 4
+_TIP_MM = 0.9  # an arm stops at least this far short of its tip
+_SQUARE = np.ones((_COARSE, _COARSE), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -27,51 +32,51 @@ class Cores:
     numbers: Array
     """Each tissue cell's core, from 1; 0 for loose fragments."""
     axes: list[Array]
-    repeats: list[int | None]
+    profiles: list[str]
+    touching: list[int]
+    """The numbers of the cores that touch another, or nearly."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Fragment:
-    label: int
-    points: Array
+@dataclass(frozen=True)
+class _Section:
     axis: Array
-    is_round: bool
-
-    def end(self, side: int) -> tuple[Array, Array]:
-        """The tip and the outward direction at the start (0) or the finish (1)."""
-        tip, inner = self.axis[[-1, -2]] if side else self.axis[[0, 1]]
-        return tip, _unit(tip - inner)
+    points: Array
+    profile: str
 
 
-_Chain = list[tuple[_Fragment, bool]]
-"""The fragments of one core in order, each with whether it runs backwards."""
-
-
-def find_cores(tissue: Array) -> Cores:
+def find_cores(tissue: Array, probabilities: Array) -> Cores:
     """Fragments that lie end to end are one broken core. Cores are numbered across the slide."""
-    grown = cv2.dilate(tissue.view(np.uint8), np.ones((_COARSE, _COARSE), np.uint8), anchor=(0, 0))
-    coarse = np.pad(grown[::_COARSE, ::_COARSE], 2)
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(morph(coarse, cv2.MORPH_CLOSE, 1).view(np.uint8))
-    labels, stats[:, :2] = labels[2:-2, 2:-2], stats[:, :2] - 2
+    closed, slits = _pieces(tissue)
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(closed.view(np.uint8))
     smallest = min(_MIN_CORE_MM2 / CELL_MM2 / _COARSE**2, stats[1:, cv2.CC_STAT_AREA].max())
-    fragments = [
-        _fragment(label, labels, Box(*stats[label, :4].tolist()))
-        for label in range(1, count)
-        if stats[label, cv2.CC_STAT_AREA] >= smallest / 2
-    ]
-    chains = [chain for chain in _chains(fragments) if sum(len(f.points) for f, _ in chain) >= smallest]
-    points = [np.vstack([fragment.points for fragment, _ in chain]) for chain in chains]
-    centres = np.array([cloud.mean(axis=0) for cloud in points])
-    order = np.argsort(centres[:, np.ptp(centres, axis=0).argmax()])
+    boxes = {n: Box(*stats[n, :4].tolist()) for n in range(1, count) if stats[n, cv2.CC_STAT_AREA] >= smallest / 2}
+    pieces = {label: (box, labels[box.within()] == label) for label, box in boxes.items()}
+    outlines = {label: _outlines(box, cells & ~slits[box.within()]) for label, (box, cells) in pieces.items()}
+    arms = [arm for label, shapes in outlines.items() for shape in shapes for arm in arms_of(label, shape)]
+    heaps = _heaps(tissue, labels)
+    cores = trace_cores(arms, heaps)
 
-    number_of = np.zeros(count, np.min_scalar_type(len(chains)))
-    for number, index in enumerate(order, 1):
-        number_of[[fragment.label for fragment, _ in chains[index]]] = number
-    numbers = number_of.take(labels.astype(np.int32)).repeat(_COARSE, axis=1).repeat(_COARSE, axis=0)
-    numbers = numbers[: len(tissue), : tissue.shape[1]] * tissue
-    axes = [np.vstack([f.axis[::-1] if backwards else f.axis for f, backwards in chains[index]]) for index in order]
-    axes = [axis if max(axis[-1] - axis[0], key=abs) > 0 else axis[::-1] for axis in axes]  # rightwards or down
-    return Cores(numbers, axes, _repeats([points[index] for index in order]))
+    found: list[tuple[_Section, bool]] = []
+    sharers = Counter(label for core in cores for label in {arm.label for arm in core})
+    owners = {label: _shared_out(*pieces[label], label, cores, probabilities) for label, n in sharers.items() if n > 1}
+    for index, core in enumerate(cores):
+        fragments = []
+        for label, run in groupby(core, lambda arm: arm.label):
+            box, cells = pieces[label]
+            own = cells & (owners.get(label, index) == index)
+            fragments.append((list(run), (np.argwhere(own)[:, ::-1] + (box.x + 0.5, box.y + 0.5)) * _COARSE))
+        if sum(len(points) for _, points in fragments) >= smallest:
+            is_touching = any(arm.label in owners for arm in core) or meets_another(core, arms, heaps)
+            found += [(section, is_touching) for section in _sections(fragments, probabilities)]
+    centres = np.array([section.points.mean(axis=0) for section, _ in found])
+    found = [found[index] for index in np.argsort(centres[:, np.ptp(centres, axis=0).argmax()])]
+
+    coarse = np.zeros(labels.shape, np.min_scalar_type(len(found)))
+    for number, (section, _) in enumerate(found, 1):
+        coarse[tuple((section.points.T[::-1] // _COARSE).astype(int))] = number
+    numbers = coarse.repeat(_COARSE, axis=1).repeat(_COARSE, axis=0)[: len(tissue), : tissue.shape[1]] * tissue
+    touching = [number for number, (_, is_touching) in enumerate(found, 1) if is_touching]
+    return Cores(numbers, [each.axis for each, _ in found], [each.profile for each, _ in found], touching)
 
 
 def positions_along(axis: Array, points: Array) -> Array:
@@ -92,130 +97,83 @@ def positions_along(axis: Array, points: Array) -> Array:
     return position
 
 
-def _fragment(label: int, labels: Array, box: Box) -> _Fragment:
-    cells = labels[box.within()] == label
-    points = (np.argwhere(cells)[:, ::-1] + (box.x + 0.5, box.y + 0.5)) * _COARSE
-    width = 2 * _COARSE * cv2.distanceTransform(np.pad(cells, 1).view(np.uint8), cv2.DIST_L2, 3).max()
-    if len(points) * _COARSE**2 < 2.5 * width**2:  # too short to curve: its longest direction will do
-        (_, (across, down), degrees) = cv2.minAreaRect(points.astype(np.float32))
-        angle = np.radians(degrees + (90 if down > across else 0))
-        position = points @ (np.cos(angle), np.sin(angle))
-        axis = points.mean(axis=0) + np.outer((-1, 1), (np.cos(angle), np.sin(angle)))
-        is_round = max(across, down) < 1.5 * min(across, down)
-    else:
-        far_end = _steps_from(cells, np.argwhere(cells)[0]).argmax()
-        position, is_round = _steps_from(cells, np.argwhere(cells)[far_end]) * _COARSE, False
-        for _ in range(3):  # a principal curve: average slices across the core, then slice along the result
-            axis = _slice_centres(points, position, max(width, 0.5 * _CELLS_PER_MM))
-            position = positions_along(axis, points)
-    return _Fragment(label, points, _to_the_tips(axis, points), is_round)
+def _pieces(tissue: Array) -> tuple[Array, Array]:
+    """The tissue on every fourth cell with its gaps closed, and those of the gaps that may lie between two cores."""
+    closed = morph(np.pad(_coarse(tissue.view(np.uint8)), 2), cv2.MORPH_CLOSE, 1)[2:-2, 2:-2]
+    gaps = morph(morph(closed, cv2.MORPH_DILATE, 3), cv2.MORPH_ERODE, 5) & _coarse((~tissue).view(np.uint8)).view(bool)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(gaps.view(np.uint8))
+    lengths = np.hypot(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT])
+    is_slit = (lengths > _MIN_SLIT_MM * _COARSE_PER_MM) & (stats[:, cv2.CC_STAT_AREA] < 8 * lengths)
+    return closed, gaps & is_slit[labels]
 
 
-def _steps_from(cells: Array, start: Array) -> Array:
-    """For each true cell, the steps from `start` that stay on true cells."""
-    padded = np.pad(cells, 1)
-    row = padded.shape[1]
-    neighbours = np.array([-1, 1, -row, row, -row - 1, -row + 1, row - 1, row + 1])
-    unvisited, steps = padded.flatten(), np.zeros(padded.size, np.int32)
-    front = np.array([(start[0] + 1) * row + start[1] + 1])
-    for step in itertools.count():
-        if not len(front):
-            break
-        unvisited[front], steps[front] = False, step
-        front = (front[:, None] + neighbours).ravel()
-        front = np.array(list(set(front[unvisited[front]].tolist())), int)  # quicker than np.unique on so few
-    return steps[padded.ravel()]
+def _heaps(tissue: Array, labels: Array) -> set[int]:
+    """The pieces that are many crumbs close together, in which no core can be followed."""
+    count, crumbs, stats, _ = cv2.connectedComponentsWithStats(tissue[::_COARSE, ::_COARSE].astype(np.uint8))
+    label_of = np.zeros(count, int)
+    label_of[crumbs] = labels
+    is_large = stats[:, cv2.CC_STAT_AREA] > _MIN_CORE_MM2 / 2 * _COARSE_PER_MM**2
+    return set(np.flatnonzero(np.bincount(label_of[1:][is_large[1:]]) > _MAX_SECTION_FRAGMENTS).tolist())
 
 
-def _slice_centres(points: Array, position: Array, thickness: float) -> Array:
-    """Slices overlap, to follow a bend closely. Thinner ones would send the axis into the corners of a tip."""
-    order = np.argsort(position)
-    position, sums = position[order], np.vstack([(0, 0), points[order].cumsum(axis=0)])
-    thickness = min(thickness, np.ptp(position) / 2)
-    starts = np.linspace(position[0], position[-1] - thickness, round(2.5 * np.ptp(position) / thickness) - 1)
-    first, last = np.searchsorted(position, starts), np.searchsorted(position, starts + thickness, "right")
-    return ((sums[last] - sums[first]) / (last - first).clip(min=1)[:, None])[last > first]
+def _coarse(values: Array) -> Array:
+    """The highest in each square of cells."""
+    return cv2.dilate(values, _SQUARE, anchor=(0, 0))[::_COARSE, ::_COARSE]
 
 
-def _to_the_tips(axis: Array, points: Array) -> Array:
-    position = positions_along(axis, points)
-    first, last = axis[0] - axis[1], axis[-1] - axis[-2]
-    start = axis[0] - position.min() * first / np.linalg.norm(first)
-    finish = axis[-1] + (position.max() - shapely.LineString(axis).length) * last / np.linalg.norm(last)
-    return np.vstack([start, axis[1:-1], finish])
-
-
-def _chains(fragments: list[_Fragment]) -> list[_Chain]:
-    """The chains that come of joining facing tips, nearest first."""
-    ends = [(fragment, side) for fragment in fragments for side in (0, 1)]
-    tips = shapely.points([fragment.end(side)[0] for fragment, side in ends])
-    near = shapely.STRtree(tips).query(tips, "dwithin", _MAX_BREAK_MM * _CELLS_PER_MM).T
-    chain_of = {fragment: [(fragment, False)] for fragment in fragments}
-    joined: set[int] = set()
-    for one, other in near[np.argsort(shapely.distance(*tips[near.T]), kind="stable")].tolist():
-        (first, first_side), (second, second_side) = ends[one], ends[other]
-        if joined & {one, other} or chain_of[first] is chain_of[second]:
-            continue
-        head = _ending_with(chain_of[first], first, first_side)
-        tail = _ending_with(chain_of[second], second, second_side)
-        if not _face(head, tail):
-            continue
-        joined |= {one, other}
-        chain = head + _reversed(tail)
-        chain_of |= {fragment: chain for fragment, _ in chain}
-    return list({id(chain): chain for chain in chain_of.values()}.values())
-
-
-def _face(one: _Chain, other: _Chain) -> bool:
-    """Whether the last tips of two chains are the two sides of one break."""
-    (tip, outward), (other_tip, other_outward) = _last_tip(one), _last_tip(other)
-    gap = other_tip - tip
-    directions = [each for each in (outward, -other_outward) if each.any()]
-    if not directions:
-        return bool(np.linalg.norm(gap) <= _MAX_ROUND_BREAK_MM * _CELLS_PER_MM)
-    along = _unit(outward - other_outward)
-    if np.linalg.norm(gap - (gap @ along) * along) > _MAX_SIDEWAYS_MM * _CELLS_PER_MM:
-        return False
-    # Measured from a little inside each tip, so that a narrow break's direction is not mere noise.
-    across = _unit(gap + 0.25 * _CELLS_PER_MM * (outward - other_outward))
-    return all(across @ direction > _MIN_ALIGNMENT for direction in directions)
-
-
-def _last_tip(chain: _Chain) -> tuple[Array, Array]:
-    """The tip and the way it points. A round fragment points away from the one before it, or nowhere if alone."""
-    last, backwards = chain[-1]
-    tip, outward = last.end(0 if backwards else 1)
-    if not last.is_round:
-        return tip, outward
-    if len(chain) == 1:
-        return tip, np.zeros(2)
-    before, is_backwards = chain[-2]
-    return tip, _unit(last.axis.mean(axis=0) - before.axis[1 if is_backwards else -2])
-
-
-def _unit(vector: Array) -> Array:
-    unit: Array = vector / max(np.linalg.norm(vector), 1e-9)
-    return unit
-
-
-def _ending_with(chain: _Chain, fragment: _Fragment, side: int) -> _Chain:
-    return chain if chain[-1] == (fragment, side == 0) else _reversed(chain)
-
-
-def _reversed(chain: _Chain) -> _Chain:
-    return [(fragment, not backwards) for fragment, backwards in reversed(chain)]
-
-
-def _repeats(clouds: list[Array]) -> list[int | None]:
-    """Sections from one ribbon lie the same way up, so a repeat is a shifted copy of an earlier core."""
-    shapes = [np.unique(((cloud - cloud.mean(axis=0)) // _COARSE) @ (1, 1 << 20)) for cloud in clouds]
-
-    def alike(one: Array, other: Array) -> bool:
-        smaller, larger = sorted((len(one), len(other)))
-        needed = _REPEAT_OVERLAP * larger
-        return smaller > needed and len(np.intersect1d(one, other, assume_unique=True)) > needed
-
+def _outlines(box: Box, cells: Array) -> list[shapely.Polygon]:
+    """In mm, without small holes."""
+    shapes = shapely.transform(shapely.get_parts(outline(cells, box)), lambda points: points / _COARSE_PER_MM)
     return [
-        next((number for number, earlier in enumerate(shapes[:index], 1) if alike(earlier, shape)), None)
-        for index, shape in enumerate(shapes)
+        shapely.Polygon(shape.exterior, [ring for ring in shape.interiors if ring.length > 2 * _MIN_SLIT_MM])
+        for shape in shapely.simplify(shapes, 1 / _COARSE_PER_MM)
+        if shape.area >= min(_MIN_CORE_MM2, shapely.area(shapes).max())
     ]
+
+
+def _shared_out(box: Box, cells: Array, label: int, cores: list[list[Arm]], probabilities: Array) -> Array:
+    """For each cell of a piece in which cores touch, the index of its core.
+
+    Each spreads from its axis, first into tissue like its own, so that the cancer of one does not count in another.
+    """
+    seeds, cover = np.zeros((2, *cells.shape), np.int32)
+    for number, core in enumerate(cores, 1):
+        if widths := [arm.width for arm in core if arm.label == label]:
+            line = [(xy(line_of(core, _TIP_MM)) * _COARSE_PER_MM - (box.x, box.y)).astype(np.int32)]
+            cv2.polylines(seeds, line, False, (number,))
+            cover += cv2.polylines(
+                np.zeros_like(cover), line, False, (1,), round((min(widths) + 0.25) * _COARSE_PER_MM)
+            )
+    fine = probabilities[Box(*(_COARSE * each for each in (box.x, box.y, box.width, box.height))).within()]
+    grades = _coarse((fine @ np.linspace(0, 0.5, fine.shape[2], dtype=np.float32)).astype(np.uint8))
+    shades = np.pad(np.where(cells, grades, np.uint8(255)), 1, constant_values=255)
+    flooded = cv2.watershed(np.dstack([shades] * 3), np.pad(seeds * (cells & (cover == 1)), 1))[1:-1, 1:-1]
+    # The lines that it leaves between cores go to the one of higher grade, whose score they cannot change.
+    ranked = np.where((flooded > 0) & cells, grades * 2.0**16 + flooded, 0)
+    return np.where(flooded > 0, flooded, cv2.dilate(ranked, np.ones((3, 3))) % 2**16) - 1
+
+
+def _sections(fragments: list[tuple[list[Arm], Array]], probabilities: Array) -> list[_Section]:
+    """Fragments that come again in turn are a ribbon of sections, and any others are one core."""
+
+    def section(start: int, count: int) -> _Section:
+        own = fragments[start : start + count]
+        return _section(
+            [arm for arms, _ in own for arm in arms], np.vstack([points for _, points in own]), probabilities
+        )
+
+    for period in range(1, min(len(fragments) // 2, _MAX_SECTION_FRAGMENTS) + 1):
+        needed = Likeness.SAME if len(fragments) < 3 * period else Likeness.ALIKE  # a core may break in the middle
+        if likeness(section(0, period).profile, section(period, period).profile) >= needed:
+            return [section(start, period) for start in range(0, len(fragments), period)]
+    return [section(0, len(fragments))]
+
+
+def _section(arms: list[Arm], points: Array, probabilities: Array) -> _Section:
+    line = shapely.LineString(xy(line_of(arms, 3 * _TIP_MM)) * _CELLS_PER_MM).simplify(2)
+    position = positions_along(np.array(line.coords), points)
+    axis = np.array(substring(line, max(position.min() - 1, 0), position.max() + 1).coords)
+    columns, rows = (points - _COARSE / 2).astype(int).T
+    cancer = 255 - probabilities[rows, columns, 0]
+    profile = profile_of(points * MAP_MPP, position * MAP_MPP, cancer, (_COARSE * MAP_MPP) ** 2)
+    return _Section(axis if max(axis[-1] - axis[0], key=abs) > 0 else axis[::-1], points, profile)  # rightwards or down

@@ -115,7 +115,7 @@ def describe_findings(result: Result, corrections: Corrections, signed: Review |
 
 
 def describe_figures(findings: Findings) -> Json:
-    return findings.model_dump(include={*Findings.model_fields, "number", "repeats", "axis", "bounds"}) | {
+    return findings.model_dump(include={*Findings.model_fields, "number", "repeats", "is_level", "axis", "bounds"}) | {
         "call": findings.call,
         "involved_percent": findings.involved_percent,
         "span_percent": findings.span_percent,

@@ -7,14 +7,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from gleason.cohort.storage import stand_in
+from gleason.cohort.tables.case_cores import cores_of
 from gleason.cohort.tables.case_summary import summarise_case
-from gleason.cohort.tables.columns import CASE_COLUMNS, COLUMNS, carried_columns, case_rows, summary_rows
+from gleason.cohort.tables.columns import (
+    CASE_COLUMNS,
+    COLUMNS,
+    CORE_COLUMNS,
+    carried_columns,
+    case_rows,
+    core_rows,
+    summary_rows,
+)
 from gleason.datasets.tables.rows import table_text
 from gleason.files import Written, as_bytes, checksum, names_in
 from gleason.report.case import case_file_stem, case_page, case_text
 from gleason.report.slide import cohort_index, index_line
 from gleason.results import Row
-from gleason.results.folder import CASE_PAGES, CASES, HIDDEN, INDEX, SUMMARY
+from gleason.results.folder import CASE_PAGES, CASES, CORES, HIDDEN, INDEX, SUMMARY
 from gleason.results.slide_record import SlideRecord
 
 log = logging.getLogger(__name__)
@@ -29,35 +38,45 @@ class Tables:
     def __init__(self, out: Path, made: dict[str, list[str]]) -> None:
         self._out = out
         self.made = made
-        """By what they were made from: a row's two lines, or a case's lines and the checksums of its pages."""
+        """By what they were made from: a row's three lines, or a case's lines and the checksums of its pages."""
 
     def write(self, rows: Sequence[Row], *, check_pages: bool) -> None:
         """Without `check_pages`, the cases' pages are taken to be as this object left them."""
         earlier, self.made = self.made, {}
         tables, pages = Written(self._out), Written(self._out / CASE_PAGES)
         carried = carried_columns(rows)
-        columns, case_columns, layout = (*COLUMNS, *carried), (*CASE_COLUMNS, *carried), checksum(repr(carried))[:16]
+        columns, case_columns, layout = (
+            (*COLUMNS, *carried),
+            (*CASE_COLUMNS, *carried),
+            checksum(repr([carried, CORE_COLUMNS]))[:16],
+        )
         lines = []
         for row in rows:
             source = f"{layout} {_source(row)}"
-            made = earlier.get(source) or [_without_header(summary_rows(row, carried), columns), index_line(row)]
+            made = earlier.get(source) or [
+                _without_header(summary_rows(row, carried), columns),
+                index_line(row),
+                _without_header(core_rows(cores_of([] if row.result.case else [row])), CORE_COLUMNS),
+            ]
             self.made[source] = made
             lines.append(made)
 
-        case_lines = []
+        case_lines, core_lines = [], [cores for _, _, cores in lines]
         page_names: set[str] = set()
         for key, members in rows_by_case(self._out, rows).items():
             stem = case_file_stem(key)
             source, names = checksum(" ".join([layout, stem, *map(_source, members)])), (f"{stem}.html", f"{stem}.txt")
             made = earlier.get(source, [])
-            if not made or (check_pages and made[1:] != [self._page_checksum(name) for name in names]):
+            if not made or (check_pages and made[2:] != [self._page_checksum(name) for name in names]):
                 case = summarise_case(members)
                 made = [_without_header(case_rows(case, carried), case_columns)]
+                made.append(_without_header(core_rows(case.whole.needle_cores), CORE_COLUMNS))
                 for name, text in zip(names, (case_page(case), case_text(case)), strict=True):
                     _write(pages, name, text)
                     made.append(checksum(as_bytes(text)))
             self.made[source] = made
             case_lines.append(made[0])
+            core_lines.append(made[1])
             page_names.update(names, map(_beside, names))
 
         for name in pages.names - page_names:
@@ -66,8 +85,9 @@ class Tables:
             _write(tables, CASES, table_text([], case_columns) + "".join(case_lines))
         else:
             _remove(tables, CASES)
-        _write(tables, SUMMARY, table_text([], columns) + "".join(csv for csv, _ in lines))
-        _write(tables, INDEX, cohort_index(rows, [html for _, html in lines]))
+        _write(tables, CORES, table_text([], CORE_COLUMNS) + "".join(core_lines))
+        _write(tables, SUMMARY, table_text([], columns) + "".join(csv for csv, _, _ in lines))
+        _write(tables, INDEX, cohort_index(rows, [html for _, html, _ in lines]))
 
     def remove_cases(self) -> None:
         """For when they cannot be written, as on a full disk: left as they were, they might say benign."""

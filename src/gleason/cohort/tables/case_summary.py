@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gleason.cohort.tables.case_cores import cores_of
 from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
-from gleason.results.case import Case, Placed, Summary
+from gleason.results.case import Case, CaseCore, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.findings import Call
 from gleason.results.provenance import NOMINAL_SCALE
@@ -23,8 +24,9 @@ def summarise_case(rows: Sequence[Row]) -> Case:
     """The summary of one case, from all its rows."""
     ordered = sorted(rows, key=lambda row: (not row.result.part, _natural(row.result.part), _natural(row.title)))
     names = dict.fromkeys(row.result.part for row in ordered)
-    parts = [_summarise(name, [row for row in ordered if row.result.part == name]) for name in names]
-    whole = _summarise("", ordered)
+    cores = cores_of([row for row in ordered if row.final_status == "graded"])
+    parts = [_summarise(name, [row for row in ordered if row.result.part == name], cores) for name in names]
+    whole = _summarise("", ordered, cores)
     if whole.highest:  # the slides of a part may add up to more than any one of them
         pooled = [Placed(part.pooled, f"part {part.part}") for part in parts if part.part]
         whole = replace(whole, highest=_most_severe([whole.highest, *pooled]))
@@ -36,33 +38,44 @@ def _natural(name: str) -> list[str | int]:
     return [int(piece) if piece.isdecimal() else piece.casefold() for piece in re.split(r"(\d{1,18})", name)]
 
 
-def _summarise(part: str, rows: list[Row]) -> Summary:
+def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Summary:
     graded = [row for row in rows if row.final_status == "graded"]
     cancers = [row for row in graded if row.final.call == "cancer"]
     unexamined_slides = [row for row in rows if row.final_status in UNEXAMINED_STATUSES]
     call = _call(graded, unexamined_slides)
-    scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers)
+    cores = [core for core in case_cores if any(core.levels[0].row is row for row in graded)]
+    once = _counted_once(graded, cores)
+    specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
+    tumours = [each for each in once if each.call == "cancer"]
+    scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(tumours, specimen)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
     suspicious = [where for row in graded for where in _suspicious_places(row)]
     counted = [row for row in graded if row.specimen != "resection"]
+    least_positive, least = _least_counts(counted, cores)
+    biopsies = [row.final for row in counted if row.specimen == "biopsy"]
+    is_measured = all(slide.tumour_mm2 for slide in biopsies if slide.call == "cancer")
+    lengths = [core.findings.tumour_length_mm for core in cores if core.findings.tumour_length_mm is not None]
     types = {row.confirmed.histological_type for row in rows if row.confirmed} - {"not assessed"}
     return Summary(
         part=part,
         rows=rows,
         call=call,
         highest=_highest(cancers),
-        pooled=_pooled(rows, graded, scores[0] if len(scores) == 1 else None),
+        pooled=_pooled(rows, graded, once, cores, scores[0] if len(scores) == 1 else None),
         open_scores=open_scores,
-        cores=_count(map(_cores, counted)),
-        positive_cores=_count(map(_positive_cores, counted)),
-        most_involved=_most_involved(cancers),
+        needle_cores=cores,
+        cores=least if counted and all(slide.cores for slide in biopsies) else None,
+        positive_cores=least_positive if counted and is_measured else None,
+        least_counts=(least_positive, least),
+        most_involved=_most_involved(cores) if is_measured else None,
+        longest_tumour_mm=max(lengths, default=None) if is_measured and call else None,
         suspicious=suspicious,
         unexamined_slides=unexamined_slides,
         histological_types=sorted(types),
         assessments={name: _assessment(name, rows) for name in ASSESSMENTS},
         notes=[
             *_notes_on_the_call(rows, graded, unexamined_slides, suspicious),
-            *_notes_on_figures(graded, open_scores),
+            *_notes_on_figures(graded, cores, open_scores),
         ],
     )
 
@@ -83,21 +96,25 @@ def _may_hide_a_focus(row: Row) -> bool:
     return row.awaits_review and row.final.total_unexamined_mm2 >= SMALLEST_FOCUS_MM2
 
 
-def _pooled_scores(cancers: Sequence[Row]) -> list[Score]:
+def _pooled_scores(cancers: Sequence[Findings], specimen: Specimen) -> list[Score]:
     """What the score of all the tumour together could be, the lowest first. Empty if some of it has no score."""
-    scores = {row.final.score for row in cancers}
+    scores = {each.score for each in cancers}
     if not scores or None in scores:
         return []
     if len(scores) == 1:
-        return [parse_score(cancers[0].final.score or "")]
-    specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
-    return sorted(possible_global_scores([row.final for row in cancers], specimen), key=_severity)
+        return [parse_score(cancers[0].score or "")]
+    return sorted(possible_global_scores(cancers, specimen), key=_severity)
 
 
-def _pooled(rows: Sequence[Row], graded: Sequence[Row], score: Score | None) -> Findings:
-    slides = [row.final for row in graded]
+def _pooled(
+    rows: Sequence[Row],
+    graded: Sequence[Row],
+    slides: Sequence[Findings],
+    cores: Sequence[CaseCore],
+    score: Score | None,
+) -> Findings:
     cancers = [slide for slide in slides if slide.call == "cancer"]
-    with_cores = [slide for slide in slides if slide.needle_cores]
+    with_cores = [core.findings for core in cores if core.findings.number]
     has_scale = not any(row.result.slide and row.result.slide.mpp_source == NOMINAL_SCALE for row in graded)
     is_extent_known = bool(slides) and all(slide.tumour_mm2 for slide in cancers)
     has_lengths = is_extent_known and bool(with_cores)
@@ -114,7 +131,7 @@ def _pooled(rows: Sequence[Row], graded: Sequence[Row], score: Score | None) -> 
         length_mm=_total(slide.length_mm for slide in with_cores) if with_cores and has_scale else None,
         tumour_length_mm=_total(slide.tumour_length_mm for slide in with_cores) if has_lengths else None,
         tumour_span_mm=_total(slide.tumour_span_mm for slide in with_cores) if has_lengths else None,
-        **_pooled_subtypes(slides),
+        **_pooled_subtypes([row.final for row in graded]),
     )
 
 
@@ -173,11 +190,14 @@ def _severity(score: Score) -> tuple[int, int]:
     return score.primary + score.secondary, score.primary
 
 
-def _most_involved(cancers: Sequence[Row]) -> Placed | None:
-    if not all(row.final.tumour_mm2 for row in cancers):
+def _most_involved(cores: Sequence[CaseCore]) -> Placed | None:
+    """Shares are compared in whole percent, as they are shown."""
+    involved = [core for core in cores if core.findings.involved_percent]
+    if not involved:
         return None
-    cores = [piece for row in cancers for piece in _pieces(row) if piece.findings.involved_percent]
-    return max(cores, key=lambda core: core.findings.involved_percent or 0, default=None)
+    core = max(involved, key=lambda core: (round(core.findings.involved_percent or 0), core.findings.tumour_length_mm))
+    longest = max(core.levels, key=lambda level: level.section.tumour_length_mm or 0)
+    return Placed(core.findings, f"part {core.place[0]}, {longest.where}" if core.place[0] else longest.where)
 
 
 def _pieces(row: Row) -> Iterator[Placed]:
@@ -197,23 +217,28 @@ def _suspicious_places(row: Row) -> list[str]:
     return cores or ([_where(row)] if row.final.suspicious else [])
 
 
-def _cores(row: Row) -> int | None:
-    if row.specimen != "biopsy":
-        return 1
-    return len(row.final.counted_cores) if row.final.cores else None
+def _least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, int]:
+    """Of positive cores and of all. A slide of cancer that was only scored has one, unless that is a level of another."""
+    positive = {core for core in cores if core.findings.call == "cancer"}
+    spots = [row for row in rows if not row.final.levels]  # of a microarray, or a slide that has only a score
+    count = len(positive) + sum(row.final.call == "cancer" for row in spots)
+    for row in rows:
+        own = {core for core in cores if any(level.row is row for level in core.levels)}
+        if own and row.final.call == "cancer" and not own & positive:
+            count += 1
+            positive |= own
+    return count, len(cores) + len(spots)
 
 
-def _positive_cores(row: Row) -> int | None:
-    is_cancer = row.final.call == "cancer"
-    if row.specimen != "biopsy":
-        return int(is_cancer)
-    return None if is_cancer and not row.final.tumour_mm2 else row.final.positive_cores
-
-
-def _count(counts: Iterable[int | None]) -> int | None:
-    """The sum, or None if there is nothing to count or a count is not known."""
-    listed = list(counts)
-    return None if not listed or None in listed else sum(count or 0 for count in listed)
+def _counted_once(graded: Sequence[Row], cores: Sequence[CaseCore]) -> list[Findings]:
+    """The slides' findings, with only the highest level of each core. A slide that loses none stays whole."""
+    lesser = {id(level.section) for core in cores for level in core.levels if level is not core.highest}
+    parts: list[Findings] = []
+    for slide in (row.final for row in graded):
+        kept = [core for core in slide.cores if id(core) not in lesser]
+        is_placed = slide.call != "cancer" or all(core.score for core in slide.cores if core.call != "benign")
+        parts += kept if is_placed and len(kept) < len(slide.cores) else [slide]
+    return parts
 
 
 def _assessment(name: str, rows: Sequence[Row]) -> Assessment:
@@ -244,7 +269,7 @@ def _notes_on_the_call(
         yield f"No tissue was found, or all of it was excluded, in {', '.join(empty)}."
 
 
-def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iterator[str]:
+def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_scores: Sequence[str]) -> Iterator[str]:
     cancers = [row for row in graded if row.final.call == "cancer"]
     if ungraded := [row.title for row in cancers if row.final.grade_group is None]:
         yield f"The cancer in {', '.join(ungraded)} has no grade, so the highest grade is not known."
@@ -259,7 +284,7 @@ def _notes_on_figures(graded: Sequence[Row], open_scores: Sequence[str]) -> Iter
             f"The global score lies from {' to '.join(open_scores)}. "
             f"To settle it, outline the patterns in {titles}, and let the score follow the map."
         )
-    if repeated := sum(row.final.repeated_cores for row in graded):
-        yield f"Cores that look like repeated sections, and are counted twice: {repeated}."
-    if len([row for row in graded if row.final.needle_cores]) > len({row.result.part for row in graded}):
-        yield "Cores are summed over slides: one that was sectioned onto several is counted on each."
+    if doubts := [f"{core.levels[0].where} and {other.where}" for core in cores for other in core.doubts[:1]]:
+        yield f"These count as two cores, but may be levels of one: {'; '.join(doubts)}. Exclude a level that repeats."
+    if sum(bool(row.final.needle_cores) and not (row.result.part or row.result.block) for row in graded) > 1:
+        yield "Cores are summed over slides of no block or part: one that was sectioned onto several is counted on each."

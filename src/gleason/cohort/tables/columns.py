@@ -6,7 +6,7 @@ from gleason.datasets.tables.rows import NO_VALUE, column_name
 from gleason.labels import PATTERNS
 from gleason.report.case import case_file_stem
 from gleason.results import Findings, Measurements, Row
-from gleason.results.case import Case, Summary
+from gleason.results.case import Case, CaseCore, Summary
 from gleason.results.corrections import ASSESSMENTS
 
 _GRADE = ("score", "grade_group", "tissue_mm2", "tumour_mm2")
@@ -31,7 +31,11 @@ CASE_COLUMNS = (
     *("needs_review", "reviewed", "message", "call", "pattern_4_percent", "pattern_5_percent"),
     *("length_mm", "tumour_length_mm", "tumour_span_mm", "greatest_involved_percent", "greatest_span_percent"),
     *("unexamined_mm2", "unexamined_images", "histological_type", *ASSESSMENTS, "reviewer", "reviewed_at", "report"),
-    *_SUBTYPES,
+    *(*_SUBTYPES, "longest_tumour_mm"),
+)
+CORE_COLUMNS = (
+    *("image", "patient", "case", "part", "block", "core", "counted_core", "levels", "is_highest_level"),
+    *("call", *_GRADE, *_PERCENTS, *_LENGTHS, "unexamined_mm2", "reviewed", "folder"),
 )
 
 
@@ -59,6 +63,18 @@ def case_rows(case: Case, carried: Mapping[str, str] = {}) -> list[dict[str, obj
     shared = {"patient": case.patient, "case": case.name, "report": page}
     summaries = (case.whole, *(part for part in case.parts if part.part))
     return [shared | _case_row(summary) | _shared_values(summary.rows, carried) for summary in summaries]
+
+
+def core_rows(cores: Sequence[CaseCore]) -> list[dict[str, str]]:
+    """A row for each core on each slide. The levels of one core have the same `counted_core`."""
+    rows = []
+    for number, core in enumerate(cores, 1):
+        for level in core.levels:
+            fields = dict(level.row.result) | level.section.as_row() | {"folder": level.row.folder}
+            fields |= {"counted_core": number, "levels": len(core.levels), "is_highest_level": level is core.highest}
+            fields["reviewed"] = level.row.confirmed is not None
+            rows.append({name: _text(fields.get(name)) for name in CORE_COLUMNS})
+    return rows
 
 
 def _shared_values(rows: Sequence[Row], carried: Mapping[str, str]) -> dict[str, str]:
@@ -138,6 +154,7 @@ def _case_row(summary: Summary) -> dict[str, object]:
         "tumour_length_mm": pooled.tumour_length_mm,
         "tumour_span_mm": pooled.tumour_span_mm,
         "greatest_involved_percent": most_involved.involved_percent,
+        "longest_tumour_mm": summary.longest_tumour_mm,
         "greatest_span_percent": most_involved.span_percent,
         "unexamined_mm2": pooled.total_unexamined_mm2,
         "unexamined_images": len(summary.unexamined_slides),

@@ -91,7 +91,13 @@ export function drawSummary(slide, findings) {
 
 const scoreOf = (part) => (part.call === "cancer" ? (part.score ?? "cancer") : (part.call ?? "–"));
 
-/** `actions` has `goTo(bounds)`, `exclude(numbers)` and `join(numbers)`. */
+/** A point halfway along the middle stretch of an axis: its tips may lie on another core too. */
+function middleOf(axis) {
+  const [from, to] = axis.slice(Math.floor(axis.length / 2) - 1);
+  return [(from[0] + to[0]) / 2, (from[1] + to[1]) / 2];
+}
+
+/** `actions` has `goTo(bounds)`, `exclude(numbers)`, `join(numbers)` and `part(points)`. */
 export function drawCores({ cores, nodules }, actions) {
   if (nodules.length > 0) return drawNodules(nodules, actions);
   const ticked = new Set();
@@ -100,6 +106,13 @@ export function drawCores({ cores, nodules }, actions) {
     disabled: true,
     ariaLabel: "Exclude the ticked cores",
   });
+  const middles = () =>
+    cores.filter((core) => core.number && ticked.has(core.number)).map(({ axis }) => middleOf(axis));
+  const part = button("Part", () => actions.part(middles()), {
+    disabled: true,
+    ariaLabel: "Part the ticked cores from their levels",
+    title: "Count each ticked core by itself, and not as a level of another on this slide or any other",
+  });
   const length = (mm, share) => (mm ? [number(mm, 1), element("small", {}, percent(share))] : "–");
   const rows = cores.map((core) => {
     const name = core.number ? `Core ${core.number}` : "Loose";
@@ -107,12 +120,13 @@ export function drawCores({ cores, nodules }, actions) {
       ticked[target.checked ? "add" : "delete"](core.number);
       join.disabled = ticked.size < 2;
       exclude.disabled = ticked.size < 1;
+      part.disabled = middles().length < 1;
     };
     return tableRow([
       [
         element("input", { type: "checkbox", ariaLabel: `Tick ${name}`, onchange }),
         core.number ? linkButton(name, () => actions.goTo(boundsOf(core.axis))) : name,
-        core.repeats && element("small", {}, `repeats ${core.repeats}?`),
+        core.repeats && element("small", {}, `repeats ${core.repeats}${core.is_level ? "" : "?"}`),
       ],
       scoreOf(core),
       number(core.length_mm, 1),
@@ -120,7 +134,7 @@ export function drawCores({ cores, nodules }, actions) {
       length(core.tumour_span_mm, core.span_percent),
     ]);
   });
-  const heading = element("h2", {}, "Cores", element("span", { className: "group" }, join, exclude));
+  const heading = element("h2", {}, "Cores", element("span", { className: "group" }, join, part, exclude));
   fill(
     "cores",
     rows.length > 0 && [heading, table(["", "Score", "Length mm", "Tumour summed", "End\u00a0to end"], rows)],
@@ -163,7 +177,8 @@ export function drawFoci(slide, foci, selected, actions) {
 /** `actions` has `goTo(bounds)`, `edit(changes)` and `replace(changes)`. */
 export function drawOutlines(slide, entries, actions) {
   const item = (field, index, title, colour) => {
-    const { rings, path } = entries[field][index];
+    const entry = entries[field][index];
+    const { rings, path } = Array.isArray(entry) ? { path: [entry] } : entry;
     const remove = () => actions.edit({ [field]: entries[field].toSpliced(index, 1) });
     const name = `${title} (${index + 1})`;
     return element(
@@ -180,8 +195,9 @@ export function drawOutlines(slide, entries, actions) {
     return item("outlines", index, title, colour);
   });
   const cores = entries.core_outlines.map((_, index) => item("core_outlines", index, "one core", "none"));
+  cores.push(...entries.parted_cores.map((_, index) => item("parted_cores", index, "parted from its levels", "none")));
   const total = entries.outlines.length + cores.length;
-  const removeAll = button("Remove all", () => actions.replace({ outlines: [], core_outlines: [] }));
+  const removeAll = button("Remove all", () => actions.replace({ outlines: [], core_outlines: [], parted_cores: [] }));
   const heading = element("h2", {}, `Your ${counted(total, "outline")}`, removeAll);
   fill("outlines", total > 0 && [heading, element("ul", { className: "rows" }, cores, painted.reverse())]);
 }

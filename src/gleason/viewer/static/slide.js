@@ -219,6 +219,7 @@ export class SlidePage {
     drawCores(findings, {
       goTo: (bounds) => this.stage.goTo(bounds),
       join: (cores) => this.#outlineCores(cores, (region) => this.#addCore(region)),
+      part: (points) => this.review.edit({ parted_cores: [...this.review.entries.parted_cores, ...points] }),
       exclude: (cores) => this.#outlineCores(cores, ({ rings }) => this.#addOutline({ label: "excluded", rings })),
     });
     if (slide.view) this.overlays.drawFindings(findings);
