@@ -16,6 +16,7 @@ from gleason.cli import app
 NOT_RUN = {
     r"pip install|run\.py": "installs packages; CI starts from `python3 run.py test`",
     r"^dask |--cluster ": "needs several machines; test_cohort.py grades on a local cluster",
+    r"round-[12]": "needs dozens of reviews; test_improve.py goes round twice",
     r"dask_jobqueue": "needs SLURM",
     r"^python benchmarks/": "needs real slides and a quiet machine",
 }

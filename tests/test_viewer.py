@@ -17,11 +17,12 @@ from gleason.cohort import Cohort
 from gleason.geometry import Box
 from gleason.grading.corrections import corrected
 from gleason.pictures import from_jpeg
-from gleason.results import Corrections
+from gleason.results import Corrections, Row
 from gleason.results.corrections import Outline
 from gleason.viewer import make_app, make_server
 from gleason.viewer.access import Access
 from gleason.viewer.findings import describe_findings
+from gleason.viewer.order import audit_in_words, learning_order
 from gleason.viewer.server import resume_server
 
 
@@ -153,3 +154,26 @@ def test_the_rings_that_the_page_draws_hold_exactly_their_foci(benign, ring):
     drawn = Corrections(outlines=[Outline(label="3", rings=[ring])])
     by_rings = [Outline(label="3", rings=focus["rings"]) for focus in describe_findings(benign, drawn)["foci"]]
     assert np.array_equal(*(corrected(benign, each).maps.classes for each in (drawn, Corrections(outlines=by_rings))))
+
+
+def test_the_audit_is_a_sample_of_the_passed_slides_that_the_reader_cannot_choose(out):
+    cohort = Cohort.open(out)
+    passed, doubtful = (
+        next(row for row in cohort.rows if row.result.call == call) for call in ("benign", "suspicious")
+    )
+    rows = [passed.model_copy(update={"folder": f"passed-{number}"}) for number in range(50)]
+    rows += [doubtful.model_copy(update={"folder": f"doubtful-{number}"}) for number in range(40)]
+    first = learning_order(rows)[:20]
+    assert [name.startswith("passed") for name in first] == [False, False, False, False, True] * 4
+
+    missed = cohort.save_review(passed.folder, Corrections(confirmed=True, score="3+3"))
+    cleared = cohort.save_review(passed.folder, Corrections(confirmed=True, score="benign"))
+    read = {
+        first[4]: missed,
+        first[9]: cleared,
+        first[14]: cleared,
+        first[19]: cleared,
+        learning_order(rows)[-1]: missed,
+    }
+    rows = [Row.of(passed.result.model_copy(update={"patient": name}), name, row.reviews) for name, row in read.items()]
+    assert "a miss in 1 of 4 patients, 25% (95% interval 1% to 81%)" in audit_in_words(rows)

@@ -514,3 +514,19 @@ def test_cribriform_glands_are_drawn_measured_and_answer_their_own_assessment(vi
     expect(page.locator("#review-state")).to_have_text("confirmed")
     review = viewer.reviews("one.tif").confirmed
     assert (review.assessed.cribriform, review.measured.cribriform_percent) == ("present", pytest.approx(50, abs=3))
+
+
+def test_the_worklist_starts_with_the_least_sure_slide_but_not_for_a_blind_reader(viewer, open_tab):
+    page = open_tab(viewer.address("one.tif"))
+    page.get_by_label("Order").select_option("learning")
+    expect(page.locator("#worklist .slide").first).to_contain_text("ten.tif")
+    shows(page, audit="no slide is confirmed")
+    page.get_by_label("Order").select_option("")
+    expect(page.locator("#worklist .slide").first).to_contain_text("one.tif")
+
+    viewer.stop()
+    viewer.start(blind=True)
+    page = open_tab(f"{viewer.address('one.tif')}&order=learning", "Al")
+    expect(page.get_by_label("Order")).to_be_hidden()
+    expect(page.locator("#worklist .slide").first).to_contain_text("one.tif")
+    assert page.evaluate("fetch('/api/order?reader=Al').then(answer => answer.status)") == 403

@@ -168,6 +168,28 @@ def refit(manifests: options.Manifests, out: NewBundle, model: options.Model = N
 
 
 @app.command()
+def improve(
+    folder: Annotated[Path, Argument(metavar="OUT", help="A folder of results, with confirmed reviews.")],
+    out: NewBundle,
+    manifests: Annotated[list[Path] | None, Argument(help="Tables of report scores, to learn from too.")] = None,
+    start_from: Annotated[
+        str | None, Option("--from", "--model", metavar="BUNDLE", help="By default, the model that graded OUT.")
+    ] = None,
+) -> None:
+    """Learn a better model from your reviews, and test it on patients who are set aside. A rerun resumes."""
+    from gleason.models import run_folder
+    from gleason.training.improving.run import improve
+
+    with Bar() as bar:
+        outcome = improve(folder, out, manifests or (), start_from, bar.show)
+    print_table(("Cross-validated", "Agreement"), outcome.race.rows)
+    say(f"\n{f'Wrote {out}' if outcome.is_kept else 'No model was written'}. See {run_folder(out) / 'report.html'}.")
+    say("\n".join(outcome.sentences))
+    if not outcome.is_kept:
+        raise Exit(1)
+
+
+@app.command()
 def convert(
     source: Annotated[Path, Argument(help="A WSInfer folder, or an ONNX, TorchScript or weights file.")],
     out: NewBundle,

@@ -1,7 +1,7 @@
 """Dividing images so that no patient, and no tissue, is on both sides."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -121,6 +121,16 @@ def independent_sources(entries: Sequence[Entry]) -> dict[Entry, str]:
         if entry.twin_group:
             links.join(entry.source, _twins_name(entry))
     return {entry: links.root(entry.source) for entry in entries}
+
+
+def diagnoses(entries: Sequence[Entry], sources: Mapping[Entry, str]) -> dict[str, str]:
+    """The stratum of each source that these entries have: its worst diagnosis."""
+    return {sources[entry]: _diagnosis(entry) for entry in sorted(entries, key=_severity)}
+
+
+def _severity(entry: Entry) -> tuple[int, str]:
+    score = entry.score or entry.part_score or entry.case_score
+    return score.grade_group if score else -1, _diagnosis(entry)
 
 
 def _twins_name(entry: Entry) -> str:

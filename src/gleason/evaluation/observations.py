@@ -100,13 +100,13 @@ def observe(entry: Entry, model: Model, settings: Settings | None = None, thread
     settings = settings.model_copy(update={"specimen": entry.specimen or settings.specimen})
     try:
         if is_feature_file(entry.image):
-            return _observation(entry, interpret(examine_file(entry, model), settings))
+            return observation_of(entry, interpret(examine_file(entry, model), settings))
         with open_slide(entry.image, entry.mpp) as slide:
             result = grade_slide(slide, model, settings, threads)
             if result.status != "graded" and entry.label:
                 means = _mean_probabilities(_examine_whole_frame(slide, model))
                 return Observation(entry, means, cribriform=False if model.info.calls_cribriform else None)
-            observation = _observation(entry, result)
+            observation = observation_of(entry, result)
             if result.maps and entry.has_mask and not observation.failure:
                 return _with_mask(observation, slide, result.maps, result.classes)
             return observation
@@ -114,7 +114,7 @@ def observe(entry: Entry, model: Model, settings: Settings | None = None, thread
         return Observation(entry, failure=str(error))
 
 
-def _observation(entry: Entry, result: Result) -> Observation:
+def observation_of(entry: Entry, result: Result) -> Observation:
     """What a result says, without regard to the entry's mask."""
     if result.status != "graded" or not result.maps:
         return Observation(entry, failure=" ".join(result.notes))

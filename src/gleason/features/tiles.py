@@ -117,6 +117,10 @@ def tile_windows(tiles: TileFeatures, box: Box) -> list[tuple[slice, slice]]:
 
 def paint_tiles(tiles: TileFeatures, probabilities: Array) -> Array:
     """Each tile's probabilities on the survey's cells, from 0 to 255, blended where tiles meet or overlap."""
+    return cv2.convertScaleAbs(blend_tiles(tiles, probabilities), alpha=255)
+
+
+def blend_tiles(tiles: TileFeatures, columns: Array) -> Array:
     windows = tile_windows(tiles, tiles.survey.box)
     blend = (int(tiles.tile_um / MAP_MPP / 2) | 1,) * 2
 
@@ -127,7 +131,7 @@ def paint_tiles(tiles: TileFeatures, probabilities: Array) -> Array:
         return cv2.blur(sums, blend, borderType=cv2.BORDER_CONSTANT)
 
     cover = spread(np.ones(len(windows))).clip(min=1e-3)
-    return np.dstack([cv2.convertScaleAbs(spread(column) / cover, alpha=255) for column in probabilities.T])
+    return np.dstack([spread(column) / cover for column in columns.T])
 
 
 def _is_near(tile_um: float, expected_um: float) -> bool:

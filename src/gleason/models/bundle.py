@@ -1,5 +1,6 @@
 """A model bundle on disk. Loading one never runs code or unpickles anything."""
 
+import io
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from gleason.errors import BundleError, UsageError, explain
 from gleason.files import StrPath, checksum, write_atomically
+from gleason.geometry import Array
 from gleason.inference.graphs import Device
 from gleason.models.card import BUNDLE_FORMAT, Card, patient_id
 from gleason.results import ModelInfo
@@ -22,6 +25,7 @@ CARD = "card.json"
 GRAPH = "model.int8.onnx"
 FLOAT_GRAPH = "model.float.onnx"
 WEIGHTS = "weights.fp16.safetensors"
+LAYER = "added-layer.npy"
 RECIPE = "recipe.json"
 PATIENTS = "patients.txt"  # in the run folder
 _KEPT_CARDS = ".models"
@@ -40,7 +44,7 @@ class Bundle:
     def graph_checksum(self) -> str:
         """Changes with anything that can change an examination. Refitting the thresholds leaves it as it is."""
         card = self.card
-        graphs = sorted(digest for name, digest in card.checksums.items() if name.endswith(".onnx"))
+        graphs = sorted(digest for name, digest in card.checksums.items() if name.endswith((".onnx", LAYER)))
         encoder = card.encoder.identity if card.encoder else ""
         return checksum(f"{graphs} {card.tiling.model_dump_json()} {card.class_set} {encoder}")
 
@@ -48,6 +52,11 @@ class Bundle:
     def info(self) -> ModelInfo:
         shared = {name: value for name, value in self.card if name in ModelInfo.model_fields}
         return ModelInfo(**shared, checksum=self.checksum, mpp=self.card.tiling.mpp)
+
+    @property
+    def layer(self) -> Array | None:
+        """The weights of an `AddedLayer`, if it has one."""
+        return np.load(io.BytesIO(self.read(LAYER)), allow_pickle=False) if LAYER in self.card.checksums else None
 
     @cached_property
     def patient_ids(self) -> frozenset[str]:

@@ -52,13 +52,17 @@ def encoder_of(bundle: Bundle, device: Device = "cpu") -> Encoder:
     return carried if carried.checksum_file.exists() else FetchedEncoder(card, device)
 
 
+def grains_per_tile(tiling: Tiling) -> int:
+    """Along the side of a tile, when a bundle's own network serves as an encoder."""
+    return min(max(1, round(_BUNDLE_TILE_UM / (tiling.grain * tiling.mpp))), tiling.core // tiling.grain)
+
+
 def _own_encoder(bundle: Bundle) -> EncoderCard:
     widths = {output.name: output.shape[-1] for output in open_graph(bundle.graph()).get_outputs()}
     if "features" not in widths:
         raise UsageError(f"the model {bundle.folder} gives only probabilities, so it cannot serve as an encoder")
     own = bundle.card.tiling
-    grains = min(max(1, round(_BUNDLE_TILE_UM / (own.grain * own.mpp))), own.core // own.grain)
-    side = grains * own.grain
+    side = grains_per_tile(own) * own.grain
     block = own.core // side * side + 2 * own.margin
     return EncoderCard(
         name=bundle.card.name,

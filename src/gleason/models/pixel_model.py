@@ -1,6 +1,6 @@
 """A model of pixels: one network that gives each place of the tissue its class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gleason.threads import OnProgress, map_in_threads
 from gleason.tissue import Survey
 
 _PAINTED_SIDE = 256  # cells of the map at once
+_FLOOR = 0.002  # added to each probability, so that an added layer can overrule a network however sure that is
 _LEAST_TOTAL = 253  # of a cell's probabilities, which would be 255 but for rounding
 
 
@@ -34,10 +35,39 @@ class Prediction(NamedTuple):
 
 class PixelGraph(OnnxGraph):
     def __call__(self, pixels: Array) -> Prediction:
+        return Prediction(*self.outputs(pixels, Prediction._fields))
+
+    def outputs(self, pixels: Array, names: Sequence[str]) -> list[Array]:
         takes_one_tile = self.device == "cpu" and self.session.get_inputs()[0].shape[0] == 1
         batches = np.split(with_fourth_channel(pixels), len(pixels) if takes_one_tile else 1)
-        answers = [self.session.run(Prediction._fields, {"pixels": batch}) for batch in batches]
-        return Prediction(*map(np.concatenate, zip(*answers, strict=True)))
+        answers = [self.session.run(names, {"pixels": batch}) for batch in batches]
+        return list(map(np.concatenate, zip(*answers, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class AddedLayer:
+    """What `gleason improve` adds to a frozen network: the features round a cell shift its log-odds."""
+
+    graph: PixelGraph
+    weights: Array
+    """(features + 1, classes). The last row is the bias."""
+    grains: int
+    """The side of the tiles whose mean features it learnt from."""
+
+    def __call__(self, pixels: Array) -> Prediction:
+        probabilities, novelty, features = self.graph.outputs(pixels, (*Prediction._fields, "features"))
+        by_tile = [cv2.blur(each, (self.grains, self.grains)) for each in shifts_of(features, self.weights)]
+        shifts = np.stack([cv2.resize(each, probabilities.shape[2:0:-1]) for each in by_tile])
+        return Prediction(shifted(probabilities, shifts), novelty)
+
+
+def shifts_of(features: Array, weights: Array) -> Array:
+    return features @ weights[:-1] + weights[-1]
+
+
+def shifted(probabilities: Array, shifts: Array) -> Array:
+    odds = (probabilities + _FLOOR) * np.exp(shifts - shifts.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +77,7 @@ class PixelModel(Model):
 
     @property
     def can_be_sent(self) -> bool:
-        return isinstance(self.predict, PixelGraph)
+        return isinstance(self.predict, PixelGraph | AddedLayer)
 
     def examine(
         self, slide: Slide, threads: int = 1, on_progress: OnProgress | None = None, survey: Survey | None = None

@@ -32,9 +32,11 @@ def write_bundle(
     return save_bundle(folder, files, **fields, training_data=training_data(seen, credit, start), licence=licence)
 
 
-def copy_bundle(source: Bundle, folder: Path, info: ModelInfo, **card: Any) -> Bundle:
+def copy_bundle(
+    source: Bundle, folder: Path, info: ModelInfo, new_files: Mapping[str, bytes] | None = None, **card: Any
+) -> Bundle:
     """The network of `source`, with the thresholds and all else in `info`, and any other changes to its card."""
-    files = {name: source.read(name) for name in source.card.checksums}
+    files = {name: source.read(name) for name in source.card.checksums} | dict(new_files or {})
     for carried in source.folder.glob("encoder.cpu.*"):  # a pretrained one is large, and has a checksum file of its own
         with atomic(folder / carried.name) as scratch:
             shutil.copyfile(carried, scratch)

@@ -37,7 +37,7 @@ def own_score(entry: Entry) -> Score | None:
 def gather_all(
     entries: Sequence[Entry], model: Model, on_slide: OnSlides, other_organ_sites: Sequence[str] = ()
 ) -> list[HeldOutSlide]:
-    """The evidence of each slide that can be graded. The score of a part or a case goes to its worst slide."""
+    """The evidence of each slide that can be graded."""
     evidence, interrupted = {}, []
     outcomes = Runner().run([_Job(replace(entry, image=entry.image.absolute()), model) for entry in entries], on_slide)
     for entry, outcome in zip(entries, outcomes, strict=True):
@@ -52,6 +52,15 @@ def gather_all(
     if interrupted:  # the same command could then give other thresholds each time
         heading = f"{len(interrupted)} slides were not examined; run this again, or take them out of the manifest:"
         raise GleasonError(listing(heading, interrupted))
+    evidence = with_group_scores(entries, evidence)
+    return [
+        replace(each, novelty=None) if entry.site in other_organ_sites else each for entry, each in evidence.items()
+    ]
+
+
+def with_group_scores(entries: Sequence[Entry], evidence: dict[Entry, HeldOutSlide]) -> dict[Entry, HeldOutSlide]:
+    """The score of a part or a case goes to its worst slide."""
+    evidence = dict(evidence)
     for group in (*scored_groups(entries, "part"), *scored_groups(entries, "case")):
         members = {entry: evidence[entry] for entry in group.entries if entry in evidence}
         is_explained = any(each.score and each.score.grade_group for each in members.values())
@@ -59,13 +68,14 @@ def gather_all(
         if unscored and not is_explained and len(members) == len(group.entries):
             worst = max(unscored, key=lambda entry: _severity(evidence[entry]))
             evidence[worst] = replace(evidence[worst], score=group.score)
-    return [
-        replace(each, novelty=None) if entry.site in other_organ_sites else each for entry, each in evidence.items()
-    ]
+    return evidence
 
 
-def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide]) -> bool:
-    """Whether these slides show that the model tells cancer from benign. If they show that it does not, an error."""
+def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide], *, may_learn: bool = False) -> bool:
+    """Whether these slides show that the model tells cancer from benign. If they show that it does not, an error.
+
+    A model that `may_learn` from them yet is refused only for ranking them the wrong way round.
+    """
     scored = [each for each in slides if each.score]
     cancers = [each for each in scored if each.grade_group]
     auc, margin, is_enough = _auc(scored, lambda each: each.cancer_probability(model), from_group=1)
@@ -76,7 +86,7 @@ def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide])
         return True
     if auc + margin < 0.5:
         raise RefusedModelError(f"it ranks benign slides above cancers (AUC {auc:.2f}). {_MISMATCHED}")
-    if is_enough and auc < _PROMISING_AUC:
+    if is_enough and auc < _PROMISING_AUC and not may_learn:
         raise RefusedModelError(
             f"it tells cancer from benign no better than chance (AUC {auc:.2f} on {len(scored)} slides). "
             f"{_MISMATCHED} If they are right, it needs more slides, more training or another encoder."

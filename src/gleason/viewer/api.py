@@ -19,6 +19,7 @@ from gleason.results import Corrections, Reviews, Row
 from gleason.results.corrections import EXCLUDED, MAX_OUTLINES, Coordinate, Outline
 from gleason.results.result import as_sentence
 from gleason.viewer.findings import Json, describe_findings, describe_slide
+from gleason.viewer.order import audit_in_words, learning_order
 from gleason.viewer.rows import (
     describe_array,
     describe_case,
@@ -91,6 +92,12 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
         cohort.read()
         rows = [describe_row(row) for row in cohort.rows]
         return {"name": cohort.out.name, "is_blind": current_app.config["BLIND"], "form": describe_form(), "rows": rows}
+
+    @routes.get("/order")
+    def order() -> Json:
+        if current_app.config["BLIND"]:
+            abort(403, "This order would tell what the model found.")
+        return {"folders": learning_order(cohort.rows), "audit": audit_in_words(cohort.rows)}
 
     @routes.get("/results/<path:folder>")
     def result(folder: str) -> Json:

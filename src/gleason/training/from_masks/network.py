@@ -128,6 +128,8 @@ class FromMasks(Method):
     def __init__(
         self, entries: Sequence[Entry], recipe: Recipe, start: Bundle | None, folder: Path, on_progress: OnStage
     ) -> None:
+        if start and start.layer is not None:
+            raise UsageError(f"training would lose the layer that `improve` added to {start.folder}; improve it again")
         self.entries, self.start = entries, start
         self.feature_store = folder / "features.sqlite"
         examples = load_examples(entries, recipe, partial(on_progress, "Reading labels"))

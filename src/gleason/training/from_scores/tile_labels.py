@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 def label_tiles(entry: Entry, tiles: TileFeatures) -> tuple[Array, Array, Score | None]:
     """The (tiles, classes) that each tile may have, their `cribriform_fits`, and the slide's own or implied score."""
     score = own_score(entry)
-    if entry.has_mask and (truth := _read_mask(entry, tiles)) is not None:
+    if entry.has_mask and (truth := read_tile_mask(entry, tiles)) is not None:
         tissue = tiles.survey.tissue
         windows = tile_windows(tiles, tiles.survey.box)
         values = np.array([_value_of(truth[window][tissue[window]]) for window in windows], np.uint8)
@@ -35,7 +35,7 @@ def label_tiles(entry: Entry, tiles: TileFeatures) -> tuple[Array, Array, Score 
     return np.tile(CLASSES.allowed[value], (len(fits), 1)), fits, score or _implied_score(np.array([value]))
 
 
-def _read_mask(entry: Entry, tiles: TileFeatures) -> Array | None:
+def read_tile_mask(entry: Entry, tiles: TileFeatures) -> Array | None:
     """The mask's values on the cells of the tiles' survey."""
     if not entry.image.exists():
         _log.warning("%s: its mask is not used, since the slide itself is not there", entry.image)

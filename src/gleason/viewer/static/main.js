@@ -32,6 +32,7 @@ async function start() {
   }
   byId("blind").hidden = !cohort.is_blind;
   byId("export").hidden = cohort.is_blind;
+  byId("order").hidden = cohort.is_blind;
   const pages = new Pages(cohort);
   const onClick = (id, action) => byId(id).addEventListener("click", action);
   onClick("previous", () => pages.step(-1));

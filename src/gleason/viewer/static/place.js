@@ -1,7 +1,7 @@
 // The reader's place, kept in the address so that it survives a reload and Back.
 // It holds one of `slide`, `case` and `array` (each a result's folder), the filters, and the view `at`.
 
-export const FILTERS = ["search", "group", "state"];
+export const FILTERS = ["search", "group", "state", "order"];
 
 export const currentPlace = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 

@@ -1,6 +1,6 @@
 // The list of results, by patient, case and part.
 
-import { pathTo } from "./api.js";
+import { pathTo, request } from "./api.js";
 import { button, byId, element, fill, swatch } from "./dom.js";
 import { currentPlace, FILTERS, goTo, linkTo, remember } from "./place.js";
 import { caseName, counted, nameOf, stateTags } from "./words.js";
@@ -33,6 +33,8 @@ export class Worklist {
   #rows = [];
   #groups;
   #page = {};
+  /** By folder, each row's place in the order for learning. Empty while the list is by patient. */
+  #places = new Map();
   #clickedAt = 0;
   #shown = { from: 0, to: PAGE };
   /** Items are kept between drawings, so that their pictures are not fetched again. */
@@ -55,6 +57,7 @@ export class Worklist {
       remember(Object.fromEntries(new FormData(form)));
       this.#shown = { from: 0, to: PAGE };
       this.#draw();
+      this.#reorder();
     });
     byId("worklist").addEventListener("click", () => {
       this.#clickedAt = Date.now();
@@ -109,6 +112,25 @@ export class Worklist {
     this.#draw();
     // Under the pointer the list must hold still, or a second click would land on another patient.
     if (!isClicked) byId("worklist").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    this.#reorder();
+  }
+
+  /** Take the order that the address names, and the audit's figures with it. A blind reader has only one order. */
+  async #reorder() {
+    const isWanted = () => currentPlace().order && !byId("order").hidden;
+    if (!isWanted() && this.#places.size === 0) return;
+    const answer = isWanted() && (await request(pathTo("api/order", "")).catch(() => {}));
+    if (isWanted() && !answer) return;
+    const { folders = [], audit = "" } = isWanted() ? answer : {};
+    this.#places = new Map(folders.map((folder, place) => [folder, place]));
+    Object.assign(byId("audit"), { textContent: audit, hidden: !audit });
+    this.#rows = this.#ordered(this.#rows);
+    this.#draw();
+  }
+
+  #ordered(rows) {
+    const place = (row) => this.#places.get(row.folder) ?? this.#places.size;
+    return rows.toSorted((one, other) => place(one) - place(other) || inOrder(one, other));
   }
 
   /** Take new rows for some results, or with `areAll` for the whole cohort. Returns whether any changed. */
@@ -117,7 +139,7 @@ export class Worklist {
     const changed = rows.filter((row) => JSON.stringify(row) !== JSON.stringify(known.get(row.folder)));
     if (changed.length === 0 && (!areAll || rows.length === known.size)) return false;
     for (const row of changed) known.set(row.folder, row);
-    this.#rows = (areAll ? rows.map((row) => known.get(row.folder)) : [...known.values()]).sort(inOrder);
+    this.#rows = this.#ordered(areAll ? rows.map((row) => known.get(row.folder)) : [...known.values()]);
     this.#draw();
     return true;
   }

@@ -1,0 +1,200 @@
+"""The ways to a better model, and their race by cross-validation over patients."""
+
+import io
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gleason.datasets import Entry, Split, assign_folds
+from gleason.datasets.splits import diagnoses, independent_sources
+from gleason.errors import UsageError
+from gleason.evaluation.intervals import MIN_PATIENTS
+from gleason.evaluation.observations import Observation, observation_of
+from gleason.evaluation.summary import has_truth
+from gleason.features.files import read_features
+from gleason.files import checksum
+from gleason.geometry import Array
+from gleason.grading import examine_file, interpret
+from gleason.grading.calibration import HeldOutSlide, calibrated
+from gleason.labels import PATTERNS
+from gleason.models import Bundle, load_model
+from gleason.models.bundle import LAYER
+from gleason.results import Examination, ModelInfo, Settings
+from gleason.scoring import Score
+from gleason.threads import OnCount, map_in_threads, usable_cpus
+from gleason.training.bundles import copy_bundle
+from gleason.training.held_out import OnStage, own_score, require_better_than_chance, with_group_scores
+from gleason.training.improving.examined import Examined
+from gleason.training.improving.layer import Lesson, fit_layer
+from gleason.training.improving.verdict import Verdict, verdict_on
+
+START = "the starting model"
+_FOLDS = 3
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The network of `source`, with a `layer` added to it, and with the thresholds in `info`."""
+
+    source: Bundle
+    info: ModelInfo
+    layer: Array | None
+    examine: Callable[[Entry, ModelInfo], Examination]
+    threshold_slides: int = 0
+
+    @classmethod
+    def on(cls, slides: Mapping[Entry, Examined], source: Bundle, layer: Array | None) -> "Trained":
+        return cls(source, source.info, layer, lambda entry, info: slides[entry].examination(info, layer))
+
+    def evidence(self, entries: Sequence[Entry]) -> dict[Entry, HeldOutSlide]:
+        def gather(entry: Entry) -> HeldOutSlide:
+            return HeldOutSlide.of(self.examine(entry, self.info), own_score(entry), entry)
+
+        return with_group_scores(
+            entries, dict(zip(entries, map_in_threads(gather, entries, usable_cpus()), strict=True))
+        )
+
+    def answers(self, entries: Sequence[Entry], info: ModelInfo) -> list[Observation]:
+        def answer(entry: Entry) -> Observation:
+            return observation_of(
+                entry, interpret(self.examine(entry, info), Settings(specimen=entry.specimen or "biopsy"))
+            )
+
+        return map_in_threads(answer, entries, usable_cpus())
+
+    def save(self, folder: Path, **card: Any) -> Bundle:
+        files, earlier = {}, self.source.layer
+        if self.layer is not None:
+            np.save(stream := io.BytesIO(), self.layer if earlier is None else earlier + self.layer)
+            files[LAYER] = stream.getvalue()
+        return copy_bundle(
+            self.source, folder, self.info, files, metrics={"threshold_slides": self.threshold_slides}, **card
+        )
+
+
+Candidate = Callable[[Sequence[Entry]], Trained]
+"""Trains on these images."""
+
+
+@dataclass(frozen=True)
+class Race:
+    answers: dict[str, list[Observation]]
+    """Those of each candidate, in cross-validation. The starting model is first, and the simpler before the rest."""
+    winner: Trained | None = None
+    """Trained on all but the test patients. None if it is the starting model."""
+
+    def verdict(self, name: str) -> Verdict:
+        return verdict_on(self.answers[START], self.answers[name])
+
+    @property
+    def best(self) -> str:
+        return max(self.answers, key=lambda name: self.verdict(name).gain.value or 0)
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        return [(name.capitalize(), f"{self.verdict(name).after:.3f}") for name in self.answers]
+
+
+def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Path, on_progress: OnStage) -> Race:
+    """Try all that the labels allow. The test patients play no part."""
+    slides = {each: slides[each] for each in (*split.train, *split.validation) if each in slides}
+    held_out = [each for each in split.validation if each in slides and has_truth(each)]
+    split = Split([each for each in slides if each not in held_out], held_out, [])
+    unchanged = Trained.on(slides, start, None)
+    evidence, answers = unchanged.evidence(list(slides)), {START: unchanged.answers(held_out, start.info)}
+    require_better_than_chance(start.info, list(evidence.values()), may_learn=True)
+    if len({evidence[each].grade_group > 0 for each in held_out if evidence[each].score}) < 2:
+        return Race(answers)
+
+    scores = {entry: each.score for entry, each in evidence.items()}
+    candidates: dict[str, Candidate] = {"new thresholds": lambda entries: unchanged}
+    if any(slide.features for slide in slides.values()):
+        if not start.card.encoder and start.card.class_set == "patterns":
+            candidates["an added layer"] = added_layer(start, slides, scores)
+        try:
+            if allows_a_head(scores):
+                candidates["a head"] = head(start, list(slides), run, on_progress)
+        except UsageError as error:
+            _log.warning("A head was not tried: %s", error)
+    evidence_of = {}
+    for name, candidate in candidates.items():
+        answers[name], evidence_of[name] = cross_validate(candidate, split, partial(on_progress, f"Trying {name}"))
+    if (best := Race(answers).best) == START:
+        return Race(answers)
+    winner = candidates[best](list(slides))
+    info, count = calibrated(winner.info, evidence_of[best])
+    require_better_than_chance(info, evidence_of[best])
+    return Race(answers, replace(winner, info=info, threshold_slides=count))
+
+
+def added_layer(start: Bundle, slides: Mapping[Entry, Examined], scores: Mapping[Entry, Score | None]) -> Candidate:
+    lessons = {
+        entry: Lesson.of(entry, scores[entry], slide.examination(start.info), read_features(slide.features))
+        for entry, slide in slides.items()
+        if slide.features
+    }
+    return lambda entries: Trained.on(slides, start, fit_layer([lessons[each] for each in entries if each in lessons]))
+
+
+def allows_a_head(scores: Mapping[Entry, Score | None]) -> bool:
+    """A head knows only the patterns that it is shown, so it must be shown them all."""
+    shown = {
+        (entry.source, each) for entry, score in scores.items() if score for each in (score.primary, score.secondary)
+    }
+    patients = Counter(pattern for _, pattern in shown)
+    return min(patients[pattern] for pattern in (0, *PATTERNS)) >= MIN_PATIENTS
+
+
+def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnStage) -> Candidate:
+    """Needs the `train` extra."""
+    import gleason.training.extra  # noqa: F401
+    from gleason.training.from_scores.method import FromScores
+    from gleason.training.loop import Run
+    from gleason.training.recipe import load_recipe
+
+    recipe = load_recipe("scores").changed(**start.card.architecture if start.card.encoder else {})
+    method = FromScores(list(filter(has_truth, entries)), recipe, start, folder, on_progress)
+
+    def train(entries: Sequence[Entry]) -> Trained:
+        usable = [entry for entry in entries if entry in method.slides]
+        identity = checksum(f"{method.data_id} {start.checksum} {usable}")
+        run = Run(folder / identity[:12], identity, recipe.seed, "Training a head", on_progress)
+        bundle = method.fit(Split(usable, [], []), run).save(run.folder / "draft", usable, [])
+        model = load_model(bundle.folder)
+        return Trained(
+            bundle,
+            bundle.info,
+            None,
+            lambda entry, info: examine_file(method.rows.get(entry, entry), replace(model, info=info)),
+        )
+
+    return train
+
+
+def cross_validate(
+    candidate: Candidate, split: Split, on_fold: OnCount
+) -> tuple[list[Observation], list[HeldOutSlide]]:
+    """For each validation image, the answer and the evidence of a model that never saw its patient."""
+    sources = independent_sources(split.validation)
+    fold_of = assign_folds(diagnoses(split.validation, sources), _FOLDS, seed=0)
+    folds = [
+        [each for each in split.validation if fold_of[sources[each]] == fold] for fold in sorted({*fold_of.values()})
+    ]
+    models, evidence, answers = [], {}, {}
+    for fold in folds:
+        on_fold(len(models), 2 * len(folds))
+        models.append(candidate([*split.train, *(each for each in split.validation if each not in fold)]))
+        evidence |= models[-1].evidence(fold)
+    for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
+        on_fold(len(folds) + number, 2 * len(folds))
+        info, _ = calibrated(model.info, [slide for entry, slide in evidence.items() if entry not in fold])
+        answers |= dict(zip(fold, model.answers(fold, info), strict=True))
+    return [answers[entry] for entry in split.validation], list(evidence.values())

@@ -1,0 +1,68 @@
+"""Setting patients aside for testing, once and for all."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gleason.datasets import Entry, Split, assign_folds
+from gleason.datasets.splits import diagnoses, independent_sources
+from gleason.files import sampled_id, write_atomically
+from gleason.models import Bundle, run_folder
+from gleason.models.card import patient_id
+from gleason.records import Record
+
+TEST_ONE_IN = 4
+_FILE = "rounds.json"
+
+
+class Rounds(Record):
+    """What earlier rounds settled. It is kept in the output folder, and in the run folder of each round."""
+
+    test: frozenset[str] = frozenset()
+    training: frozenset[str] = frozenset()
+    """These two hold hashes of patients and of their images, so that renaming either changes no side."""
+    bundles: dict[str, Path] = {}
+    """Those that were written, by checksum."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Rounds":
+        return cls.model_validate_json((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else cls()
+
+    def write(self, folder: Path) -> None:
+        """Add these to what `folder` remembers."""
+        known = Rounds.read(folder)
+        both = Rounds(**{name: getattr(known, name) | own for name, own in self})
+        write_atomically(folder / _FILE, both.model_dump_json(indent=2), durable=True)
+
+
+def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) -> Split:
+    """Give each new patient a side. Those in `validation` train too, and are held out in turn.
+
+    A model can be judged neither on patients that it has learnt from, nor on images that could be anyone's.
+    """
+    Rounds.read(run_folder(start.folder)).write(run)
+    Rounds.read(folder).write(run)
+    earlier, sources = Rounds.read(run), independent_sources(entries)
+    learnt = start.patient_ids.union(start.card.training_data.images)
+    ids = {entry: {sampled_id(entry.image), patient_id(entry.patient or str(entry.image))} for entry in entries}
+    seen = {sources[each] for each in entries if not each.patient or ids[each] & learnt}
+    test = {sources[each] for each in entries if ids[each] & earlier.test}
+    training = {sources[each] for each in entries if ids[each] & earlier.training} - test
+    test |= {sources[each] for each in entries if each.split == "test"} - training
+    training |= {sources[each] for each in entries if each.split} - test
+
+    placed = seen | test | training
+    new = diagnoses([each for each in entries if sources[each] not in placed], sources)
+    turn = 1 + len(test | training) % TEST_ONE_IN  # so that rounds of one patient do not all go to the same side
+    test |= {source for source, fold in assign_folds(new, TEST_ONE_IN, seed=0).items() if fold == turn}
+    settled = Rounds(
+        test=earlier.test.union(*(ids[each] for each in entries if sources[each] in test)),
+        training=earlier.training.union(*(ids[each] for each in entries if sources[each] not in test)),
+    )
+    settled.write(folder)
+    settled.write(run)
+    free = [each for each in entries if sources[each] not in test]
+    return Split(
+        train=[each for each in free if sources[each] in seen],
+        validation=[each for each in free if sources[each] not in seen],
+        test=[each for each in entries if sources[each] in test and sources[each] not in seen],
+    )

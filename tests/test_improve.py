@@ -1,0 +1,171 @@
+"""The loop from reviews to a better model, in a lab whose benign tissue the built-in model takes for cancer."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import rows_of, save
+
+import gleason
+from gleason.cohort import Cohort
+from gleason.datasets import Entry
+from gleason.evaluation.observations import Observation
+from gleason.models import load_bundle
+from gleason.results import Corrections
+from gleason.scoring import parse_score
+from gleason.synthetic import draw_tissue
+from gleason.training.improving.patients import set_aside
+from gleason.training.improving.verdict import verdict_on
+
+MIMIC = 5  # drawn as pattern 5, and benign to this lab's pathologist
+SCORES = {MIMIC: "benign", 3: "3+3", 4: "4+4", 1: "benign"}
+
+pytestmark = pytest.mark.usefixtures("without_workers")
+
+
+def draw(path, value, seed):
+    mask = np.ones((48, 48), np.uint8)
+    np.rot90(mask, seed // 2)[:36] = value
+    return save(path, draw_tissue(mask, seed=seed))
+
+
+def write_lab(folder, numbers, values=(MIMIC, 3), scores=SCORES):
+    lines = ["image,patient,mpp,score"]
+    for number in numbers:
+        value = values[number % len(values)]
+        lines.append(f"{draw(folder / f'{number}.png', value, number).name},p{number},1,{scores[value]}")
+    (folder / "slides.csv").write_text("\n".join(lines))
+    return folder / "slides.csv"
+
+
+def review(out, manifest):
+    truth, cohort = {row["patient"]: row["score"] for row in rows_of(manifest)}, Cohort.open(out)
+    unread = [row for row in cohort.rows if not row.confirmed]
+    cohort.save_reviews({row.folder: Corrections(confirmed=True, score=truth[row.result.patient]) for row in unread})
+
+
+def set_aside_in(run):
+    return {row["patient"] for row in rows_of(run / "test.csv")}
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_two_rounds_clear_a_false_alarm_and_never_train_on_test_patients(cli, tmp_path):
+    out, first, second = tmp_path / "out", tmp_path / "first", tmp_path / "second"
+    gleason.grade_cohort(write_lab(tmp_path, range(52)), out)
+    review(out, tmp_path / "slides.csv")
+    finished = cli("improve", out, "-o", first)
+    assert finished.status == 0 and "Verdict: better" in finished.text
+    changes = [row for row in rows_of(tmp_path / "first.run/changes.csv") if row["judged_by"] == "test"]
+    assert sum(row["truth"] == row["after"] == "benign" for row in changes) >= 6
+    assert "Verdict: better" in (tmp_path / "first.run/report.html").read_text()
+    assert gleason.grade(draw(tmp_path / "new.png", MIMIC, 99), 1, model=first).score == "benign"
+    # No label held pattern 4.
+    assert gleason.grade(draw(tmp_path / "new.png", 4, 99), 1, model=first).score == "4+4"
+
+    # The next patients' pattern 4 is benign too, and their scores come from reports.
+    reports = write_lab(tmp_path, range(100, 124), (4, 3), SCORES | {4: "benign"})
+    gleason.grade_cohort(reports, out, model=first)
+    finished = cli("improve", out, reports, "-o", second)
+    assert finished.status == 0, finished.text
+    assert "against first" in (tmp_path / "second.run/report.html").read_text()
+    earlier, later = set_aside_in(tmp_path / "first.run"), set_aside_in(tmp_path / "second.run")
+    assert len(earlier) == 13 and len(later) == 19 and earlier < later
+    assert not any(map(load_bundle(second).knows, later))
+    for value, score in ((MIMIC, "benign"), (4, "benign"), (3, "3+3")):
+        assert gleason.grade(draw(tmp_path / "new.png", value, 99), 1, model=second).score == score
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_model_that_is_worse_on_the_test_patients_is_not_written(cli, tmp_path):
+    gleason.grade_cohort(write_lab(tmp_path, [0]), tmp_path / "out")
+    training = write_lab(tmp_path, range(1, 17), (4, 3), SCORES | {4: "benign"}).read_text().splitlines()
+    test = write_lab(tmp_path, range(20, 36), (4, 1)).read_text().splitlines()
+    lines = [f"{test[0]},split", *(f"{line},train" for line in training[1:]), *(f"{line},test" for line in test[1:])]
+    (tmp_path / "slides.csv").write_text("\n".join(lines))
+    finished = cli("improve", tmp_path / "out", tmp_path / "slides.csv", "-o", tmp_path / "new")
+    assert finished.status == 1 and "Verdict: worse" in finished.text
+    assert not (tmp_path / "new").exists() and rows_of(tmp_path / "new.run/changes.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_head_joins_the_race_once_the_labels_hold_every_pattern(cli, tmp_path):
+    gleason.grade_cohort(write_lab(tmp_path, [0]), tmp_path / "out")
+    reports = write_lab(tmp_path, range(32), (1, 3, 4, 5), SCORES | {5: "5+5"})
+    assert "A head" in cli("improve", tmp_path / "out", reports, "-o", tmp_path / "new").text
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_few_reviews_are_too_few_to_tell_and_need_no_torch(tmp_path):
+    gleason.grade_cohort(write_lab(tmp_path, range(8)), tmp_path / "out")
+    review(tmp_path / "out", tmp_path / "slides.csv")
+    script = "import sys; sys.modules['torch'] = None; from gleason.cli import main; main()"
+    command = [sys.executable, "-c", script, "improve", tmp_path / "out", "-o", tmp_path / "new"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert "An added layer" in finished.stdout and "Verdict: too few to tell" in finished.stdout, finished.stderr
+    assert finished.returncode == int(not (tmp_path / "new").exists())
+
+
+def test_reversed_scores_and_a_folder_without_reviews_give_no_model(cli, tmp_path):
+    reports = write_lab(tmp_path, range(16), (1, 4), {1: "4+4", 4: "benign"})
+    gleason.grade_cohort(tmp_path / "0.png", tmp_path / "out", 1)
+    for manifests, cause in (([], "no confirmed review"), ([reports], "not reversed")):
+        finished = cli("improve", tmp_path / "out", *manifests, "-o", tmp_path / "new")
+        assert finished.status == 1 and cause in finished.text and not (tmp_path / "new").exists()
+
+
+def test_a_patient_keeps_their_side_under_another_name_and_in_another_folder(tmp_path):
+    entries = []
+    for number in range(24):
+        (image := tmp_path / f"{number}.png").write_bytes(bytes([number]))
+        entries.append(Entry(image, score=parse_score("3+3" if number % 2 else "benign"), patient=f"p{number}"))
+    start = shutil.copytree(load_bundle().folder, tmp_path / "start")
+
+    def sides(entries, folder, run):
+        return set_aside(entries, load_bundle(start), tmp_path / folder, tmp_path / run)
+
+    test = {each.image for each in sides(entries[:16], "out", "start.run").test}
+    assert len(test) == 4
+    renamed = [Entry(each.image, score=each.score, patient=f"x{each.patient}") for each in entries]
+    later = sides(renamed, "elsewhere", "next.run")
+    assert test < {each.image for each in later.test} and len(later.test) == 6
+
+    gleason.models.record_patients(start, [each.patient for each in entries])
+    known = sides([*entries, Entry(start / "card.json")], "out", "last.run")
+    assert not known.test and not known.validation and len(known.train) == 21
+
+
+def answers(*groups):
+    """Each group is a count, a true score and an answer."""
+    rows = [(truth, answer) for count, truth, answer in groups for _ in range(count)]
+    return [
+        Observation(
+            Entry(Path(str(number)), score=parse_score(truth), patient=str(number)),
+            call="benign" if answer == "benign" else "cancer",
+            grade_group=parse_score(answer).grade_group,
+        )
+        for number, (truth, answer) in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cancers", "cleared", "word"), [(10, 8, "better"), (10, 4, "no clear difference"), (4, 8, "too few to tell")]
+)
+def test_a_verdict_needs_enough_patients_and_enough_changes(cancers, cleared, word):
+    before = answers((cancers, "3+3", "3+3"), (10, "benign", "3+3"))
+    after = answers((cancers, "3+3", "3+3"), (cleared, "benign", "benign"), (10 - cleared, "benign", "3+3"))
+    verdict = verdict_on(before, after)
+    assert (verdict.word, verdict.gain.value) == (word, cleared / 20)
+    assert (verdict.more_patients > 0) == (word != "better")
+    assert verdict_on(after, before).word == word.replace("better", "worse")
+
+
+def test_calling_everything_benign_gains_nothing_in_a_lab_with_little_cancer():
+    before = answers((10, "3+3", "3+3"), (60, "benign", "benign"), (30, "benign", "3+3"))
+    assert verdict_on(before, answers((10, "3+3", "benign"), (90, "benign", "benign"))).word == "worse"
