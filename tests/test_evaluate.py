@@ -182,7 +182,9 @@ def cohort(tmp_path_factory):
 
 def test_only_errors_are_pictured_among_the_worst_cases(cohort):
     before, _, worst = page_text(cohort[0].parent / "out").partition("The worst cases")
-    right, wrong = (re.findall(r"truly (.+?), called (benign|suspicious|\S+ \(.+?\))", text) for text in (before, worst))
+    right, wrong = (
+        re.findall(r"truly (.+?), called (benign|suspicious|\S+ \(.+?\))", text) for text in (before, worst)
+    )
     assert right
     assert wrong
     assert all(truth != called for truth, called in wrong)
