@@ -65,17 +65,16 @@ def _measure(
         return _areas(own, _grade(count_values(own_scored), class_set, settings), causes, class_set)
 
     everywhere = box.moved(-box.x, -box.y)
-    windows, measured = boxes_by_value(core_numbers), []
+    windows = boxes_by_value(core_numbers)
+    measured: list[Core] = []
     for core in cores:
         if window := windows.get(core.number):
             cells = core_numbers[window.within()] == core.number
             own = classes[window.within()] * cells
-            origin = (box.x + window.x, box.y + window.y)
-            axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - origin
-            fields = areas(window, cells) | _lengths(
-                axis, cells, own > BENIGN, _crossed(core_numbers, axis + (window.x, window.y), core.number)
-            )
-            fields |= _repeat(core, measured)
+            axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - (box.x, box.y)
+            crossed = _crossed(core_numbers, axis, core.number)
+            lengths = _lengths(axis - (window.x, window.y), cells, own > BENIGN, crossed)
+            fields = areas(window, cells) | lengths | _repeat(core, measured)
             measured.append(Core(number=core.number, axis=core.axis, profile=core.profile, **fields))
 
     whole = areas(everywhere, np.True_)

@@ -111,7 +111,7 @@ def _heaps(tissue: Array, labels: Array) -> set[int]:
     """The pieces that are many crumbs close together, in which no core can be followed."""
     count, crumbs, stats, _ = cv2.connectedComponentsWithStats(tissue[::_COARSE, ::_COARSE].astype(np.uint8))
     label_of = np.zeros(count, int)
-    label_of[crumbs] = labels
+    label_of[np.asarray(crumbs, int)] = labels
     is_large = stats[:, cv2.CC_STAT_AREA] > _MIN_CORE_MM2 / 2 * _COARSE_PER_MM**2
     return set(np.flatnonzero(np.bincount(label_of[1:][is_large[1:]]) > _MAX_SECTION_FRAGMENTS).tolist())
 

@@ -218,7 +218,7 @@ def _suspicious_places(row: Row) -> list[str]:
 
 
 def _least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, int]:
-    """Of positive cores and of all. A slide of cancer that was only scored has one, unless that is a level of another."""
+    """Of positive cores and of all. A slide of cancer that was only scored has one, which its levels share."""
     positive = {core for core in cores if core.findings.call == "cancer"}
     spots = [row for row in rows if not row.final.levels]  # of a microarray, or a slide that has only a score
     count = len(positive) + sum(row.final.call == "cancer" for row in spots)
@@ -287,4 +287,4 @@ def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_sco
     if doubts := [f"{core.levels[0].where} and {other.where}" for core in cores for other in core.doubts[:1]]:
         yield f"These count as two cores, but may be levels of one: {'; '.join(doubts)}. Exclude a level that repeats."
     if sum(bool(row.final.needle_cores) and not (row.result.part or row.result.block) for row in graded) > 1:
-        yield "Cores are summed over slides of no block or part: one that was sectioned onto several is counted on each."
+        yield "Cores are summed over slides of no block or part: one that was cut onto several is counted on each."

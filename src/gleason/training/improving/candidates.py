@@ -188,7 +188,9 @@ def cross_validate(
     folds = [
         [each for each in split.validation if fold_of[sources[each]] == fold] for fold in sorted({*fold_of.values()})
     ]
-    models, evidence, answers = [], {}, {}
+    models: list[Trained] = []
+    evidence: dict[Entry, HeldOutSlide] = {}
+    answers: dict[Entry, Observation] = {}
     for fold in folds:
         on_fold(len(models), 2 * len(folds))
         models.append(candidate([*split.train, *(each for each in split.validation if each not in fold)]))

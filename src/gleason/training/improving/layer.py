@@ -51,7 +51,7 @@ class Lesson:
             is_unplaced = score.grade_group > 0 and not allowed[np.unique(truth), 1:].any()
             is_open = ~allowed.any(axis=1) & (is_unplaced or not score.grade_group)
             allowed[is_open | (allowed.sum(axis=1) > 1)] = _classes_in(score)
-        is_labelled = allowed.any(axis=1)[truth]
+        is_labelled = allowed.sum(axis=1)[truth] > 0
         # Beside outlines, the model's own cancer may be a focus that the reviewer has erased.
         kinds = np.where(is_labelled | ~is_labelled.any(), truth.astype(int) * 256 + probabilities.argmax(axis=1), -1)
         random = np.random.default_rng(0)
@@ -74,7 +74,7 @@ class Lesson:
 def _classes_in(score: Score) -> Array:
     if isinstance(score, GradeGroupAlone):
         return CLASSES.allowed[GROUP_VALUES[score.grade_group - 1]]
-    return CLASSES.allowed[[score.primary or BENIGN, score.secondary or BENIGN]].any(axis=0)
+    return CLASSES.allowed[score.primary or BENIGN] | CLASSES.allowed[score.secondary or BENIGN]
 
 
 def fit_layer(lessons: Sequence[Lesson]) -> Array:
@@ -86,7 +86,7 @@ def fit_layer(lessons: Sequence[Lesson]) -> Array:
     centre, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).mean()) + 1e-6
     inputs = np.column_stack([(features - centre) / scale, np.ones(len(features), np.float32)])
     pulls = np.append(np.full(len(centre), _PULL), _BIAS_PULL)[:, None]
-    is_rehearsed, called, ties = ~allowed.any(axis=1), before.argmax(axis=1), _ties(lessons)
+    is_rehearsed, called, ties = allowed.sum(axis=1) == 0, before.argmax(axis=1), _ties(lessons)
     rehearsal = _REHEARSAL / np.bincount(called[is_rehearsed], minlength=before.shape[1]).clip(min=1)[called]
     ends = np.cumsum([len(each.weights) for each in lessons])
 

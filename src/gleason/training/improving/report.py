@@ -83,7 +83,7 @@ def _made_without_the_model(observations: Sequence[Observation]) -> list[Observa
     return [each for each in observations if each.entry.label_origin not in ("accepted", "corrected")]
 
 
-def _row(old: Observation, new: Observation, side: str) -> tuple[Path, *tuple[str, ...]]:
+def _row(old: Observation, new: Observation, side: str) -> tuple[Path, str, str, str, str, str, str]:
     entry = old.entry
     return entry.image, str(entry.score or ""), _answer(old), _answer(new), side, entry.label_origin, entry.patient
 

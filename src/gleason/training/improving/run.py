@@ -107,7 +107,8 @@ def _labelled(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[E
 
 def _to_rehearse(cohort: Cohort, labelled: Sequence[Entry]) -> list[Entry]:
     """Slides without a label, on which the model sees each Grade Group, and whose patient is known."""
-    taken, by_group = {entry.image.resolve() for entry in labelled}, defaultdict(list)
+    taken = {entry.image.resolve() for entry in labelled}
+    by_group: dict[int, list[Entry]] = defaultdict(list)
     for row in cohort.rows:
         result = row.result
         if result.slide and result.patient and result.grade_group is not None and not (result.core or row.confirmed):
