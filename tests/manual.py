@@ -54,6 +54,7 @@ def lay_out_lab(lab):
     (lab / "test.csv").write_text("image,score\nscans/a.svs,3+3\nscans/biopsy.tiff,4+4")
     (lab / "grades.csv").write_text("truth,guess\n3+4,3+4\n4+3,3+4\nbenign,benign")
     (lab / "outcomes.csv").write_text(PAGES["outcomes.md"].blocks[0].text)
+    (lab / "case.csv").write_text(next(block.text for block in PAGES["tutorial.md"].blocks if block.language == "text"))
     _write_array(lab)
     _write_panda(lab / "downloads/panda", lab, rows)
 

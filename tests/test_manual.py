@@ -172,3 +172,11 @@ def test_every_python_name_in_the_manual_exists():
     assert "gleason.grade" in names
     for name in names:
         pkgutil.resolve_name(name)
+
+
+def test_the_tutorial_names_only_what_the_viewer_shows():
+    viewer = "\n".join(path.read_text(encoding="utf-8") for path in PROJECT.glob("src/gleason/viewer/static/*"))
+    tutorial = " ".join(PAGES["tutorial.md"].path.read_text(encoding="utf-8").split())
+    names = re.findall(r"\*\*(.+?)\*\*", tutorial)
+    assert "Confirm" in names
+    assert [name for name in names if name.removesuffix(" p1") not in viewer] == []
