@@ -97,7 +97,8 @@ def side_by_side(random):
     count, start = len(second.axis), random.integers(len(first.axis) - len(second.axis) + 1)
     offset = np.median(first.sides[0]) + np.median(second.sides[1]) + random.uniform(0.05, 0.3)
     beside = (first.axis + 1j * offset * np.gradient(first.axis) / STEP_MM)[start : start + count]
-    return [first, replace(second, axis=beside)], [first, second]
+    cores = [first, replace(second, axis=beside)]
+    return cores, cores
 
 
 def repeats(random):

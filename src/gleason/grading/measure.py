@@ -4,6 +4,7 @@ The map may be the model's, or one that a reviewer has corrected.
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import cv2
@@ -74,8 +75,9 @@ def _measure(
             axis = np.array([examination.slide.to_cells(*point) for point in core.axis]) - (box.x, box.y)
             crossed = _crossed(core_numbers, axis, core.number)
             lengths = _lengths(axis - (window.x, window.y), cells, own > BENIGN, crossed)
-            fields = areas(window, cells) | lengths | _repeat(core, measured)
+            fields = areas(window, cells) | lengths
             measured.append(Core(number=core.number, axis=core.axis, profile=core.profile, **fields))
+    measured = _with_repeats(measured)
 
     whole = areas(everywhere, np.True_)
     if measured:
@@ -95,13 +97,23 @@ def _measure(
     return Measurements(cores=measured, nodules=nodules, grade_note=note, **whole)
 
 
-def _repeat(core: Core, earlier: Sequence[Core]) -> dict[str, Any]:
-    """Which of the `earlier` cores, if any, this is another section of."""
-    likenesses = [likeness(core.profile, other.profile) for other in earlier]
-    if not any(likenesses):
-        return {}
-    like = earlier[likenesses.index(max(likenesses))]
-    return {"repeats": like.repeats if like.is_level else like.number, "is_level": Likeness.SAME in likenesses}
+def _with_repeats(cores: Sequence[Core]) -> list[Core]:
+    """Each with the first core that it surely is another section of, or else with one that it may be."""
+    first = {core.number: core.number for core in cores}
+    alike: dict[int, int] = {}
+    for one, other in combinations(cores, 2):
+        found = likeness(one.profile, other.profile)
+        if found is Likeness.SAME:
+            kept, joined = sorted((first[one.number], first[other.number]))
+            first = {number: kept if each == joined else each for number, each in first.items()}
+        elif found is Likeness.ALIKE:
+            alike.setdefault(other.number, one.number)
+    return [
+        core.model_copy(update={"repeats": first[core.number], "is_level": True})
+        if first[core.number] != core.number
+        else core.model_copy(update={"repeats": alike.get(core.number)})
+        for core in cores
+    ]
 
 
 def _grade(counts: Array, classes: ClassSet, settings: Settings) -> Grade:
@@ -128,11 +140,12 @@ def _areas(values: Array, grade: Grade, unexamined: Array, classes: ClassSet) ->
 def _lengths(axis: Array, tissue: Array, tumour: Array, crossed: Array) -> dict[str, float]:
     """A core's lengths. They count the stretches of its axis that have tissue beside them, so a break adds nothing."""
     tissue_positions, tumour_positions = _rim_positions(axis, tissue), _rim_positions(axis, tumour)
-    tissue_positions = np.append(tissue_positions, crossed.clip(tissue_positions.min(), tissue_positions.max()))
-    start = tissue_positions.min()
-    has_tissue = np.bincount(((tissue_positions - start) / _BIN_CELLS).astype(int)) > 0
-    tumour_bins = ((tumour_positions - start) / _BIN_CELLS).astype(int).clip(0, len(has_tissue) - 1)
-    involved = np.flatnonzero(has_tissue & (np.bincount(tumour_bins, minlength=len(has_tissue)) > 0))
+    start, bins = tissue_positions.min(), int(np.ptp(tissue_positions) / _BIN_CELLS) + 1
+    has_tissue, has_tumour = (
+        np.bincount(((positions - start) / _BIN_CELLS).astype(int).clip(0, bins - 1), minlength=bins) > 0
+        for positions in (np.append(tissue_positions, crossed), tumour_positions)
+    )
+    involved = np.flatnonzero(has_tissue & has_tumour)
     span = has_tissue[involved[0] : involved[-1] + 1].sum() if len(involved) else 0
     counts = {"length_mm": has_tissue.sum(), "tumour_length_mm": len(involved), "tumour_span_mm": span}
     return {name: round(float(count) * _BIN_CELLS * MAP_MPP / 1000, 2) for name, count in counts.items()}

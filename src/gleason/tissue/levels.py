@@ -16,7 +16,7 @@ _STEP_UM = 100
 _TIP_STEPS, _MIN_STEPS, _DETAIL_STEPS = 4, 20, 21
 _MIN_LENGTH_SHARE, _LIKE_LENGTH_SHARE = 0.75, 0.93
 _LIKE_MISFIT_UM, _NOISE_UM = 50, 8
-_MIN_EVIDENCE = 4.2
+_EVIDENCE, _EVIDENCE_IF_CLOSE = 5.5, 3.5  # above any that 6,000 pairs of different drawn cores had
 
 
 class Likeness(IntEnum):
@@ -62,9 +62,12 @@ def likeness(one: str, other: str) -> Likeness:
     evidence = np.arctanh(_agreement(own[4:], places[4:])) * np.sqrt(count / 2) - misfit / _LIKE_MISFIT_UM
     is_alike = (misfit < _LIKE_MISFIT_UM) & (len(short) >= _LIKE_LENGTH_SHARE * len(long)) & (thickening < 0.15)
     is_copy = is_alike & (misfit < 3 * _NOISE_UM)
-    has_same_edges = (evidence > _MIN_EVIDENCE) & (is_copy | (_agreement(own[4:5], places[4:5]) > 0.5))
+    needed = np.where(misfit < _LIKE_MISFIT_UM, _EVIDENCE_IF_CLOSE, _EVIDENCE)
+    has_same_edges = (evidence > needed) & (is_copy | (_agreement(own[4:5], places[4:5]) > 0.5))
     has_same_cancer = is_copy & (_agreement(own[2:3], places[2:3]) > 0.9)  # all there is to go by on a plain outline
-    return Likeness.SAME if (has_same_edges | has_same_cancer).any() else Likeness(is_alike.any())
+    if (has_same_edges | has_same_cancer).any():
+        return Likeness.SAME
+    return Likeness.ALIKE if (is_alike | (evidence > _EVIDENCE_IF_CLOSE)).any() else Likeness.DIFFERENT
 
 
 def _features(profile: Array) -> Array:

@@ -5,7 +5,7 @@ Points here are (x, y) in cells of the maps, from their top left corner.
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import cv2
 import numpy as np
@@ -164,8 +164,9 @@ def _sections(fragments: list[tuple[list[Arm], Array]], probabilities: Array) ->
 
     for period in range(1, min(len(fragments) // 2, _MAX_SECTION_FRAGMENTS) + 1):
         needed = Likeness.SAME if len(fragments) < 3 * period else Likeness.ALIKE  # a core may break in the middle
-        if likeness(section(0, period).profile, section(period, period).profile) >= needed:
-            return [section(start, period) for start in range(0, len(fragments), period)]
+        sections = [section(start, period) for start in range(0, len(fragments), period)]
+        if any(likeness(one.profile, other.profile) >= needed for one, other in pairwise(sections[:3])):
+            return sections
     return [section(0, len(fragments))]
 
 

@@ -15,7 +15,8 @@ from gleason.geometry import Array
 _STEP_MM = 0.1
 _TRIM, _SPAN = 3, 12  # in steps: the end of an arm that a fork distorts, and the stretch that gives a direction
 _CHORD = 7  # a turn is measured between two such stretches, which leave out its rounded corner
-_MIN_ARM_OUTLINES_MM = (1.4, 1.9, 2.4)  # a bump with less outline is no arm; the least comes nearest to the tips
+_TIP_OUTLINE_MM = 1.4  # nearer to a tip than this, the middle line strays into its corners
+_MIN_ARM_OUTLINE_MM = 2.4  # a bump with less is no arm
 _MIN_CORE_STEPS, _MAX_CORE_WIDTH_MM = 20, 1.3  # any other arm is a flap of the core that it hangs from
 _MAX_BEND, _MAX_BREAK_BEND, _MAX_FLAP_BEND = np.radians((32, 42, 55))  # at each side of a link: half of the turn
 _MAX_LINK_MM, _MAX_BREAK_MM = 6, 1.5
@@ -41,15 +42,14 @@ def arms_of(label: int, piece: shapely.Polygon) -> list[Arm]:
     corners = corners[shapely.contains_xy(piece, xy(corners[:, :3].mean(axis=1)))]
     apart = np.abs(np.diff(np.reshape([place[point] for point in corners.flat], (-1, 4))))
     outline_mm = np.minimum(apart, np.abs(len(rings[0]) - apart)) * _STEP_MM
-    for least in _MIN_ARM_OUTLINES_MM:
-        is_chord = outline_mm > least
-        if not is_chord.all(axis=1).any():  # three chords make a fork
-            break
+    is_fork = (outline_mm > _TIP_OUTLINE_MM).all(axis=1, keepdims=True)
+    is_chord = outline_mm > np.where(is_fork, _MIN_ARM_OUTLINE_MM, _TIP_OUTLINE_MM)
     middles = (corners[:, 1:] + corners[:, :-1]) / 2
     links = xy(middles[is_chord & (is_chord.sum(axis=1) == 2)[:, None]]).reshape(-1, 2, 2)
     lines = shapely.get_parts(shapely.line_merge(shapely.MultiLineString(list(links))))
     stretches = (each for line in lines for each in _cut_at_turns(_spaced(_points(line.simplify(_STEP_MM / 2)))))
-    found = [stretch[_TRIM:-_TRIM] for stretch in stretches if len(stretch) > 3 * _TRIM]
+    forks = corners[is_chord.all(axis=1), :3].mean(axis=1)
+    found = [_clear_of(forks, stretch) for stretch in stretches if len(stretch) > 2 * _TRIM + 1]
     if not found or piece.length**2 < 25 * piece.area:  # too short to curve: its longest direction will do
         short, long = sorted(np.diff(_points(piece.oriented_envelope)[:3]), key=abs)
         reach = 0.01 if abs(long) < 1.5 * abs(short) else 0.25
@@ -100,13 +100,18 @@ def xy(points: Array) -> Array:
     return np.column_stack([points.real, points.imag])
 
 
+def _clear_of(forks: Array, line: Array) -> Array:
+    first, last = (_TRIM * (np.abs(forks - end) < 0.6).any() for end in line[[0, -1]])
+    return line[first : len(line) - last]
+
+
 def _cut_at_turns(line: Array) -> list[Array]:
     directions = line[_CHORD:] - line[:-_CHORD]
     turns = np.abs(np.angle(directions[_SPAN:] * directions[:-_SPAN].conj()))
     if turns.max(initial=0) < 2 * _MAX_BEND:
         return [line]
     corner = turns.argmax() + (_SPAN + _CHORD) // 2
-    return [*_cut_at_turns(line[:corner]), *_cut_at_turns(line[corner:])]
+    return [*_cut_at_turns(line[: corner - _TRIM]), *_cut_at_turns(line[corner + _TRIM :])]
 
 
 def _followed(core: list[Arm], arms: list[Arm], unused: list[Arm]) -> list[Arm]:
@@ -138,15 +143,20 @@ def _followed(core: list[Arm], arms: list[Arm], unused: list[Arm]) -> list[Arm]:
 
 def _ways(end: Arm, arms: Iterable[Arm]) -> list[tuple[float, Arm, Array]]:
     """The arms that could carry on from `end`, the best first, each with its cost and its points in that direction."""
-    ways = ((arm, points) for arm in arms for points in (arm.points, arm.points[::-1]))
-    costed = ((_cost(end, *way), *way) for way in ways if abs(way[1][0] - end.points[-1]) < _MAX_LINK_MM)
-    return sorted((way for way in costed if way[0] < np.inf), key=lambda way: way[0])
+    ways = []
+    for arm in arms:
+        # A core may break in a tight bend, where only a short stretch gives its direction.
+        spans = [_SPAN] if arm.label == end.label else [_SPAN, _SPAN // 2]
+        for points in (arm.points, arm.points[::-1]):
+            if abs(points[0] - end.points[-1]) < _MAX_LINK_MM:
+                ways.append((min(_cost(end, arm, points, steps) for steps in spans), arm, points))
+    return sorted((way for way in ways if way[0] < np.inf), key=lambda way: way[0])
 
 
-def _cost(end: Arm, arm: Arm, points: Array) -> float:
+def _cost(end: Arm, arm: Arm, points: Array, steps: int) -> float:
     """How badly `arm`, run through as `points`, carries on from `end`. Infinite if it does not."""
     link = points[0] - end.points[-1]
-    spans = (end.points[-1] - end.points[-_SPAN:][0], points[:_SPAN][-1] - points[0])
+    spans = (end.points[-1] - end.points[-steps:][0], points[:steps][-1] - points[0])
     directions = np.array([span / abs(span) for span in spans if abs(span) > _STEP_MM])
     bend = np.abs(np.angle(directions * np.conj(link))).max(initial=0)
     is_flap = min(len(end.points), len(points)) < _MIN_CORE_STEPS
