@@ -3,6 +3,7 @@
 Points here are (x, y) in cells of the maps, from their top left corner.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -139,11 +140,10 @@ def _shared_out(box: Box, cells: Array, label: int, cores: list[list[Arm]], prob
     seeds, cover = np.zeros((2, *cells.shape), np.int32)
     for number, core in enumerate(cores, 1):
         if widths := [arm.width for arm in core if arm.label == label]:
-            line = [(xy(line_of(core, _TIP_MM)) * _COARSE_PER_MM - (box.x, box.y)).astype(np.int32)]
-            cv2.polylines(seeds, line, False, (number,))
-            cover += cv2.polylines(
-                np.zeros_like(cover), line, False, (1,), round((min(widths) + 0.25) * _COARSE_PER_MM)
-            )
+            line = [(xy(line_of(core)) * _COARSE_PER_MM - (box.x, box.y)).astype(np.int32)]
+            width = min(widths) * _COARSE_PER_MM
+            cv2.polylines(seeds, line, False, (number,), math.ceil(0.6 * width))
+            cover += cv2.polylines(np.zeros_like(cover), line, False, (1,), math.ceil(1.3 * width))
     fine = probabilities[Box(*(_COARSE * each for each in (box.x, box.y, box.width, box.height))).within()]
     grades = _coarse((fine @ np.linspace(0, 0.5, fine.shape[2], dtype=np.float32)).astype(np.uint8))
     shades = np.pad(np.where(cells, grades, np.uint8(255)), 1, constant_values=255)
