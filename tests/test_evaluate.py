@@ -182,12 +182,8 @@ def cohort(tmp_path_factory):
 
 def test_only_errors_are_pictured_among_the_worst_cases(cohort):
     before, _, worst = page_text(cohort[0].parent / "out").partition("The worst cases")
-    right, wrong = (
-        re.findall(r"truly (.+?), called (benign|suspicious|\S+ \(.+?\))", text) for text in (before, worst)
-    )
-    assert right
-    assert wrong
-    assert all(truth != called for truth, called in wrong)
+    assert ", called " in before.partition("Some in the right Grade Group")[2]
+    assert "No answer is wrong" in worst and ", called " not in worst
 
 
 def test_a_model_is_judged_on_masks_labels_and_scores_by_site(cohort):

@@ -238,7 +238,7 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
     bundle = gleason.train(tmp_path / "new.csv", tmp_path / "model", changes=changes, start_from=lab / "model")
     assert bundle.card.architecture["hidden"] == QUICK["hidden"]
     known = write_trident(tmp_path, "known", *drawn_features("4+5", 99))
-    before, after = (gleason.grade(known, model=each).maps.novelty for each in (lab / "model", bundle.folder))
+    before, after = (gleason.grade(known, model=each).maps.examination.novelty for each in (lab / "model", bundle.folder))
     assert after == pytest.approx(before)
 
 

@@ -63,7 +63,7 @@ def test_suspicious_and_pending_slides_open_as_such_with_their_reviews(tmp_path,
         ("pending", "", "", "", "", ""),
     ]
     assert lab.cases("call", "highest_score") == {"p1": ("suspicious", ""), "p2": ("cancer", "4+5"), "p3": ("", "")}
-    assert sorted(path.name for path in lab.out.glob("*.csv")) == ["cases.csv", "summary.csv"]
+    assert sorted(path.name for path in lab.out.glob("*.csv")) == ["cases.csv", "cores.csv", "summary.csv"]
 
     suspicious, cancer, _ = (row.folder for row in cohort.rows)
     result, review = gleason.load_result(lab.out / suspicious), load_review(lab.out, suspicious)

@@ -33,7 +33,7 @@ def two_cores(upper):
     """Two cores of 2.4 mm, in cells. `upper` gives the classes of the first one's thirds; the second is benign."""
     mask = np.zeros((200, 340), np.uint8)
     mask[20:60, 20:320] = np.repeat(upper, 100)
-    mask[140:180, 20:320] = 1
+    mask[140:172, 20:320] = 1  # thinner, or it could be a level of the first
     return mask
 
 

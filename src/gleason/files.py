@@ -31,7 +31,7 @@ _CLOCK_TICK_SECONDS = 2  # of FAT, the coarsest file system in use
 _WRITTEN = ".gleason-written"
 # Near the start of the pages and tables that gleason wrote before it listed their checksums.
 _EARLIER_OUTPUT = re.compile(
-    rb'content="gleason"|"product_version"|image,p_benign,|needs_review|highest_score|training_seconds'
+    rb'content="gleason"|"product_version"|image,p_benign,|needs_review|highest_score|counted_core|training_seconds'
 )
 
 
