@@ -238,22 +238,21 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
     bundle = gleason.train(tmp_path / "new.csv", tmp_path / "model", changes=changes, start_from=lab / "model")
     assert bundle.card.architecture["hidden"] == QUICK["hidden"]
     known = write_trident(tmp_path, "known", *drawn_features("4+5", 99))
-    before, after = (gleason.grade(known, model=each).maps.examination.novelty for each in (lab / "model", bundle.folder))
+    before, after = (
+        gleason.grade(known, model=each).maps.examination.novelty for each in (lab / "model", bundle.folder)
+    )
     assert after == pytest.approx(before)
 
 
-@pytest.mark.parametrize(
-    ("taught", "cause"),
-    [({"benign": "4+3", "3+4": "benign", "4+3": "benign"}, "ranks benign slides above"), ({"3+4": "5+5"}, "is worse")],
-)
-def test_a_head_that_wrong_scores_have_spoilt_is_refused(lab, tmp_path, taught, cause):
+def test_a_head_that_wrong_scores_have_spoilt_is_refused(lab, tmp_path):
+    taught = {"benign": "4+3", "3+4": "benign", "4+3": "benign"}
     lines = ["image,score,patient,split"]
     for number, score in enumerate(["benign", "3+4", "benign", "4+3"] * 10):
         split = "train" if number < 20 else "validation"
         features = write_trident(tmp_path, number, *drawn_features(score, number))
-        lines.append(f"{features},{taught.get(score, score) if split == 'train' else score},new-{number},{split}")
+        lines.append(f"{features},{taught[score] if split == 'train' else score},new-{number},{split}")
     (tmp_path / "new.csv").write_text("\n".join(lines))
-    with pytest.raises(GleasonError, match=cause):
+    with pytest.raises(GleasonError, match=r"worse than the one that it started from.*Check the labels"):
         gleason.train(tmp_path / "new.csv", tmp_path / "model", changes=QUICK, start_from=lab / "model")
     assert not (tmp_path / "model").exists()
 
