@@ -11,6 +11,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -96,10 +97,10 @@ def made_up_patients(fragments: Sequence[Entry], folder: Path) -> list[Entry]:
 def measure(slides: dict[Entry, Examined], start: Bundle, seed: int, work: Path) -> list[dict[str, object]]:
     test = [each for each in slides if int(each.patient) % len(SEEDS) == seed % len(SEEDS)]
     pool = [each for each in slides if each not in test]
-    before = Trained.on(slides, start, None).answers(test, start.info)
+    before = Trained.on(slides, start, None).answers(test)
 
     def figures(winner: Trained | None) -> dict[str, object]:
-        after = Trained.on(slides, start, winner.layer).answers(test, winner.info) if winner else before
+        after = replace(Trained.on(slides, start, winner.layer), info=winner.info).answers(test) if winner else before
         is_cancer = np.array([bool(each.score and each.score.grade_group) for each in test])
         auc = Ranking(np.array([each.cancer_probability for each in after]), is_cancer).auc()
         answers = [(str(each.entry.score), str(each.score or each.call)) for each in after]

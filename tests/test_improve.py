@@ -17,6 +17,7 @@ from gleason.models import load_bundle
 from gleason.results import Corrections
 from gleason.scoring import parse_score
 from gleason.synthetic import draw_tissue
+from gleason.training.bundles import copy_bundle
 from gleason.training.improving.patients import set_aside
 from gleason.training.improving.verdict import verdict_on
 
@@ -118,6 +119,16 @@ def test_reversed_scores_and_a_folder_without_reviews_give_no_model(cli, tmp_pat
     for manifests, cause in (([], "no confirmed review"), ([reports], "not reversed")):
         finished = cli("improve", tmp_path / "out", *manifests, "-o", tmp_path / "new")
         assert finished.status == 1 and cause in finished.text and not (tmp_path / "new").exists()
+
+
+def test_a_round_starts_from_the_model_that_graded_the_folder_or_asks_for_it(cli, tmp_path):
+    own = copy_bundle(load_bundle(), tmp_path / "own", load_bundle().info, name="own").folder
+    gleason.grade_cohort(write_lab(tmp_path, range(2)), tmp_path / "out", model=own)
+    review(tmp_path / "out", tmp_path / "slides.csv")
+    assert "nothing beat own" in cli("improve", tmp_path / "out", "-o", tmp_path / "new").text
+    own.rename(tmp_path / "moved")
+    finished = cli("improve", tmp_path / "out", "-o", tmp_path / "new")
+    assert finished.status and "was not found" in finished.text and "--from" in finished.text
 
 
 def test_a_patient_keeps_their_side_under_another_name_and_in_another_folder(tmp_path):

@@ -1,12 +1,12 @@
 """Grading a cohort into a folder."""
 
 import logging
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from os import PathLike
 from pathlib import Path
 
 from gleason.cohort.jobs import GradingJob, Options
@@ -20,12 +20,12 @@ from gleason.cohort.tables import unrecorded_marks
 from gleason.datasets import Entry
 from gleason.datasets.ids import require_whole_cases
 from gleason.errors import BundleError
-from gleason.files import StrPath, Written
+from gleason.files import StrPath, Written, write_atomically
 from gleason.inference.graphs import Device
 from gleason.models import Model, load_bundle, model_for_run
-from gleason.models.bundle import keep_card
+from gleason.models.bundle import BUNDLED, keep_card
 from gleason.results import Result, Row, Settings
-from gleason.results.folder import CASES, CORES, FAILED, INDEX, SUMMARY
+from gleason.results.folder import CASES, CORES, FAILED, INDEX, LAST_MODEL, SUMMARY
 from gleason.running.inputs import find_inputs
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import Rule, Specimen
@@ -60,7 +60,7 @@ def grade_cohort(
     settings = Settings(specimen=specimen or "biopsy", rule=rule, cleanup_um=cleanup_um)
     map_path = None if tma_map is None else Path(tma_map)
     options = Options(Path(out).resolve(), model_for_run(model, device), settings, mpp, map_path, asap, specimen)
-    paths = [inputs] if isinstance(inputs, str | PathLike) else inputs
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     rows = grade_slides(paths, options, Runner(cores, timeout, cluster), on_progress)
     return {folder: _with_shapes(options.out, row) for folder, row in rows.items()}
 
@@ -92,6 +92,7 @@ def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_
         if folder := options.model.folder:
             with suppress(BundleError, OSError):  # a loaded model outlives its folder
                 keep_card(load_bundle(folder), out, options.model.info.name)
+                write_atomically(out / LAST_MODEL, b"default" if folder == BUNDLED else os.fsencode(folder.resolve()))
         for name in reviewed_slides(out) & cohort.listings.keys() & {job.name for job in pending}:
             for row in cohort.listings[name].rows:
                 cohort.review_file(row.folder).freeze()

@@ -2,6 +2,8 @@
 
 HIDDEN = ".gleason"
 """Holds what only serves gleason itself, such as its cache."""
+LAST_MODEL = ".models/last"
+"""Holds the path of the bundle that the last run used."""
 REVIEWS, CASE_PAGES = "reviews", "cases"
 FROZEN = ".frozen"
 """The suffix of the folder, beside a file of reviews, that holds the results that they were made on."""

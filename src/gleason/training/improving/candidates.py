@@ -48,6 +48,7 @@ class Trained:
     info: ModelInfo
     layer: Array | None
     examine: Callable[[Entry, ModelInfo], Examination]
+    keeps_thresholds: bool = False
     threshold_slides: int = 0
 
     @classmethod
@@ -62,11 +63,16 @@ class Trained:
             entries, dict(zip(entries, map_in_threads(gather, entries, usable_cpus()), strict=True))
         )
 
-    def answers(self, entries: Sequence[Entry], info: ModelInfo) -> list[Observation]:
+    def calibrated_on(self, evidence: Sequence[HeldOutSlide]) -> "Trained":
+        if self.keeps_thresholds:  # without their scores, the slides only widen what is familiar
+            evidence = [replace(each, score=None) for each in evidence]
+        info, count = calibrated(self.info, evidence)
+        return replace(self, info=info, threshold_slides=count)
+
+    def answers(self, entries: Sequence[Entry]) -> list[Observation]:
         def answer(entry: Entry) -> Observation:
-            return observation_of(
-                entry, interpret(self.examine(entry, info), Settings(specimen=entry.specimen or "biopsy"))
-            )
+            settings = Settings(specimen=entry.specimen or "biopsy")
+            return observation_of(entry, interpret(self.examine(entry, self.info), settings))
 
         return map_in_threads(answer, entries, usable_cpus())
 
@@ -75,9 +81,8 @@ class Trained:
         if self.layer is not None:
             np.save(stream := io.BytesIO(), self.layer if earlier is None else earlier + self.layer)
             files[LAYER] = stream.getvalue()
-        return copy_bundle(
-            self.source, folder, self.info, files, metrics={"threshold_slides": self.threshold_slides}, **card
-        )
+        count = self.threshold_slides or self.source.card.metrics.get("threshold_slides", 0)
+        return copy_bundle(self.source, folder, self.info, files, metrics={"threshold_slides": count}, **card)
 
 
 Candidate = Callable[[Sequence[Entry]], Trained]
@@ -109,7 +114,7 @@ def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Pat
     held_out = [each for each in split.validation if each in slides and has_truth(each)]
     split = Split([each for each in slides if each not in held_out], held_out, [])
     unchanged = Trained.on(slides, start, None)
-    evidence, answers = unchanged.evidence(list(slides)), {START: unchanged.answers(held_out, start.info)}
+    evidence, answers = unchanged.evidence(list(slides)), {START: unchanged.answers(held_out)}
     require_better_than_chance(start.info, list(evidence.values()), may_learn=True)
     if len({evidence[each].grade_group > 0 for each in held_out if evidence[each].score}) < 2:
         return Race(answers)
@@ -118,7 +123,10 @@ def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Pat
     candidates: dict[str, Candidate] = {"new thresholds": lambda entries: unchanged}
     if any(slide.features for slide in slides.values()):
         if not start.card.encoder and start.card.class_set == "patterns":
-            candidates["an added layer"] = added_layer(start, slides, scores)
+            with_layer = added_layer(start, slides, scores)
+            # Thresholds that rest on a few slides can undo what the layer gains.
+            candidates["an added layer"] = lambda entries: replace(with_layer(entries), keeps_thresholds=True)
+            candidates["an added layer and new thresholds"] = with_layer
         try:
             if allows_a_head(scores):
                 candidates["a head"] = head(start, list(slides), run, on_progress)
@@ -129,10 +137,9 @@ def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Pat
         answers[name], evidence_of[name] = cross_validate(candidate, split, partial(on_progress, f"Trying {name}"))
     if (best := Race(answers).best) == START:
         return Race(answers)
-    winner = candidates[best](list(slides))
-    info, count = calibrated(winner.info, evidence_of[best])
-    require_better_than_chance(info, evidence_of[best])
-    return Race(answers, replace(winner, info=info, threshold_slides=count))
+    winner = candidates[best](list(slides)).calibrated_on(evidence_of[best])
+    is_proven = require_better_than_chance(winner.info, evidence_of[best])
+    return Race(answers, replace(winner, info=winner.info.model_copy(update={"is_unproven": not is_proven})))
 
 
 def added_layer(start: Bundle, slides: Mapping[Entry, Examined], scores: Mapping[Entry, Score | None]) -> Candidate:
@@ -197,6 +204,6 @@ def cross_validate(
         evidence |= models[-1].evidence(fold)
     for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
         on_fold(len(folds) + number, 2 * len(folds))
-        info, _ = calibrated(model.info, [slide for entry, slide in evidence.items() if entry not in fold])
-        answers |= dict(zip(fold, model.answers(fold, info), strict=True))
+        others = [slide for entry, slide in evidence.items() if entry not in fold]
+        answers |= dict(zip(fold, model.calibrated_on(others).answers(fold), strict=True))
     return [answers[entry] for entry in split.validation], list(evidence.values())

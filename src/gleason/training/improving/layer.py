@@ -19,7 +19,8 @@ _CELLS = 100  # on each slide, for each pair of a true class and the starting mo
 _LEAST_CANCER = 0.1  # of the cells from a slide whose cancer is not outlined
 _LEAST_SLIDES = 2  # with a pattern, to learn how it differs from the next
 _REHEARSAL = 2  # in each class, the starting model's answers weigh as much as this many labelled slides
-_PULL, _BIAS_PULL = 3, 0.1  # towards the starting model
+_BENIGN_WEIGHT = 3  # one false focus spoils a benign core, while a cancer is found by any of its own
+_PULL, _BIAS_PULL = 8, 0.1  # towards the starting model
 _ROUNDS, _STEPS, _MOMENTUM = 3, 40, 0.8
 
 
@@ -59,6 +60,7 @@ class Lesson:
         drawn = np.concatenate([random.choice(group, _CELLS) for group in groups])
         weights = np.sqrt([len(group) for group in groups]).repeat(_CELLS)
         weights /= np.bincount(truth[drawn], weights)[truth[drawn]]  # each class on each slide weighs 1
+        weights[allowed[truth[drawn], 1:].sum(axis=1) == 0] *= _BENIGN_WEIGHT
         features = tiles.features[tile_of[examination.examined][drawn]]
         return cls(features, probabilities[drawn], allowed[truth[drawn]], weights, is_unplaced)
 

@@ -20,8 +20,6 @@ class Rounds(Record):
     test: frozenset[str] = frozenset()
     training: frozenset[str] = frozenset()
     """These two hold hashes of patients and of their images, so that renaming either changes no side."""
-    bundles: dict[str, Path] = {}
-    """Those that were written, by checksum."""
 
     @classmethod
     def read(cls, folder: Path) -> "Rounds":

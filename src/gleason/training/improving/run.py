@@ -1,6 +1,7 @@
 """One round: gather the labels, set patients aside, race the candidates, and test the winner."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,19 +13,20 @@ from tempfile import TemporaryDirectory
 from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
 from gleason.datasets import Entry, mark_twins, read_manifests, write_manifest
-from gleason.errors import GleasonError, SlideError, listing
+from gleason.errors import BundleError, GleasonError, SlideError, UsageError, listing
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.summary import has_truth
 from gleason.files import StrPath
 from gleason.models import Bundle, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Settings
+from gleason.results.folder import LAST_MODEL
 from gleason.running.runner import Runner
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.held_out import OnStage
 from gleason.training.improving.candidates import race
 from gleason.training.improving.examined import examine_all
-from gleason.training.improving.patients import Rounds, set_aside
+from gleason.training.improving.patients import set_aside
 from gleason.training.improving.report import CHANGES, REPORT, Outcome
 
 _REHEARSED = 4  # unreviewed slides of each Grade Group, by the model
@@ -68,18 +70,22 @@ def improve(
             outcome = replace(outcome, before=before, after=after)
             if outcome.is_kept:
                 record_patients(bundle, (entry.patient for entry in learnt), start)
-                Rounds(bundles={copy_bundle(draft, bundle, draft.info).checksum: bundle.resolve()}).write(cohort.out)
+                copy_bundle(draft, bundle, draft.info)
     outcome.write(run, bundle.resolve().name)
     return outcome
 
 
 def _starting_model(cohort: Cohort) -> Bundle:
-    """The bundle of an earlier round, if the folder was graded with one, or else the built-in model."""
-    used, written = {row.result.model.checksum for row in cohort.rows} - {""}, Rounds.read(cohort.out).bundles
-    start = load_bundle(next((folder for checksum, folder in reversed(written.items()) if checksum in used), None))
-    if used and start.checksum not in used:
-        _log.warning("This starts from %s, which graded none of these slides. --from names another.", start.card.name)
-    return start
+    """That of the folder's last run. To beat any other would prove nothing to its user."""
+    noted = cohort.out / LAST_MODEL
+    with suppress(BundleError):
+        start = load_bundle(os.fsdecode(noted.read_bytes()) if noted.exists() else None)
+        if any(row.result.model.checksum == start.checksum for row in cohort.rows):
+            return start
+    raise UsageError(
+        f"the model that graded {cohort.out} was not found; name the one to start from with --from "
+        "(the built-in one is `default`)"
+    )
 
 
 def _labelled(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[Entry]:
