@@ -126,7 +126,7 @@ def plot(rows: Sequence[dict[str, object]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gleason"}
-    figure, axes = plt.subplots(figsize=(6, 3.8), layout="constrained")
+    figure, axes = plt.subplots(figsize=(6, 4.4), layout="constrained")
     counts = (0, *REVIEWS)
     for order, colour in zip(ORDERS, ("#0072b2", "#d55e00"), strict=True):
         own = [row for row in rows if row["order"] == order]
@@ -136,7 +136,7 @@ def plot(rows: Sequence[dict[str, object]], path: Path) -> None:
         print(order, dict(zip(counts, values.mean(axis=1).round(3).tolist(), strict=True)))
     axes.axhline(BUILT_IN, color="grey", linestyle="--", label="The built-in model, cross-validated")
     axes.set(xlabel="Cores reviewed", ylabel="Agreement on unseen patients", xticks=counts)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center")
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
