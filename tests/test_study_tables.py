@@ -8,6 +8,7 @@ import pytest
 from helpers import PAINTED_MPP, paint, rows_of, save
 from labs import MODEL, Lab
 
+from gleason.cohort.exchange import export
 from gleason.datasets import Entry, read_manifest
 from gleason.errors import TableError
 from gleason.evaluation.observations import observe
@@ -98,6 +99,19 @@ def test_a_row_s_specimen_comes_before_the_option_and_both_are_remembered(lab):
     assert lab.summary("specimen") == [("biopsy",)] * 3
     with pytest.raises(TableError, match="row 2: the specimen 's26-1' is not one of biopsy, resection"):
         grade_listed(lab, "image,specimen", "scans/a.bmp,S26-1")
+
+
+@pytest.mark.parametrize(("block", "fault"), [("a-1", "may be one block"), ("", "row 3 of list.csv has no block")])
+def test_a_block_that_may_have_fallen_into_two_is_refused(lab, block, fault):
+    with pytest.raises(TableError, match=fault):
+        grade_listed(lab, "image,patient,block", "scans/a.bmp,p1,A1", f"scans/b.bmp,p1,{block}")
+
+
+def test_an_unknown_block_is_none_and_a_known_one_outlasts_qupath(lab):
+    grade_listed(lab, "image,patient,block", "scans/a.bmp,p1,A1", "scans/c.bmp,p1,unknown")
+    export(lab.out, lab.top / "qupath", "qupath")
+    lab.grade(lab.top / "qupath/manifest.csv")
+    assert {row["score"]: row["block"] for row in rows_of(lab.out / "cores.csv")} == {"3+3": "A1", "4+4": ""}
 
 
 def test_an_evaluation_takes_each_row_as_its_specimen(tmp_path):

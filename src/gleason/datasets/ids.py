@@ -132,14 +132,15 @@ def _blanks(rows: Iterable[ManifestRow], columns: set[str], filled: Sequence[Man
 
 
 def _split_cases(patient: str, rows: Sequence[ManifestRow]) -> Iterator[str]:
-    """The ways in which one patient's rows may have been parted from their case, or from their part."""
+    """The ways in which one patient's rows may have been parted from their case, or from their part or block."""
     yield from alike_ids("case", ((_case(row), row) for row in rows))
     by_case: dict[str, list[ManifestRow]] = defaultdict(list)
     for row in filter(_case, rows):
         by_case[_case(row)].append(row)
     for members in by_case.values():
-        yield from alike_ids("part", ((row.entry.part, row) for row in members))
-        yield from _blanks(members, {"part"}, [row for row in members if row.entry.part])
+        for kind in ("part", "block"):
+            yield from alike_ids(kind, ((getattr(row.entry, kind), row) for row in members))
+            yield from _blanks(members, {kind}, [row for row in members if getattr(row.entry, kind)])
     others = [row for row in rows if _case(row) != patient]
     if patient and others and (unnamed := [row for row in rows if not row.entry.case]):
         yield f"{_places(unnamed)} may belong to the case {others[0].entry.case} of {others[0]}; give each its case"

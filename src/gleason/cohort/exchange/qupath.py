@@ -53,11 +53,9 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
                     checksums.add(map_checksum(folder, row.result.core, values, is_reviewed=bool(row.confirmed)))
                 (staging / name).write_bytes(feature_collection(features))
                 exported.add(mapped, target / name)
-                is_reviewed = all(row.confirmed for row in mapped)
-                line = {"image": image.as_posix(), "mask": name, "reviewed": is_reviewed}
-                lines.append(
-                    line | {"patient": record.patient or "NA"} | record.model_dump(include={"case", "part", "mpp"})
-                )
+                line = {"image": image.as_posix(), "mask": name, "reviewed": all(row.confirmed for row in mapped)}
+                ids = {kind: given or "NA" for kind, given in record.ids_at(None).items()}
+                lines.append(line | ids | {"mpp": record.mpp})
         if not lines:
             raise exported.nothing(f"{cohort.out} has no outlines to export")
         (staging / MANIFEST).write_bytes(as_bytes(table_text(lines)))

@@ -21,7 +21,7 @@ _NO_ID = re.compile(
     r"|anonymous|missing|nan?|none|null|pending|tbd|unk|unknown|"
 )
 _DITTO = re.compile(r"""[\s-]*(["“”„〃^↑]+|''|,,|ditto|idem|(see|as) above|same( as above)?)[\s.-]*""", re.IGNORECASE)
-ID_COLUMNS = frozenset({"patient", "case", "part"})
+ID_COLUMNS = frozenset({"patient", "case", "part", "block"})
 
 _HEADER_WITHIN_ROWS = 20
 _PATH_COLUMNS = ("image", "mask", "tma_map")
