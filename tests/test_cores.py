@@ -5,13 +5,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import shapely
 from drawn_cores import LAYOUTS, core, level, result_of, stacked, trial
 from test_cases import columns, row, text_of
 
 from gleason.cohort.tables.case_summary import summarise_case
 from gleason.cohort.tables.columns import core_rows
 from gleason.grading.corrections import remeasure
-from gleason.results import Corrections
+from gleason.results import Corrections, Result
+from gleason.results.corrections import Outline
 from gleason.tissue.needle_cores import find_cores
 
 CELLS_PER_MM = 125
@@ -133,3 +135,63 @@ def test_a_typed_score_leaves_the_least_count_of_positive_cores():
     rows = [row(mixed), row(benign, name="b", score="3+4")]
     assert "Positive cores: at least 2 of 4" in text_of(*rows)
     assert columns(rows, "positive_cores", "cores", "longest_tumour_mm") == (None, 4, None)
+
+
+def block_of(*slides):
+    """Each slide is a list of sections."""
+    return [in_block(result_of(stacked(sections)), "A1") for sections in slides]
+
+
+def test_cores_of_a_block_that_are_only_alike_count_once_but_never_silently():
+    plain = replace(drawn(0), axis=np.linspace(0, 8, 400) + 0j, sides=np.full((2, 400), 0.35))
+    one, other = block_of([plain], [replace(plain, values=drawn(0, value=3, tumour_mm=4).values)])
+    assert columns([row(one), row(other, name="b")], "cores", "needs_review") == (1, True)
+    confirmed = [row(one, reviewer="R"), row(other, name="b", reviewer="R")]
+    assert columns(confirmed, "needs_review") == (False,)
+    assert "a.svs, core 1 and b.svs, core 1 (counted as one)" in text_of(*confirmed)
+
+
+@pytest.mark.parametrize("parted", ["a", "c"])
+def test_a_core_that_a_reviewer_parted_is_not_questioned(levels, parted):
+    one, other = block_of(levels[:1], levels[1:2])
+    rows = [row(one, name=parted, parted_cores=[one.cores[0].axis[0]]), row(other, name="b")]
+    assert columns(rows, "cores", "needs_review", "message") == (2, False, "")
+
+
+@pytest.mark.parametrize(("part", "block"), [("A", ""), ("", "A1")])
+def test_signed_levels_that_have_no_profile_are_named_in_the_report(levels, part, block):
+    result = in_block(result_of(levels[:1]), block)
+    as_in_format_2 = result.model_copy(update={"cores": [result.cores[0].model_copy(update={"profile": ""})]})
+    rows = [row(as_in_format_2, part, name, reviewer="R") for name in "ab"]
+    assert "b.svs, core 1 and a.svs, core 1 (counted as two)" in text_of(*rows)
+
+
+def test_the_loose_fragments_of_a_block_count_once():
+    fragment = core(np.random.default_rng(0), 0.3, 0.3, may_break=False, value=4)
+    rows = [row(result) for result in block_of(*[[drawn(3), fragment]] * 3)]
+    assert [each.number for each in rows[0].final.counted_cores] == [1, 0]
+    assert columns(rows, "positive_cores", "cores", "highest_score") == (1, 2, "4+4")
+
+
+@pytest.mark.parametrize("label", ["cribriform", "intraductal"])
+def test_a_core_gives_its_case_the_largest_outlined_area_of_its_levels(label):
+    results = block_of([drawn(3, value=5)], [drawn(3, value=4)], [drawn(3, value=4)])
+    outlines = [Outline.of(shapely.box(0, 0, right, 1e4), label=label) for right in (2000, 4000, 3000)]
+    rows = [row(result, outlines=[outline]) for result, outline in zip(results, outlines, strict=True)]
+    largest = getattr(rows[1].final, f"{label}_mm2")
+    assert columns(rows, "cores", f"{label}_mm2") == (1, pytest.approx(largest))
+
+
+def test_a_score_typed_for_several_cores_neither_repeats_their_area_nor_hides_a_higher_level():
+    low, high = block_of(*([drawn(3, 5, value), drawn(4, 7, value)] for value in (3, 5)))
+    typed = [row(low, name=name, score="3+4") for name in "ab"]
+    assert columns(typed, "cores", "global_score", "tumour_mm2") == (2, "3+4", pytest.approx(low.tumour_mm2))
+    assert "5" in summarise_case([typed[0], row(high)]).whole.open_scores[-1]
+
+
+def test_a_slide_that_has_only_a_score_may_be_a_level_of_its_block_s_core():
+    (result,) = block_of([drawn(3, value=3)])
+    failed = Result.blank("x", "failed", model=result.model, settings=result.settings, block="A1")
+    scored = [row(failed, name=name, score="3+4") for name in "bc"]
+    for rows in (scored, [row(result), *scored]):
+        assert "Positive cores: at least 1 of 1 or more" in text_of(*rows)

@@ -8,7 +8,7 @@ import shapely
 
 from gleason.geometry import MAP_MPP, Array, cells_to_mm2, morph
 from gleason.grading.drawing import drawn_values
-from gleason.labels import COULD_BE_4, CRIBRIFORM, INTRADUCTAL, SUBTYPES
+from gleason.labels import COULD_BE_4, CRIBRIFORM, SUBTYPES
 from gleason.results import Corrections, Maps, Result
 from gleason.results.corrections import ASSESSMENTS, Assessment
 
@@ -69,15 +69,22 @@ def _measured(result: Result, subtypes: Array | None, *, is_none_known: bool) ->
     assert result.maps
     maps = replace(result.maps, subtypes=subtypes)
     glands = [shape for kind, shape in maps.subtype_outlines if kind.value == CRIBRIFORM]
-    cribriform, intraductal = (np.count_nonzero(subtypes == value) for value in (CRIBRIFORM, INTRADUCTAL))
     pattern_4 = np.count_nonzero(maps.classes == 4) if glands and "4" in result.percent else 0
-    figures = {
+    cribriform = np.count_nonzero(subtypes == CRIBRIFORM)
+    figures = _areas(subtypes) | {
         "cribriform_mm2": cells_to_mm2(cribriform) if glands or is_none_known else None,
         "cribriform_percent": round(100 * cribriform / pattern_4, 2) if pattern_4 else None,
         "cribriform_diameter_mm": max(map(_diameter_mm, glands), default=None),
-        "intraductal_mm2": cells_to_mm2(intraductal) or None,
     }
-    return result.model_copy(update=figures | {"maps": maps})
+    cores = result.cores
+    if subtypes is not None:
+        cores = [core.model_copy(update=_areas(subtypes[maps.cores == core.number])) for core in cores]
+    return result.model_copy(update=figures | {"cores": cores, "maps": maps})
+
+
+def _areas(subtypes: Array | None) -> dict[str, float | None]:
+    cells = {kind.name: np.count_nonzero(subtypes == kind.value) for kind in SUBTYPES.values()}
+    return {f"{name}_mm2": cells_to_mm2(count) or None for name, count in cells.items()}
 
 
 def _diameter_mm(shape: shapely.Geometry) -> float:

@@ -77,10 +77,8 @@ def case_facts(case: Case) -> list[Fact]:
     elif whole.open_scores:
         facts.append(("Global grade", f"from {' to '.join(whole.open_scores)}, as not all the patterns were measured"))
     facts += _extent(whole)
-    if whole.most_involved:
-        facts.append(
-            ("Greatest involvement", f"{_lengths(whole.most_involved.findings)} ({whole.most_involved.where})")
-        )
+    if greatest := whole.most_involved:
+        facts.append(("Greatest involvement", f"{_lengths(greatest.findings)} ({greatest.where})"))
     elif whole.call == "cancer" and whole.pooled.length_mm:
         facts.append(("Greatest involvement", _NOT_MEASURED))
     facts.append(("Not examined", _not_examined(whole) or "nothing"))
@@ -184,8 +182,7 @@ def _dominant_nodule(summary: Summary) -> Iterator[Fact]:
         row = max(slides, key=lambda row: row.final.nodules[0].tumour_mm2 or 0)
         nodule = row.final.nodules[0]
         text = f"{grade_in_words(nodule)}; {number(nodule.tumour_mm2, 2, ' mm²')} ({row.title}, nodule 1)"
-        is_known = all(row.final.tumour_mm2 for row in summary.rows if row.final.call == "cancer")
-        yield "Dominant nodule", text if is_known else _NOT_MEASURED
+        yield "Dominant nodule", text if summary.pooled.tumour_mm2 else _NOT_MEASURED
 
 
 def _part_title(case: Case, part: Summary) -> str:
@@ -219,7 +216,7 @@ def _pieces(row: Row, *, is_named: bool) -> Iterator[Fact]:
     """A line for each core or nodule that is not benign."""
     slide = f" of {row.title}" if is_named else ""
     for core in row.final.cores:
-        name = f"Core {core.number}{slide}" if core.number else f"Fragments{slide}"
+        name = core.name.capitalize() + slide
         if core.suspicious:
             yield name, "suspicious"
         elif core.tumour_mm2:

@@ -15,7 +15,7 @@ class Placed:
     where: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Level:
     """A section of a needle core, on the slide of `row`."""
 
@@ -24,20 +24,18 @@ class Level:
 
     @property
     def where(self) -> str:
-        return (
-            f"{self.row.title}, core {self.section.number}" if self.section.number else f"{self.row.title}, fragments"
-        )
+        return f"{self.row.title}, {self.section.name}"
+
+    @property
+    def is_parted(self) -> bool:
+        return bool(self.row.confirmed and self.row.confirmed.parted_cores) and not self.section.profile
 
 
 @dataclass(frozen=True, eq=False)
 class CaseCore:
     levels: list[Level]
-    resembles: list[Level]
-    """Of other cores, which this one may be a level of."""
-
-    @property
-    def place(self) -> tuple[str, str]:
-        return self.levels[0].row.result.part, self.levels[0].row.result.block
+    doubts: list[Level]
+    """Sections that may or may not be of this core: some among its `levels`, and at most one of another core."""
 
     @property
     def findings(self) -> Core:
@@ -49,9 +47,8 @@ class CaseCore:
         return next(level for level in self.levels if level.section is section)
 
     @property
-    def doubts(self) -> list[Level]:
-        """What it `resembles`, until both slides are reviewed."""
-        return [other for other in self.resembles if not (other.row.confirmed and self.levels[0].row.confirmed)]
+    def lesser(self) -> list[Level]:
+        return [level for level in self.levels if level is not self.highest]
 
 
 @dataclass(frozen=True)
@@ -92,12 +89,9 @@ class Summary:
 
     @property
     def needs_review(self) -> bool:
-        is_unanswered = any(not row.confirmed for row in self.unexamined_slides)
-        return (
-            is_unanswered
-            or any(core.doubts for core in self.needle_cores)
-            or any(row.awaits_review for row in self.rows)
-        )
+        in_doubt = [level.row for core in self.needle_cores if core.doubts for level in (core.levels[0], *core.doubts)]
+        is_unanswered = any(not row.confirmed for row in (*self.unexamined_slides, *in_doubt))
+        return is_unanswered or any(row.awaits_review for row in self.rows)
 
     @property
     def reviewers(self) -> list[str]:

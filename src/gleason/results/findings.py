@@ -108,6 +108,10 @@ class Core(Findings):
     profile: str = ""
     """By which its other levels are known. Empty if it is too short, or if a reviewer has parted it from them."""
 
+    @property
+    def name(self) -> str:
+        return f"core {self.number}" if self.number else "fragments"
+
     def as_row(self) -> FlatRow:
         row: FlatRow = {"core": self.number, "call": self.call, "score": self.score, "grade_group": self.grade_group}
         row |= {"tissue_mm2": self.tissue_mm2, "unexamined_mm2": self.total_unexamined_mm2}

@@ -105,6 +105,10 @@ class Row(Record):
         return self.result.patient, self.result.case
 
     @property
+    def place(self) -> tuple[str, str]:
+        return self.result.part, self.result.block
+
+    @property
     def message(self) -> str:
         return " ".join(filter(None, [*self.flags, self.second_opinion, self.result.message]))
 

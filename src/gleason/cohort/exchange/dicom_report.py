@@ -90,7 +90,7 @@ def _result_groups(row: Row, source: Dataset) -> Iterator[_Group]:
     for core in final.cores:
         cells = tissue & ((final.maps or maps).cores == core.number)
         region = around(cells) if cells.any() else whole
-        yield _group(f"Core {core.number}" if core.number else "Fragments", core, state, region)
+        yield _group(core.name.capitalize(), core, state, region)
     for number, nodule in enumerate(final.nodules, 1):
         yield _group(f"Nodule {number}", nodule, state, _region(shapely.box(*nodule.bounds).exterior.coords, source))
     if row.confirmed:

@@ -45,11 +45,8 @@ class Tables:
         earlier, self.made = self.made, {}
         tables, pages = Written(self._out), Written(self._out / CASE_PAGES)
         carried = carried_columns(rows)
-        columns, case_columns, layout = (
-            (*COLUMNS, *carried),
-            (*CASE_COLUMNS, *carried),
-            checksum(repr([carried, CORE_COLUMNS]))[:16],
-        )
+        columns, case_columns = (*COLUMNS, *carried), (*CASE_COLUMNS, *carried)
+        layout = checksum(repr([carried, CORE_COLUMNS]))[:16]
         lines = []
         for row in rows:
             source = f"{layout} {_source(row)}"

@@ -1,6 +1,7 @@
 """The needle cores of a case, each with its levels on all the slides of its block or part."""
 
 from collections.abc import Sequence
+from itertools import product, starmap
 
 from gleason.results import Row
 from gleason.results.case import CaseCore, Level
@@ -8,24 +9,31 @@ from gleason.tissue.levels import Likeness, likeness
 
 
 def cores_of(rows: Sequence[Row]) -> list[CaseCore]:
-    """Within a named block, a core needs only to be like one other. Within a part, it must surely be the same."""
+    """Within a block, a core needs only to be like one other, but is then in doubt. Within a part, it must be sure."""
     cores: list[CaseCore] = []
     for row in rows:
-        place = (row.result.part, row.result.block)
-        earlier = [core for core in cores if any(place) and core.place == place]
+        earlier = [core for core in cores if any(row.place) and core.levels[0].row.place == row.place]
         for sections in row.final.levels:
             levels = [Level(row, section) for section in sections]
-            likenesses = {core: _likeness(core, levels) for core in earlier}
+            likenesses = {core: max(starmap(_likeness, product(core.levels, levels))) for core in earlier}
             best = max(likenesses.values(), default=Likeness.DIFFERENT)
             like = [core for core in earlier if best and likenesses[core] is best]
             if best is Likeness.SAME or (row.result.block and len(like) == 1):
                 like[0].levels.extend(levels)
+                like[0].doubts.extend([] if best is Likeness.SAME else levels)
                 earlier.remove(like[0])
             else:
-                rivals = like or (earlier if row.result.block and sections[0].number else [])
-                cores.append(CaseCore(levels, [core.levels[0] for core in rivals]))
+                rivals = like or [core for core in earlier if _may_be_levels(core.levels[0], levels[0])]
+                cores.append(CaseCore(levels, [core.levels[0] for core in rivals[:1]]))
     return cores
 
 
-def _likeness(core: CaseCore, levels: Sequence[Level]) -> Likeness:
-    return max(likeness(one.section.profile, other.section.profile) for one in core.levels for other in levels)
+def _likeness(one: Level, other: Level) -> Likeness:
+    are_fragments = not (one.section.number or other.section.number)
+    return Likeness.ALIKE if are_fragments else likeness(one.section.profile, other.section.profile)
+
+
+def _may_be_levels(*levels: Level) -> bool:
+    """Of sections that do not match: a block's should have, and some have no profile to match by."""
+    is_open = all(level.section.number and not level.is_parted for level in levels)
+    return is_open and any(level.row.result.block or not level.section.profile for level in levels)

@@ -9,7 +9,7 @@ from typing import Any
 from gleason.cohort.tables.case_cores import cores_of
 from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
-from gleason.results.case import Case, CaseCore, Placed, Summary
+from gleason.results.case import Case, CaseCore, Level, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.findings import Call
 from gleason.results.provenance import NOMINAL_SCALE
@@ -44,10 +44,8 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
     unexamined_slides = [row for row in rows if row.final_status in UNEXAMINED_STATUSES]
     call = _call(graded, unexamined_slides)
     cores = [core for core in case_cores if any(core.levels[0].row is row for row in graded)]
-    once = _counted_once(graded, cores)
     specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
-    tumours = [each for each in once if each.call == "cancer"]
-    scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(tumours, specimen)
+    scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers, cores, specimen)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
     suspicious = [where for row in graded for where in _suspicious_places(row)]
     counted = [row for row in graded if row.specimen != "resection"]
@@ -61,7 +59,7 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
         rows=rows,
         call=call,
         highest=_highest(cancers),
-        pooled=_pooled(rows, graded, once, cores, scores[0] if len(scores) == 1 else None),
+        pooled=_pooled(rows, graded, cores, scores[0] if len(scores) == 1 else None),
         open_scores=open_scores,
         needle_cores=cores,
         cores=least if counted and all(slide.cores for slide in biopsies) else None,
@@ -96,57 +94,60 @@ def _may_hide_a_focus(row: Row) -> bool:
     return row.awaits_review and row.final.total_unexamined_mm2 >= SMALLEST_FOCUS_MM2
 
 
-def _pooled_scores(cancers: Sequence[Findings], specimen: Specimen) -> list[Score]:
+def _pooled_scores(rows: Sequence[Row], cores: Sequence[CaseCore], specimen: Specimen) -> list[Score]:
     """What the score of all the tumour together could be, the lowest first. Empty if some of it has no score."""
+    # A score that was typed for several cores stays with its whole slide, and outranks no other level.
+    outranked = [level for core in cores if core.findings.score for level in core.lesser if level.section.grade_group]
+    cancers = [each for each in _without(outranked, rows) if each.call == "cancer"]
     scores = {each.score for each in cancers}
     if not scores or None in scores:
         return []
     if len(scores) == 1:
         return [parse_score(cancers[0].score or "")]
-    return sorted(possible_global_scores(cancers, specimen), key=_severity)
+    return sorted(possible_global_scores(cancers, specimen), key=lambda score: (score.grade_group, str(score)))
 
 
-def _pooled(
-    rows: Sequence[Row],
-    graded: Sequence[Row],
-    slides: Sequence[Findings],
-    cores: Sequence[CaseCore],
-    score: Score | None,
-) -> Findings:
+def _pooled(rows: Sequence[Row], graded: Sequence[Row], cores: Sequence[CaseCore], score: Score | None) -> Findings:
+    slides = _without([level for core in cores for level in core.lesser], graded)
     cancers = [slide for slide in slides if slide.call == "cancer"]
     with_cores = [core.findings for core in cores if core.findings.number]
     has_scale = not any(row.result.slide and row.result.slide.mpp_source == NOMINAL_SCALE for row in graded)
-    is_extent_known = bool(slides) and all(slide.tumour_mm2 for slide in cancers)
+    is_extent_known = bool(graded) and all(row.final.tumour_mm2 for row in graded if row.final.call == "cancer")
     has_lengths = is_extent_known and bool(with_cores)
-    unexamined: Counter[str] = Counter()
-    for row in rows:
-        unexamined.update(row.final.unexamined_mm2)
+    unexamined = sum((Counter(row.final.unexamined_mm2) for row in rows), Counter[str]())
     return Findings(
         score=str(score) if score else None,
         grade_group=score.grade_group if score else None,
         tissue_mm2=_total(slide.tissue_mm2 for slide in slides) if has_scale else None,
         unexamined_mm2=dict(unexamined),
         tumour_mm2=_total(slide.tumour_mm2 for slide in slides) if is_extent_known else None,
-        percent=_pooled_percent(cancers) if is_extent_known else {},
+        percent=_pooled_percent(cancers) if is_extent_known and cancers else {},
         length_mm=_total(slide.length_mm for slide in with_cores) if with_cores and has_scale else None,
         tumour_length_mm=_total(slide.tumour_length_mm for slide in with_cores) if has_lengths else None,
         tumour_span_mm=_total(slide.tumour_span_mm for slide in with_cores) if has_lengths else None,
-        **_pooled_subtypes([row.final for row in graded]),
+        **_pooled_subtypes([row.final for row in graded], cores),
     )
 
 
-def _pooled_subtypes(slides: Sequence[Findings]) -> dict[str, Any]:
+def _pooled_subtypes(slides: Sequence[Findings], cores: Sequence[CaseCore]) -> dict[str, Any]:
     """Of what was outlined or called. While a slide could add to it, the area is never 0, and has no share."""
     area, is_whole = _total(slide.cribriform_mm2 for slide in slides), not any(map(_may_hide_cribriform, slides))
     cancers = [slide for slide in slides if slide.call == "cancer"]
     has_share = area and is_whole and all(slide.tumour_mm2 and "4" in slide.percent for slide in cancers)
     pattern_4 = _total(slide.percent.get("4", 0) / 100 * (slide.tumour_mm2 or 0) for slide in cancers)
+    is_none_known = is_whole and any(slide.cribriform_mm2 == 0 for slide in slides)
     return {
-        "cribriform_mm2": area or (0.0 if is_whole and any(slide.cribriform_mm2 == 0 for slide in slides) else None),
+        "cribriform_mm2": _area_once("cribriform_mm2", slides, cores) or (0.0 if is_none_known else None),
         "cribriform_percent": min(100.0, round(100 * area / pattern_4, 1)) if has_share and pattern_4 else None,
         "cribriform_diameter_mm": max((slide.cribriform_diameter_mm or 0 for slide in slides), default=0) or None,
-        "intraductal_mm2": _total(slide.intraductal_mm2 for slide in slides) or None,
+        "intraductal_mm2": _area_once("intraductal_mm2", slides, cores) or None,
     }
+
+
+def _area_once(name: str, slides: Sequence[Findings], cores: Sequence[CaseCore]) -> float:
+    """A core gives its largest area of this `name`, which need not be on its highest level."""
+    smaller = [sum(sorted(getattr(level.section, name) or 0 for level in core.levels)[:-1]) for core in cores]
+    return max(0.0, _total([*(getattr(slide, name) for slide in slides), -sum(smaller)]))
 
 
 def _may_hide_cribriform(slide: Findings) -> bool:
@@ -155,8 +156,6 @@ def _may_hide_cribriform(slide: Findings) -> bool:
 
 def _pooled_percent(cancers: Sequence[Findings]) -> dict[str, float]:
     """Each class's share of all the tumour, for the classes that were measured on every slide."""
-    if not cancers:
-        return {}
     tumour_mm2 = _total(slide.tumour_mm2 for slide in cancers)
     names = [name for name in cancers[0].percent if all(name in slide.percent for slide in cancers)]
     return {
@@ -178,16 +177,7 @@ def _highest(cancers: Sequence[Row]) -> Placed | None:
 
 
 def _most_severe(candidates: Sequence[Placed]) -> Placed:
-    def severity(placed: Placed) -> tuple[int, ...]:
-        findings = placed.findings
-        score = parse_score(findings.score) if findings.score and findings.call == "cancer" else BENIGN_SCORE
-        return findings.grade_group or 0, *_severity(score)
-
-    return max(candidates, key=severity)
-
-
-def _severity(score: Score) -> tuple[int, int]:
-    return score.primary + score.secondary, score.primary
+    return max(candidates, key=lambda placed: (placed.findings.grade_group or 0, placed.findings.score or ""))
 
 
 def _most_involved(cores: Sequence[CaseCore]) -> Placed | None:
@@ -197,13 +187,13 @@ def _most_involved(cores: Sequence[CaseCore]) -> Placed | None:
         return None
     core = max(involved, key=lambda core: (round(core.findings.involved_percent or 0), core.findings.tumour_length_mm))
     longest = max(core.levels, key=lambda level: level.section.tumour_length_mm or 0)
-    return Placed(core.findings, f"part {core.place[0]}, {longest.where}" if core.place[0] else longest.where)
+    return Placed(core.findings, f"{_where(longest.row)}, {longest.section.name}")
 
 
 def _pieces(row: Row) -> Iterator[Placed]:
     """The cores, loose fragments and nodules of a slide."""
     for core in row.final.cores:
-        yield Placed(core, f"{_where(row)}, core {core.number}" if core.number else f"{_where(row)}, fragments")
+        yield Placed(core, f"{_where(row)}, {core.name}")
     for number, nodule in enumerate(row.final.nodules, 1):
         yield Placed(nodule, f"{_where(row)}, nodule {number}")
 
@@ -219,25 +209,25 @@ def _suspicious_places(row: Row) -> list[str]:
 
 def _least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, int]:
     """Of positive cores and of all. A slide of cancer that was only scored has one, which its levels share."""
-    positive = {core for core in cores if core.findings.call == "cancer"}
-    spots = [row for row in rows if not row.final.levels]  # of a microarray, or a slide that has only a score
-    count = len(positive) + sum(row.final.call == "cancer" for row in spots)
-    for row in rows:
-        own = {core for core in cores if any(level.row is row for level in core.levels)}
-        if own and row.final.call == "cancer" and not own & positive:
+    positive: set[object] = {core for core in cores if core.findings.call == "cancer"}
+    count, counted = len(positive), set[object](cores)
+    for index, row in enumerate(rows):
+        own: set[object] = {core for core in cores if any(level.row is row for level in core.levels)}
+        if not own and row.specimen == "biopsy" and any(row.place):  # it may be a level of any core of its place
+            own = {core for core in cores if core.levels[0].row.place == row.place} or {row.place}
+        counted |= own or {index}
+        if row.final.call == "cancer" and not own & positive:
             count += 1
             positive |= own
-    return count, len(cores) + len(spots)
+    return count, len(counted)
 
 
-def _counted_once(graded: Sequence[Row], cores: Sequence[CaseCore]) -> list[Findings]:
-    """The slides' findings, with only the highest level of each core. A slide that loses none stays whole."""
-    lesser = {id(level.section) for core in cores for level in core.levels if level is not core.highest}
+def _without(levels: Sequence[Level], rows: Sequence[Row]) -> list[Findings]:
+    """The slides' findings, core by core. A slide that loses none of these `levels` stays whole."""
     parts: list[Findings] = []
-    for slide in (row.final for row in graded):
-        kept = [core for core in slide.cores if id(core) not in lesser]
-        is_placed = slide.call != "cancer" or all(core.score for core in slide.cores if core.call != "benign")
-        parts += kept if is_placed and len(kept) < len(slide.cores) else [slide]
+    for row in rows:
+        lost = {level.section.number for level in levels if level.row is row}
+        parts += [core for core in row.final.cores if core.number not in lost] if lost else [row.final]
     return parts
 
 
@@ -284,7 +274,11 @@ def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_sco
             f"The global score lies from {' to '.join(open_scores)}. "
             f"To settle it, outline the patterns in {titles}, and let the score follow the map."
         )
-    if doubts := [f"{core.levels[0].where} and {other.where}" for core in cores for other in core.doubts[:1]]:
-        yield f"These count as two cores, but may be levels of one: {'; '.join(doubts)}. Exclude a level that repeats."
-    if sum(bool(row.final.needle_cores) and not (row.result.part or row.result.block) for row in graded) > 1:
+    if doubts := "; ".join(_in_doubt(core, other) for core in cores for other in core.doubts):
+        yield f"These may be levels of one core: {doubts}. Part cores that differ, or exclude the lesser of two levels."
+    if sum(bool(row.final.needle_cores) and not any(row.place) for row in graded) > 1:
         yield "Cores are summed over slides of no block or part: one that was cut onto several is counted on each."
+
+
+def _in_doubt(core: CaseCore, other: Level) -> str:
+    return f"{core.levels[0].where} and {other.where} (counted as {'one' if other in core.levels else 'two'})"

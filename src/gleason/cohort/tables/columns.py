@@ -8,6 +8,7 @@ from gleason.report.case import case_file_stem
 from gleason.results import Findings, Measurements, Row
 from gleason.results.case import Case, CaseCore, Summary
 from gleason.results.corrections import ASSESSMENTS
+from gleason.results.findings import LENGTHS
 
 _GRADE = ("score", "grade_group", "tissue_mm2", "tumour_mm2")
 _PERCENTS = tuple(f"pattern_{pattern}_percent" for pattern in PATTERNS)
@@ -142,17 +143,12 @@ def _case_row(summary: Summary) -> dict[str, object]:
         "highest_grade_group": highest.grade_group,
         "global_score": pooled.score,
         "global_grade_group": pooled.grade_group,
-        "tissue_mm2": pooled.tissue_mm2,
-        "tumour_mm2": pooled.tumour_mm2,
         "needs_review": summary.needs_review,
         "reviewed": summary.reviewed,
         "message": " ".join(summary.notes),
         "call": summary.call,
         "pattern_4_percent": pooled.percent.get("4"),
         "pattern_5_percent": pooled.percent.get("5"),
-        "length_mm": pooled.length_mm,
-        "tumour_length_mm": pooled.tumour_length_mm,
-        "tumour_span_mm": pooled.tumour_span_mm,
         "greatest_involved_percent": most_involved.involved_percent,
         "longest_tumour_mm": summary.longest_tumour_mm,
         "greatest_span_percent": most_involved.span_percent,
@@ -160,7 +156,7 @@ def _case_row(summary: Summary) -> dict[str, object]:
         "unexamined_images": len(summary.unexamined_slides),
         "histological_type": "; ".join(summary.histological_types) or "not assessed",
         **{name: answer.value for name, answer in summary.assessments.items()},
-        **{name: getattr(pooled, name) for name in _SUBTYPES},
+        **{name: getattr(pooled, name) for name in ("tissue_mm2", "tumour_mm2", *LENGTHS, *_SUBTYPES)},
         "reviewer": "; ".join(summary.reviewers),
         "reviewed_at": confirmed_at.isoformat(timespec="seconds") if confirmed_at else None,
     }
