@@ -1,4 +1,4 @@
-"""Time a rerun and a review in a folder of 10,000 results, and a change of rule. See docs/results.md.
+"""Time a rerun and a review in a folder of 10,000 results, and a change of rule. See docs/speed.md.
 
 python benchmarks/store.py WORK [--results 10000]
 """
