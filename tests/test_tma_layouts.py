@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gleason
-from gleason.tma import Spots, lay_out
+from gleason.tma.layout import lay_out
+from gleason.tma.spots import Spots
 
 PITCH, RADIUS = 100, 33
 

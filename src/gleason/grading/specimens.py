@@ -17,8 +17,9 @@ from gleason.results.result import Status
 from gleason.slides import Slide, open_slide
 from gleason.threads import OnProgress
 from gleason.tissue import Survey, inspect_tissue, survey_slide
-from gleason.tma import Layout, Position, find_spots, lay_out
+from gleason.tma.layout import Layout, Position, lay_out
 from gleason.tma.picture import picture_of_failure, picture_of_layout, unplaced_note
+from gleason.tma.spots import find_spots
 from gleason.tma.tissue import core_survey, pieces_like_cores, placed_tissue, unplaced_tissue
 
 _NO_PATIENT = "The map has no patient at this position, though it holds tissue: is the map flipped or turned?"

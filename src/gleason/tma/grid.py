@@ -68,8 +68,7 @@ class Grid:
 
     @property
     def is_filled(self) -> Array:
-        filled: Array = self.cores != NO_CORE
-        return filled
+        return self.cores != NO_CORE
 
     @property
     def places(self) -> Array:
@@ -178,8 +177,7 @@ def _line_offsets(offsets: Array, step: float) -> Array:
 
 
 def _nearest(offsets: Array, lines: Array) -> Array:
-    nearest: Array = np.abs(offsets[:, None] - lines).argmin(axis=1)
-    return nearest
+    return np.abs(offsets[:, None] - lines).argmin(axis=1)
 
 
 def _marker_lines(lines: Lines, counts: Array) -> Array:
@@ -187,5 +185,4 @@ def _marker_lines(lines: Lines, counts: Array) -> Array:
     is_sparse = counts <= min(_MAX_MARKERS_IN_LINE, counts.max() / 2)
     block_of = np.concatenate([[0], np.cumsum(lines.is_aisle)])
     array_blocks = block_of[~is_sparse]
-    outside: Array = (block_of < array_blocks[0]) | (block_of > array_blocks[-1])
-    return outside
+    return (block_of < array_blocks[0]) | (block_of > array_blocks[-1])

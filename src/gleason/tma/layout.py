@@ -50,7 +50,7 @@ def lay_out(spots: Spots, map_path: Path | None = None) -> Layout:
             drift = spots.centres[core] - place
             # A fragment draws its position towards itself only as far as there is room.
             place = place + (drift if spots.is_whole[core] else drift.clip(-room, room))
-        if tma_map and (row, column) in tma_map.markers:
+        if tma_map and tma_map.is_marker[row, column]:
             markers.append(place)
         else:
             patient = tma_map.patients[row][column] if tma_map else ""

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
 
+import numpy as np
+
 from gleason.datasets.ids import alike_ids
 from gleason.datasets.tables.rows import Record, check_cell, column_name, is_placeholder, parse_rows, read_grids, refuse
 from gleason.datasets.tables.sheets import Grid
 from gleason.errors import TableError
+from gleason.geometry import Array
 
 _MARKER = "marker"
 _NO_PATIENT = ("empty", "blank", _MARKER)
@@ -21,19 +24,12 @@ class TmaMap:
     path: Path
     patients: list[list[str]]
     """By row and column. Empty at an unused position, and at a marker."""
-    markers: frozenset[tuple[int, int]]
-    """The zero-based row and column of each core that is no patient's."""
+    is_marker: Array
+    """By row and column: whether the core there is no patient's."""
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.patients), len(self.patients[0])
-
-    @property
-    def expects_core(self) -> list[list[bool]]:
-        return [
-            [bool(patient) or (row, column) in self.markers for column, patient in enumerate(patients)]
-            for row, patients in enumerate(self.patients)
-        ]
+    def expects_core(self) -> Array:
+        return (np.array(self.patients) != "") | self.is_marker
 
 
 def position_name(row: int, column: int) -> str:
@@ -66,10 +62,7 @@ def read_tma_map(path: Path, rows: int, columns: int) -> TmaMap:
     refuse(f"it is not certain whose cores the map {path} holds:", list(alike_ids("patient", ids)))
     if not any(map(any, patients)):
         raise TableError(f"the map {path} names no patient")
-    markers = frozenset(
-        (row, column) for row, line in enumerate(cells) for column, cell in enumerate(line) if cell.lower() == _MARKER
-    )
-    return TmaMap(path, patients, markers)
+    return TmaMap(path, patients, np.strings.lower(cells) == _MARKER)
 
 
 def _from_table(path: Path, rows: int, columns: int) -> list[list[str]]:

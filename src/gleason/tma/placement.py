@@ -52,28 +52,29 @@ class _Placement:
 
 def place_map(tma_map: TmaMap, grids: list[Grid]) -> Grid:
     """A grid whose rows and columns are the map's. Raises SlideError if the map does not fit in exactly one way."""
-    expected = np.array(tma_map.expects_core)
+    expected = tma_map.expects_core
     placements = _best_placements(expected, grids)
     if not placements:
         raise _misfit(tma_map, grids[0])
     best = placements[0]
-    placed = best.in_map_order(tma_map.shape)
+    placed = best.in_map_order(expected.shape)
     unexpected = _count_unexpected(best, expected)
-    same_shape = best.grid.cores.shape == tma_map.shape and _UNMAPPED not in (*best.rows, *best.columns)
+    same_shape = best.grid.cores.shape == expected.shape and _UNMAPPED not in (*best.rows, *best.columns)
     if not same_shape and unexpected > max(1, _MAX_UNEXPECTED * best.grid.is_filled.sum()):
         raise _misfit(tma_map, grids[0])
     if unexpected:
         _check_orientation(tma_map, grids, unexpected)
         _check_line_ends(tma_map, best, placed)
     for rival in placements[1:]:
-        _check_lead(tma_map, placed, rival.in_map_order(tma_map.shape), best.score - rival.score)
+        _check_lead(tma_map, placed, rival.in_map_order(expected.shape), best.score - rival.score)
     return placed
 
 
 def _misfit(tma_map: TmaMap, grid: Grid) -> SlideError:
+    rows, columns = tma_map.expects_core.shape
     return SlideError(
-        f"the map {tma_map.path} does not fit: it has {tma_map.shape[0]} rows and {tma_map.shape[1]} columns with "
-        f"{np.sum(tma_map.expects_core)} cores, but the slide has {len(grid.rows)} rows and {len(grid.columns)} "
+        f"the map {tma_map.path} does not fit: it has {rows} rows and {columns} columns with "
+        f"{tma_map.expects_core.sum()} cores, but the slide has {len(grid.rows)} rows and {len(grid.columns)} "
         f"columns with {grid.is_filled.sum()} cores. {_REMEDY}"
     )
 
@@ -85,8 +86,7 @@ def _count_unexpected(placement: _Placement, expected: Array) -> int:
 
 def _check_orientation(tma_map: TmaMap, grids: list[Grid], unexpected: int) -> None:
     """Raise if the map accounts for most of its `unexpected` cores once it is turned or mirrored."""
-    upright = np.array(tma_map.expects_core)
-    for side, turns in product((upright, upright.T), range(4)):
+    for side, turns in product((tma_map.expects_core, tma_map.expects_core.T), range(4)):
         turned = np.rot90(side, turns)
         placements = _best_placements(turned, grids)
         if placements and _count_unexpected(placements[0], turned) <= unexpected / 2:
@@ -99,14 +99,13 @@ def _check_orientation(tma_map: TmaMap, grids: list[Grid], unexpected: int) -> N
 def _check_line_ends(tma_map: TmaMap, best: _Placement, placed: Grid) -> None:
     """Raise if a line has a core too many at one end and one too few at the other: it may have slipped by a place."""
     outside = best.grid.places[best.grid.is_filled & ~np.isin(best.grid.cores, placed.cores)]
-    is_missing = np.array(tma_map.expects_core) & ~placed.is_filled
+    is_missing = tma_map.expects_core & ~placed.is_filled
     for turns in range(4):  # each edge in turn is brought to the left
         places = np.rot90(placed.places, turns)
         if places.shape[1] > 1:
             one_further = (2 * places[:, 0] - places[:, 1])[np.rot90(is_missing, turns)[:, -1]]
-            if (
-                np.linalg.norm(one_further[:, None] - outside, axis=2) < _SAME_PLACE * placed.straightening.pitch
-            ).any():
+            distances = np.linalg.norm(one_further[:, None] - outside, axis=2)
+            if (distances < _SAME_PLACE * placed.straightening.pitch).any():
                 raise SlideError(
                     f"the map {tma_map.path} fits the slide in more than one way: a row or column has a core too "
                     f"many at one end, and one too few at the other. {_REMEDY}"
@@ -115,7 +114,7 @@ def _check_line_ends(tma_map: TmaMap, best: _Placement, placed: Grid) -> None:
 
 def _check_lead(tma_map: TmaMap, best: Grid, rival: Grid, lead: float) -> None:
     """Raise if `rival` gives some core another patient, and too few cores speak against it."""
-    patients, expected = np.array(tma_map.patients), np.array(tma_map.expects_core)
+    patients, expected = np.array(tma_map.patients), tma_map.expects_core
     in_rival = dict(zip(rival.cores.ravel().tolist(), patients.ravel(), strict=True))
     disputed = [
         (row, column)

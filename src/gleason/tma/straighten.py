@@ -36,15 +36,13 @@ class Straightening:
 
     def from_slide(self, points: Array) -> Array:
         upright = (points - self.origin) @ np.linalg.inv(self.axes)
-        straight: Array = upright - self._bend(upright)
-        return straight
+        return upright - self._bend(upright)
 
     def to_slide(self, straight: Array) -> Array:
         upright = straight
         for _ in range(6):  # the bend is gentle, so this converges quickly
             upright = straight + self._bend(upright)
-        points: Array = upright @ self.axes + self.origin
-        return points
+        return upright @ self.axes + self.origin
 
     def _bend(self, upright: Array) -> Array:
         return np.stack([_bend_terms(upright / self.extent, axis) @ self.bends[axis] for axis in (0, 1)], axis=-1)
@@ -83,8 +81,7 @@ def _pitch_and_angle(centres: Array) -> tuple[float, float]:
 
 def _closeness(sideways: Array) -> Array:
     """1 for two cores that are exactly in line, falling to nearly 0 at `_IN_LINE`."""
-    closeness: Array = np.exp(-((1.6 * sideways / _IN_LINE) ** 2))
-    return closeness
+    return np.exp(-((1.6 * sideways / _IN_LINE) ** 2))
 
 
 def _fit_bend(upright: Array, extent: Array, axis: int, may_bend: bool) -> Array:

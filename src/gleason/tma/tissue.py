@@ -41,8 +41,7 @@ def core_survey(survey: Survey, position: Position, layout: Layout) -> Survey:
 
 def placed_tissue(part: Survey) -> Array:
     """The cells of a `core_survey` that are its position's own."""
-    placed: Array = part.all_tissue & (part.unexamined != UNEXAMINED["stray"].code)
-    return placed
+    return part.all_tissue & (part.unexamined != UNEXAMINED["stray"].code)
 
 
 def unplaced_tissue(survey: Survey, layout: Layout, placed: Array) -> Array:
