@@ -3,7 +3,6 @@
 In a set that names no patients, each slide or core stands for one.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -63,12 +62,8 @@ def _images(folder: Path) -> dict[str, Path]:
 
 
 def _walk(folder: Path) -> list[Path]:
-    return sorted(
-        Path(parent, name)
-        for parent, _, names in os.walk(folder)
-        for name in names
-        if not name.startswith(".") and Path(name).suffix.lower() in IMAGE_SUFFIXES
-    )
+    named = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    return sorted(path for path in named if not path.is_dir())
 
 
 def _panda(folder: Path, missing: Missing) -> Iterator[Entry]:
@@ -94,9 +89,8 @@ def _sicapv2(folder: Path, missing: Missing) -> Iterator[Entry]:
     slides = read_table(folder / "wsi_labels.xlsx", ["slide_id", "patient_id"]).values()
     patients = {record.get("slide_id", ""): record.get("patient_id", "") for record in slides}
     first_fold = folder / "partition/Validation/Val1/Test.xlsx"
-    validation = (
-        {r.get("image_name") for r in read_table(first_fold, ["image_name"]).values()} if first_fold.exists() else set()
-    )
+    held_out = read_table(first_fold, ["image_name"]) if first_fold.exists() else {}
+    validation = {record.get("image_name") for record in held_out.values()}
     for split in ("train", "test"):
         for record in read_table(folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]).values():
             stem = Path(record.get("image_name", "")).stem

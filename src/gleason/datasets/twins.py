@@ -58,11 +58,8 @@ class DisjointSets:
 
     def root(self, member: str) -> str:
         """The least member of its group, which therefore does not depend on the order of joining."""
-        path = []
         while member in self._parents:
-            path.append(member)
             member = self._parents[member]
-        self._parents.update(dict.fromkeys(path, member))
         return member
 
 

@@ -57,14 +57,13 @@ def open_source(path: Path) -> Source:
             raise SlideError(why_unreadable(path))
         reader = pkgutil.resolve_name(f"gleason.slides.readers.{found.reader}")
         try:
-            source: Source = reader(path)
+            return reader(path)
         except (*_HEADER_ERRORS, TiffFileError, UnidentifiedImageError) as error:
             raise SlideError(f"the {found.name} is truncated or its header is damaged; copy it again") from error
     except Image.DecompressionBombError as error:
         raise SlideError("the image is past the limit of pixels in one piece; save a tiled TIFF") from error
     except OSError as error:
         raise SlideError(f"the file cannot be read: {error.strerror or 'it is truncated or damaged'}") from error
-    return source
 
 
 def check_mpp(mpp: float | None) -> None:

@@ -84,8 +84,16 @@ def read_table(
     headings, or are not read.
     """
     grid, start, header = _find_header(path, required, optional)
-    columns = [*required, *optional]
-    return _records(path, [name if others or name in columns else "" for name in header], grid, start)
+    if not others:
+        header = [name if name in (*required, *optional) else "" for name in header]
+    records, too_long = {}, []
+    for number, cells in enumerate(grid[start:], start + 1):
+        if any(cells[len(header) :]):
+            too_long.append(f"row {number}")
+        elif cells != grid[start - 1]:  # joined files repeat their header
+            records[number] = _record(path, header, cells)
+    refuse(f"{path} has rows with more cells than its header; quote values that hold a separator:", too_long)
+    return {number: record for number, record in records.items() if any(record.values())}
 
 
 def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[int, dict[str, str]]:
@@ -149,17 +157,6 @@ def _renamed(path: Path, header: list[str], columns: Sequence[str]) -> list[str]
             raise TableError(f"{path} has the columns {' and '.join(variants)}; rename the one to use to {column!r}")
         header = [column if heading in variants else heading for heading in header]
     return header
-
-
-def _records(path: Path, header: list[str], grid: Grid, start: int) -> dict[int, Record]:
-    records, too_long = {}, []
-    for number, cells in enumerate(grid[start:], start + 1):
-        if any(cells[len(header) :]):
-            too_long.append(f"row {number}")
-        elif cells != grid[start - 1]:  # joined files repeat their header
-            records[number] = _record(path, header, cells)
-    refuse(f"{path} has rows with more cells than its header; quote values that hold a separator:", too_long)
-    return {number: record for number, record in records.items() if any(record.values())}
 
 
 def _record(path: Path, header: list[str], cells: list[str]) -> Record:

@@ -119,18 +119,15 @@ class DicomFile:
     @cached_property
     def _frame_spans(self) -> list[tuple[int, int]]:
         """Where each frame starts and stops in the file."""
-        file_bytes = self._path.stat().st_size
-        if self._syntax in _UNCOMPRESSED:
-            header = self.header
-            frame_bytes = header.Rows * header.Columns * header.SamplesPerPixel * header.BitsAllocated // 8
-            if self._pixels_start + frame_bytes * self._frame_count > file_bytes:
-                raise SlideError(TRUNCATED)
-            edges = [self._pixels_start + frame_bytes * number for number in range(self._frame_count + 1)]
-        else:
-            edges = self._compressed_edges()
-        if len(edges) <= self._frame_count or edges[-1] > file_bytes:
+        edges = self._uncompressed_edges() if self._syntax in _UNCOMPRESSED else self._compressed_edges()
+        if len(edges) <= self._frame_count or edges[-1] > self._path.stat().st_size:
             raise SlideError(TRUNCATED)
         return list(pairwise(edges))
+
+    def _uncompressed_edges(self) -> range:
+        header = self.header
+        frame_bytes = header.Rows * header.Columns * header.SamplesPerPixel * header.BitsAllocated // 8
+        return range(self._pixels_start, self._pixels_start + frame_bytes * self._frame_count + 1, frame_bytes)
 
     def _compressed_edges(self) -> list[int]:
         with self._path.open("rb") as file:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from defusedxml import ElementTree
+
 from gleason.errors import SlideError
 from gleason.geometry import Scale
 
@@ -42,8 +44,6 @@ def colour_channels(count: int, described: Sequence[Channel]) -> list[int]:
 
 def ome_images(xml: str) -> list[OmeImage]:
     """The images that an OME-XML document describes."""
-    from defusedxml import ElementTree  # only OME-TIFF needs it
-
     try:
         root = ElementTree.fromstring(xml)
     except (ElementTree.ParseError, ValueError) as error:

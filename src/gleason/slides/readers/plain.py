@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -38,7 +39,7 @@ class PlainSource(Source):
     def read_tile(self, level: Level, column: int, row: int) -> Array:
         try:
             if self._uses_libpng:
-                return _read_with_libpng(self._path)
+                return np.atleast_3d(imagecodecs.png_decode(self._path.read_bytes()))
             with Image.open(self._path) as image:
                 image.draft(None, (image.width // level.reduction, image.height // level.reduction))
                 return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "CMYK" else image))
@@ -69,12 +70,6 @@ class ArraySource(Source):
 
     def read_tile(self, level: Level, column: int, row: int) -> Array:
         return self._pixels[level.tile_box(column, row).within()]
-
-
-def _read_with_libpng(path: Path) -> Array:
-    import imagecodecs  # slow to load
-
-    return np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
 
 
 def _pixels_of(image: Image.Image) -> Array:
