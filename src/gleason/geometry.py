@@ -197,9 +197,8 @@ def fill_rings(rings: Sequence[Array], limits: Box) -> tuple[Box, Array]:
     """
     starts = np.vstack(rings) - 0.5
     ends = np.vstack([np.roll(ring, -1, axis=0) for ring in rings]) - 0.5
-    box = (
-        Box.between(*np.floor(starts.min(axis=0)).astype(int), *(np.ceil(starts.max(axis=0)).astype(int) + 1)) & limits
-    )
+    top_left, bottom_right = np.floor(starts.min(axis=0)).astype(int), np.ceil(starts.max(axis=0)).astype(int) + 1
+    box = Box.between(*top_left, *bottom_right) & limits
     first, last = np.ceil(np.sort([starts[:, 1], ends[:, 1]], axis=0)).clip(box.y, box.bottom).astype(int)
     edges = np.repeat(np.arange(len(starts)), last - first)
     rows = np.arange(len(edges)) - np.repeat(np.cumsum(last - first) - last, last - first)

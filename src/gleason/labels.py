@@ -76,6 +76,12 @@ _ORANGE, _VERMILION, _BLUE = (230, 159, 0), (213, 94, 0), (0, 114, 178)
 _BENIGN = TissueClass("benign", "Benign", BENIGN, _GREEN, ())
 _PATTERN_3 = TissueClass("3", "Gleason 3", 3, _YELLOW, (CANCER, 11, 12, 13, 14))
 _PATTERN_4 = TissueClass("4", "Gleason 4", 4, _VERMILION, (CANCER, CRIBRIFORM, PATTERN_4_OR_5, 12, 13, 14, 15))
+_PATTERN_5 = TissueClass("5", "Gleason 5", 5, _BLUE, (CANCER, PATTERN_4_OR_5, 14, 15))
+_HIGH_GRADE = TissueClass("4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (*_PATTERN_4.allowed_by, 4, 5))
+_GRADE_GROUPS = [
+    TissueClass(f"group_{value - 10}", f"Grade Group {value - 10}", value, colour, (CANCER,))
+    for value, colour in zip(GROUP_VALUES, (_YELLOW, _SKY, _ORANGE, _VERMILION, _BLUE), strict=True)
+]
 
 SUBTYPES = {
     CRIBRIFORM: TissueClass("cribriform", "Cribriform", CRIBRIFORM, (150, 30, 140), ()),
@@ -84,38 +90,10 @@ SUBTYPES = {
 """What is outlined on top of the patterns, by its mask value."""
 
 CLASS_SETS: dict[ClassSetName, ClassSet] = {
-    class_set.name: class_set
-    for class_set in (
-        ClassSet(
-            "patterns",
-            (
-                _BENIGN,
-                _PATTERN_3,
-                _PATTERN_4,
-                TissueClass("5", "Gleason 5", 5, _BLUE, (CANCER, PATTERN_4_OR_5, 14, 15)),
-            ),
-        ),
-        ClassSet(
-            "three-class",
-            (
-                _BENIGN,
-                _PATTERN_3,
-                TissueClass("4_or_5", "Gleason 4 or 5", PATTERN_4_OR_5, _VERMILION, (*_PATTERN_4.allowed_by, 4, 5)),
-            ),
-        ),
-        ClassSet(
-            "grade-groups",
-            (
-                _BENIGN,
-                *(
-                    TissueClass(f"group_{value - 10}", f"Grade Group {value - 10}", value, colour, (CANCER,))
-                    for value, colour in zip(GROUP_VALUES, (_YELLOW, _SKY, _ORANGE, _VERMILION, _BLUE), strict=True)
-                ),
-            ),
-        ),
-    )
+    "patterns": ClassSet("patterns", (_BENIGN, _PATTERN_3, _PATTERN_4, _PATTERN_5)),
+    "three-class": ClassSet("three-class", (_BENIGN, _PATTERN_3, _HIGH_GRADE)),
+    "grade-groups": ClassSet("grade-groups", (_BENIGN, *_GRADE_GROUPS)),
 }
-
 
 COULD_BE_4 = CLASS_SETS["patterns"].allowed[:, 2]
 """For each mask value."""

@@ -10,25 +10,24 @@ from gleason.geometry import Array
 from gleason.labels import TissueClass
 
 
-def to_jpeg(pixels: Array, quality: int = 85) -> bytes:
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling="420")
+def to_jpeg(pixels: Array) -> bytes:
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=85, colorsubsampling="420")
 
 
 def from_jpeg(jpeg: bytes, at_least: int | None = None) -> Array:
     """Decode, at a reduced size if that still leaves the longer side `at_least` pixels."""
     height, width, *_ = simplejpeg.decode_jpeg_header(jpeg)
-    return simplejpeg.decode_jpeg(
-        jpeg, **{"min_width" if width > height else "min_height": at_least or max(width, height)}
-    )
+    if width > height:
+        return simplejpeg.decode_jpeg(jpeg, min_width=at_least or width)
+    return simplejpeg.decode_jpeg(jpeg, min_height=at_least or height)
 
 
-def fitted(pixels: Array, side: int, interpolation: int = cv2.INTER_AREA) -> Array:
+def fitted(pixels: Array, side: int) -> Array:
     """Resized so that its longer side is `side`."""
     height, width = pixels.shape[:2]
     factor = side / max(height, width)
-    return cv2.resize(
-        pixels, (max(1, round(width * factor)), max(1, round(height * factor))), None, 0, 0, interpolation
-    )
+    size = (max(1, round(width * factor)), max(1, round(height * factor)))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
 def tinted(pixels: Array, mask: Array, classes: Iterable[TissueClass], opacity: float = 0.6) -> Array:

@@ -171,9 +171,8 @@ class _Painter:
         red, green, blue = (channel + shade for channel in colour)
         self._ellipse(centre, (axes[0] * size, axes[1] * size), degrees, (red, green, blue))
         if colour == _OPEN_NUCLEUS:
-            self.canvas[
-                min(max(int(centre[1]), 0), self.size[1] - 1), min(max(int(centre[0]), 0), self.size[0] - 1)
-            ] = _DARK_NUCLEUS
+            x, y = centre.clip(0, np.array(self.size) - 1).astype(int)
+            self.canvas[y, x] = _DARK_NUCLEUS
 
     def _ellipse(self, centre: Array, axes: tuple[float, float], degrees: float, colour: Colour) -> None:
         x, y, long, short = (round(value * 2**_SUBPIXEL) for value in (*centre.tolist(), *axes))

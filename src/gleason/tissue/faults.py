@@ -95,15 +95,13 @@ def faded_tissue(slide: Slide, overview: Array, faint: Raster, glass: Glass, thr
     fine, coarse = _nearby(patches.fine, inside), _nearby(patches.coarse, inside)
     is_tissue = (coarse > max(noise, _LEAST_FAINT_DETAIL)) & (_less_noise(fine, noise) > _SHARP * coarse)
     is_tissue &= np.isfinite(_nuclear_density(patches, inside, glass))
-    cells: Array = Raster(is_tissue, lattice, _PATCH_UM).resampled(faint.box, MAP_MPP, nearest=True).values
-    return cells & faint.values
+    return Raster(is_tissue, lattice, _PATCH_UM).resampled(faint.box, MAP_MPP, nearest=True).values & faint.values
 
 
 def find_folds(overview: Array, tissue: Array, glass: Glass) -> Array:
     """The cells of tissue round which most absorb more red light than one layer of nuclei does."""
     is_dark = tissue & (overview[..., 0] < int(glass.colour[0] * np.exp(-_FOLDED)))
-    folded: Array = tissue & (cv2.blur(is_dark * np.uint8(255), _FOLD_WINDOW) > 127)
-    return folded
+    return tissue & (cv2.blur(is_dark * np.uint8(255), _FOLD_WINDOW) > 127)
 
 
 def _measure(slide: Slide, on_tissue: Array, lattice: Box, threads: int) -> _Patches:
@@ -137,8 +135,7 @@ def _nearby(values: Array, weights: Array) -> Array:
 
 def _less_noise(fine: Array, noise: float) -> Array:
     """The detail that is the tissue's own. A camera's noise stays sharp when the tissue is not."""
-    own: Array = np.sqrt((fine**2 - noise**2).clip(min=0))
-    return own
+    return np.sqrt((fine**2 - noise**2).clip(min=0))
 
 
 def _sharpness(patches: _Patches, on_tissue: Array) -> Array:

@@ -60,8 +60,7 @@ def _variance(squares: Array, step: int) -> Array:
     """Half the mean squared difference of cells that lie `step` apart, across or down, in each square."""
     levels = squares.astype(np.float32)
     across, down = levels[:, :, step:] - levels[:, :, :-step], levels[:, step:] - levels[:, :-step]
-    variance: Array = (np.mean(across**2, axis=(1, 2)) + np.mean(down**2, axis=(1, 2))) / 4
-    return variance
+    return (np.mean(across**2, axis=(1, 2)) + np.mean(down**2, axis=(1, 2))) / 4
 
 
 def _sample_squares(overview: Array) -> Array:

@@ -69,8 +69,7 @@ class Survey:
     @property
     def all_tissue(self) -> Array:
         """Whether or not it can be examined."""
-        cells: Array = self.tissue | (self.unexamined > 0)
-        return cells
+        return self.tissue | (self.unexamined > 0)
 
     @property
     def unexamined_mm2(self) -> dict[str, float]:
