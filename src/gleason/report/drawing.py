@@ -23,6 +23,7 @@ _LETTERED_PLACES = 4
 _LABEL_PIXELS = 23
 _SHIFTS = sorted(product(range(-72, 73, 12), repeat=2), key=lambda shift: math.hypot(*shift))
 _CLOSE_UP_CELLS = 56
+_SMOOTHING_CELLS = 0.45
 
 
 @dataclass(frozen=True)
@@ -183,4 +184,5 @@ def _close_up_of(reason: ReviewReason, place: Box, maps: Maps) -> CloseUp | None
 
 
 def _svg_path(shape: shapely.Geometry) -> str:
-    return "".join(f"M{to_json(ring.ravel().tolist()).decode()[1:-1]}Z" for ring in display_rings(shape))
+    rings = display_rings(shape, _SMOOTHING_CELLS)
+    return "".join(f"M{to_json(ring.ravel().tolist()).decode()[1:-1]}Z" for ring in rings)

@@ -33,12 +33,11 @@ def outline(mask: Array, box: Box) -> shapely.Geometry:
     return shapely.MultiPolygon(list(shapely.get_parts([shape for _, shape in region_outlines(mask, box)])))
 
 
-def display_rings(shape: shapely.Geometry, tolerance: float = 0.45) -> list[Array]:
+def display_rings(shape: shapely.Geometry, tolerance: float) -> list[Array]:
     """Every ring of `shape`, with the staircase of its cells smoothed away, to within `tolerance` cells."""
-    corners, rings = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(shape)), return_index=True)
-    smooth = []
-    for ring in np.split(corners.astype(np.float32), np.flatnonzero(np.diff(rings)) + 1) if len(rings) else ():
-        half_steps = np.sign(ring[1:] - ring[:-1]) / 2
-        cut_corners = np.hstack([ring[:-1] + half_steps, ring[1:] - half_steps]).reshape(-1, 2)
-        smooth.append(cv2.approxPolyDP(cut_corners, tolerance, closed=True)[:, 0])
-    return smooth
+    rings = shapely.segmentize(shapely.get_rings(shapely.get_parts(shape)), 1)
+    corners, ring_of = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring_of[1:] == ring_of[:-1]
+    through_middles = shapely.linestrings(((corners[1:] + corners[:-1]) / 2)[is_edge], indices=ring_of[1:][is_edge])
+    smooth = shapely.simplify(through_middles, tolerance, preserve_topology=False)
+    return [shapely.get_coordinates(ring) for ring in smooth]

@@ -17,7 +17,7 @@ from gleason.report.shading import UNCERTAINTY_SCALE, heat_scale
 from gleason.report.words import headline, likely_groups, subtype_facts, unexamined_areas
 from gleason.results import Corrections, Findings, Maps, Result, Review, ReviewReason, SlideInfo
 from gleason.results.corrections import EXCLUDED, UNGRADED_CANCER
-from gleason.results.outlines import outline
+from gleason.results.outlines import display_rings, outline
 from gleason.results.provenance import Bounds
 from gleason.results.result import verdict_of
 from gleason.results.scan import UNEXAMINED
@@ -138,10 +138,5 @@ def _view(result: Result, slide: SlideInfo) -> Json:
 
 def _rings(shape: shapely.Geometry, maps: Maps) -> list[Any]:
     """The rings of `shape`, smoothed so little that they hold just its own cells: the page relabels foci by them."""
-    rings = shapely.segmentize(shapely.get_rings(shapely.get_parts(shape)), 1)
-    corners, ring_of = shapely.get_coordinates(rings, return_index=True)
-    is_edge = ring_of[1:] == ring_of[:-1]
-    through_middles = shapely.linestrings(((corners[1:] + corners[:-1]) / 2)[is_edge], indices=ring_of[1:][is_edge])
-    smooth = shapely.simplify(through_middles, _SMOOTHING_CELLS, preserve_topology=False)
     pixels_per_cell = MAP_MPP / np.array(maps.examination.slide.mpp)
-    return [(shapely.get_coordinates(ring) * pixels_per_cell).round(1).tolist() for ring in smooth]
+    return [(ring * pixels_per_cell).round(1).tolist() for ring in display_rings(shape, _SMOOTHING_CELLS)]
