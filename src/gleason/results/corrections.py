@@ -72,20 +72,6 @@ class Assessment(StrEnum):
         return None if self is Assessment.NOT_ASSESSED else bool(self)
 
 
-ASSESSMENTS = {
-    "cribriform": "Cribriform glands",
-    "intraductal": "Intraductal carcinoma",
-    "intraductal_in_grade": "Intraductal carcinoma within the graded tumour",
-    "perineural_invasion": "Perineural invasion",
-    "lymphovascular_invasion": "Lymphovascular invasion",
-    "fat_invasion": "Invasion of periprostatic fat",
-    "seminal_vesicle_invasion": "Invasion of seminal vesicle",
-    "atypical_glands": "Atypical glands",
-    "high_grade_pin": "High-grade PIN",
-    "treatment_effect": "Treatment effect",
-}
-"""The title of each field of `Assessments` that is an `Assessment`, in the order of a report."""
-
 _SIGNS_OF_CANCER = (
     *("cribriform", "intraductal", "intraductal_in_grade", "perineural_invasion", "lymphovascular_invasion"),
     *("fat_invasion", "seminal_vesicle_invasion", "atypical_glands"),
@@ -96,20 +82,24 @@ HistologicalType = Literal[
 ]
 
 
+def _assessment(title: str) -> Assessment:
+    return Field(Assessment.NOT_ASSESSED, title=title)
+
+
 class Assessments(Record):
     """What a biopsy report holds beside grade and extent, as a person has ticked it."""
 
     histological_type: HistologicalType = "not assessed"
-    cribriform: Assessment = Assessment.NOT_ASSESSED
-    intraductal: Assessment = Assessment.NOT_ASSESSED
-    intraductal_in_grade: Assessment = Assessment.NOT_ASSESSED
-    perineural_invasion: Assessment = Assessment.NOT_ASSESSED
-    lymphovascular_invasion: Assessment = Assessment.NOT_ASSESSED
-    fat_invasion: Assessment = Assessment.NOT_ASSESSED
-    seminal_vesicle_invasion: Assessment = Assessment.NOT_ASSESSED
-    atypical_glands: Assessment = Assessment.NOT_ASSESSED
-    high_grade_pin: Assessment = Assessment.NOT_ASSESSED
-    treatment_effect: Assessment = Assessment.NOT_ASSESSED
+    cribriform: Assessment = _assessment("Cribriform glands")
+    intraductal: Assessment = _assessment("Intraductal carcinoma")
+    intraductal_in_grade: Assessment = _assessment("Intraductal carcinoma within the graded tumour")
+    perineural_invasion: Assessment = _assessment("Perineural invasion")
+    lymphovascular_invasion: Assessment = _assessment("Lymphovascular invasion")
+    fat_invasion: Assessment = _assessment("Invasion of periprostatic fat")
+    seminal_vesicle_invasion: Assessment = _assessment("Invasion of seminal vesicle")
+    atypical_glands: Assessment = _assessment("Atypical glands")
+    high_grade_pin: Assessment = _assessment("High-grade PIN")
+    treatment_effect: Assessment = _assessment("Treatment effect")
 
     def as_mapped(self, measured: Findings) -> Self:
         """With the answers that follow from the glands on a map. Outlined intraductal carcinoma is graded if ticked."""
@@ -126,6 +116,10 @@ class Assessments(Record):
         if self.histological_type not in ("not assessed", "other"):
             signs.append(self.histological_type.capitalize())
         return signs
+
+
+ASSESSMENTS = {name: field.title for name, field in Assessments.model_fields.items() if field.title}
+"""The title of each field of `Assessments` that is an `Assessment`, in the order of a report."""
 
 
 def default_reviewer() -> str:
