@@ -39,7 +39,7 @@ def row(result, part="", name="a", **entered):
         return Row.of(result, name)
     corrections = Corrections(**{"confirmed": True} | entered)
     review = Review(
-        **dict(corrections),
+        **dict(corrections) | {"basis": result.fingerprint},
         result_digest=result.digest,
         saved_at=datetime(2025, 3, 1, 14, 5, tzinfo=UTC),
         measured=remeasure(result, corrections),

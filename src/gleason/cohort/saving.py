@@ -45,7 +45,7 @@ def save_alone(result: Result, folder: StrPath, report: str = "", *, asap: bool 
     with replacing(folder) as staging:
         _write_result(result, staging, report, asap=asap)
         written.add(names.RESULT, (staging / names.RESULT).read_bytes())
-        _stage_removal_of_the_rest(folder, staging, [""])
+        stage_removal_of_the_rest(folder, staging, [""])
 
 
 def save_record(folder: Path, record: SlideRecord) -> None:
@@ -66,7 +66,7 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
         if graded.array:
             _write_array(rows, graded.array, staging)
         save_record(staging, record)
-        _stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
+        stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
 
 
 def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> None:
@@ -78,12 +78,12 @@ def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> N
         if graded.array:
             _write_array([row], graded.array, staging / names.FAILED)
         save_record(staging, record.model_copy(update={"is_pending": False}))
-        _stage_removal_of_the_rest(out / name, staging, [names.FAILED])
+        stage_removal_of_the_rest(out / name, staging, [names.FAILED])
 
 
 def remove_failure(folder: Path, *, with_record: bool = False) -> None:
     with replacing(folder) as staging:
-        _stage_removal_of_the_rest(folder, staging, [names.FAILED])
+        stage_removal_of_the_rest(folder, staging, [names.FAILED])
         if with_record:
             stage_removal(staging / names.RECORD)
     with suppress(OSError):  # it holds more
@@ -140,7 +140,7 @@ def write_maps(result: Result, folder: Path, *, asap: bool = False) -> None:
             (folder / names.ASAP).write_bytes(to_asap(result, slide))
 
 
-def _stage_removal_of_the_rest(folder: Path, staging: Path, inner_folders: Iterable[str]) -> None:
+def stage_removal_of_the_rest(folder: Path, staging: Path, inner_folders: Iterable[str]) -> None:
     """Of our own files, those that nothing replaces. Whatever else the user keeps there stays."""
     for inner in inner_folders:
         for name in names.RESULT_FILES:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Literal
-
-from pydantic import model_validator
+from typing import Literal
 
 from gleason.records import Record
 from gleason.results.corrections import Assessments, Corrections
@@ -26,12 +24,6 @@ class Review(Corrections):
     saved_at: datetime
     measured: Measurements
     """The figures as they were saved."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_a_basis(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Formats 1 and 2 knew their result by its digest alone."""
-        return fields | {"basis": fields.get("basis") or fields["result_digest"][:12]}
 
     @property
     def verdict(self) -> str:

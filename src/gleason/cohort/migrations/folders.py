@@ -20,14 +20,14 @@ from gleason.cohort.identity import SlideFiles, path_from
 from gleason.cohort.migrations.reviews import Format1Review, reviews_of_format_1, saved_in_turn
 from gleason.cohort.migrations.slides import look_alike
 from gleason.cohort.reviews import review_files, review_path, write_reviews
-from gleason.cohort.saving import save_record
+from gleason.cohort.saving import save_record, stage_removal_of_the_rest
 from gleason.cohort.storage import load_record, read_result, reading
 from gleason.datasets.tables.rows import read_table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import Written, checksum, finish_replacing, replacing, stage_removal, unused_name, write_atomically
 from gleason.pictures import from_jpeg
 from gleason.results import Result
-from gleason.results.folder import ARRAY, FAILED, HIDDEN, RECORD, REPORT, RESULT, SUMMARY
+from gleason.results.folder import ARRAY, FAILED, HIDDEN, RECORD, RESULT, SUMMARY
 from gleason.results.slide_record import Copy, Position, SlideRecord, with_patients_from
 from gleason.slides import slide_files
 
@@ -80,7 +80,7 @@ def upgrade_folder(out: Path, names: Sequence[str], first_order: int) -> list[st
             for each in found:
                 save_record(staging / each.name, each.record)
                 if each.record.has_result and each.is_listed and f"{each.name}/{FAILED}" not in summary:
-                    _stage_removal_of_failure(out, staging, each.name)
+                    stage_removal_of_the_rest(out / each.name, staging / each.name, [FAILED])
             _stage_reviews(out, staging, {each.name: each.record for each in found}, counted_in)
     except OSError as error:
         raise UsageError(
@@ -187,12 +187,6 @@ def _cores_in(top: Path) -> list[Result]:
         )
     results = (_result_in(top / name) for name in names)
     return [result for result in results if result and result.core_circle]
-
-
-def _stage_removal_of_failure(out: Path, staging: Path, name: str) -> None:
-    for file in (RESULT, REPORT):
-        if (out / name / FAILED / file).exists():
-            stage_removal(staging / name / FAILED / file)
 
 
 def _merge_copies(out: Path, found: Sequence[_Found]) -> dict[str, str]:

@@ -63,6 +63,7 @@ def saved_in_turn(made: Iterable[Format1Review], sample: str) -> Reviews:
 def _upgraded(fields: Fields) -> tuple[Review, str]:
     """A review without its changes to numbered foci and cores, and those in words."""
     own = fields | {"measured": with_suspicious_scores(fields["measured"])}
+    own["basis"] = fields["result_digest"][:12]  # these formats knew their result by its digest alone
     if own["measured"].get("cores") or own["measured"].get("nodules"):
         own["specimen"] = "biopsy" if own["measured"].get("cores") else "resection"
     changes = [f"focus {number} is {label}" for number, label in own.pop("focus_classes", {}).items()]
