@@ -26,6 +26,7 @@ from gleason.models import Model, load_bundle, model_for_run
 from gleason.models.bundle import BUNDLED, keep_card
 from gleason.results import Result, Row, Settings
 from gleason.results.folder import CASES, CORES, FAILED, INDEX, LAST_MODEL, SUMMARY
+from gleason.results.row import rows_by_slide
 from gleason.running.inputs import find_inputs
 from gleason.running.runner import OnSlides, Runner
 from gleason.scoring import Rule, Specimen
@@ -133,9 +134,7 @@ def _run(cohort: Cohort, jobs: Sequence[GradingJob], runner: Runner, on_progress
 
 
 def _rows_by_input(cohort: Cohort, matches: Sequence[Match], failures: Mapping[str, Result]) -> dict[str, Row]:
-    rows_of: dict[str, list[Row]] = {match.name: [] for match in matches}
-    for row in cohort.rows:
-        rows_of.get(row.slide_folder, []).append(row)
+    rows_of = rows_by_slide(cohort.rows)
     by_input = {}
     for match in matches:
         rows, copies = rows_of[match.name], [copy for copy in match.inputs.values() if copy]

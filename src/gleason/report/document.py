@@ -1,6 +1,5 @@
 """Pages of tables and figures, for evaluations and studies."""
 
-from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,10 +44,7 @@ class Document:
 
     def charts(self, charts: Mapping[str, str]) -> None:
         """SVG charts side by side, by name."""
-        sources = {
-            name: f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}" for name, svg in charts.items()
-        }
-        self.blocks.append({"kind": "charts", "sources": sources})
+        self.blocks.append({"kind": "charts", "charts": charts})
 
     def legend(self, classes: Sequence[TissueClass]) -> None:
         self.blocks.append({"kind": "legend", "classes": classes})

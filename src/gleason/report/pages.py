@@ -66,8 +66,8 @@ def _stylesheet() -> Markup:
     return Markup("".join((TEMPLATES / name).read_text(encoding="utf-8") for name in ("style.css", "page.css")))
 
 
-def _data_uri(picture: bytes) -> Markup:
-    kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+def _data_uri(picture: bytes, kind: str = "") -> Markup:
+    kind = kind or ("png" if picture.startswith(b"\x89PNG") else "jpeg")
     return Markup(f"data:image/{kind};base64,{base64.b64encode(picture).decode()}")
 
 

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,8 +15,6 @@ _LEVELS = 32
 _MAX_SIDE = 2500
 _UNCERTAIN = (0, 190, 220)
 
-Probability = TypeVar("Probability", float, Array)
-
 
 @dataclass(frozen=True)
 class ColourScale:
@@ -28,7 +25,7 @@ class ColourScale:
     """A name and a CSS gradient for each colour."""
 
 
-def _heat_opacity(cancer: Probability) -> Probability:
+def _heat_opacity(cancer: Array) -> Array:
     return 0.85 * cancer**2
 
 
@@ -43,7 +40,7 @@ UNCERTAINTY_SCALE = ColourScale(
 
 
 def heat_scale(classes: ClassSet) -> ColourScale:
-    opacities = [_heat_opacity(step / 8) for step in range(9)]
+    opacities = _heat_opacity(np.linspace(0, 1, 9)).tolist()
     gradients = [(member.title, _gradient(member.colour, opacities)) for member in classes.cancers]
     return ColourScale("Probability of cancer", ["0%", "50%", "100%"], gradients)
 

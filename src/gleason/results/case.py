@@ -74,8 +74,6 @@ class Summary:
     most_involved: Placed | None
     """The needle core with the greatest share of its length in tumour, foci summed; then the longest tumour."""
     longest_tumour_mm: float | None
-    suspicious: list[str]
-    """Where there is a suspicious focus."""
     unexamined_slides: list[Row]
     """Those that failed, were not reached or could not be graded."""
     histological_types: list[str]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import shapely
-from pydantic_core import core_schema
 
 from gleason.geometry import Array, Box, values_at
 from gleason.labels import BENIGN, SUBTYPES, TissueClass
@@ -155,7 +154,3 @@ class Maps:
         cores = spread("cores")
         cores[passed_over] = stored["left_out_cores"]
         return cls(examination, spread("classes"), cores, spread("foci"), spread("scored"), subtypes)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
-        return core_schema.is_instance_schema(cls)

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 import shapely
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from gleason.files import StrPath, as_text, checksum
 from gleason.labels import ClassSet, css_colour
@@ -61,7 +61,7 @@ class Result(Measurements):
     """The slide's `content_id`, if it was graded in a cohort."""
     sample: str = ""
     """The `sampled_id` of its largest file."""
-    maps: Maps | None = Field(None, exclude=True, repr=False)
+    maps: InstanceOf[Maps] | None = Field(None, exclude=True, repr=False)
 
     @classmethod
     def blank(cls, image: str, status: Status, cause: str = "", **fields: Any) -> "Result":

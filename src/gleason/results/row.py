@@ -1,6 +1,7 @@
 """A result with its reviews and its place in a cohort. Every table, page and export is made of these."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from pydantic import Field
@@ -136,6 +137,14 @@ class Row(Record):
         if self.final.tissue_mm2 is None and self.result.status != "graded":  # the reading says nothing
             return self.result.status
         return "no_tissue" if self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2 else "not_gradable"
+
+
+def rows_by_slide(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
+    """The rows under the folder of each slide: one, or a microarray's many."""
+    slides = defaultdict(list)
+    for row in rows:
+        slides[row.slide_folder].append(row)
+    return slides
 
 
 def _second_opinion(reading: Review, result: Result) -> str:

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 
-from gleason.cohort.exchange.files import Exported, rows_by_slide
+from gleason.cohort.exchange.files import Exported
 from gleason.cohort.saving import reviewed_report, write_maps
 from gleason.cohort.store import Cohort
 from gleason.cohort.tables import Tables, rows_by_case
@@ -28,6 +28,7 @@ from gleason.pictures import from_jpeg, to_jpeg
 from gleason.report.slide import array_report
 from gleason.results import ArrayPicture, Maps, Measurements, Result, Review, Reviews, Row
 from gleason.results.folder import REPORT
+from gleason.results.row import rows_by_slide
 
 _FINDINGS = (
     *Measurements.model_fields,

@@ -8,9 +8,10 @@ from pydicom.misc import is_dicom
 
 from gleason.cohort.exchange.dicom_report import measurement_report
 from gleason.cohort.exchange.dicom_segmentation import segmentation
-from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, rows_by_slide, rows_with_maps
+from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, rows_with_maps
 from gleason.cohort.store import Cohort
 from gleason.errors import SlideError
+from gleason.results.row import rows_by_slide
 from gleason.slides import slide_files
 from gleason.slides.readers.dicom_frames import DicomFile
 

@@ -1,8 +1,8 @@
 """What the formats of an export share: finding what to export, and writing a folder of files as one."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -45,14 +45,6 @@ class Exported:
     def nothing(self, cause: str) -> UsageError:
         """The error for an export that has nothing in it."""
         return UsageError(listing(cause, self.left_out))
-
-
-def rows_by_slide(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """The rows under the folder of each slide: one, or a microarray's many."""
-    slides = defaultdict(list)
-    for row in rows:
-        slides[row.slide_folder].append(row)
-    return slides
 
 
 def file_stems(slides: Mapping[str, Sequence[Row]]) -> dict[str, str]:

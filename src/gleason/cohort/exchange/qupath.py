@@ -5,14 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from gleason.cohort.exchange.files import (
-    Exported,
-    exporting_into,
-    file_stems,
-    rows_by_slide,
-    rows_with_maps,
-    slide_or_last_path,
-)
+from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, rows_with_maps, slide_or_last_path
 from gleason.cohort.store import Cohort
 from gleason.datasets.tables.rows import table_text
 from gleason.files import as_bytes, checksum
@@ -24,6 +17,7 @@ from gleason.report.exports import Feature, doubt_features, feature, feature_col
 from gleason.results import Corrections, Row
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.outlines import outline
+from gleason.results.row import rows_by_slide
 
 MANIFEST = "manifest.csv"
 _EXPORTED_MAPS = ".qupath-maps.json"

@@ -47,7 +47,6 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
     specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
     scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers, cores, specimen)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
-    suspicious = [where for row in graded for where in _suspicious_places(row)]
     counted = [row for row in graded if row.specimen != "resection"]
     least_positive, least = _least_counts(counted, cores)
     biopsies = [row.final for row in counted if row.specimen == "biopsy"]
@@ -67,14 +66,10 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
         least_counts=(least_positive, least),
         most_involved=_most_involved(cores) if is_measured else None,
         longest_tumour_mm=max(lengths, default=None) if is_measured and call else None,
-        suspicious=suspicious,
         unexamined_slides=unexamined_slides,
         histological_types=sorted(types),
         assessments={name: _assessment(name, rows) for name in ASSESSMENTS},
-        notes=[
-            *_notes_on_the_call(rows, graded, unexamined_slides, suspicious),
-            *_notes_on_figures(graded, cores, open_scores),
-        ],
+        notes=[*_notes_on_the_call(rows, graded, unexamined_slides), *_notes_on_figures(graded, cores, open_scores)],
     )
 
 
@@ -244,10 +239,8 @@ def _assessment(name: str, rows: Sequence[Row]) -> Assessment:
     return Assessment.ABSENT if answers == {Assessment.ABSENT} else Assessment.NOT_ASSESSED
 
 
-def _notes_on_the_call(
-    rows: Sequence[Row], graded: Sequence[Row], unexamined_slides: Sequence[Row], suspicious: Sequence[str]
-) -> Iterator[str]:
-    if suspicious:
+def _notes_on_the_call(rows: Sequence[Row], graded: Sequence[Row], unexamined_slides: Sequence[Row]) -> Iterator[str]:
+    if suspicious := [where for row in graded for where in _suspicious_places(row)]:
         yield f"Suspicious focus: {'; '.join(suspicious)}."
     if disputed := [f"{row.title} ({row.reviews.in_words})" for row in rows if row.reviews.is_disputed]:
         yield f"The readers disagree on {', '.join(disputed)}."

@@ -52,7 +52,7 @@ def carried_columns(rows: Sequence[Row]) -> dict[str, str]:
     return columns
 
 
-def summary_rows(row: Row, carried: Mapping[str, str] = {}) -> list[dict[str, str]]:
+def summary_rows(row: Row, carried: Mapping[str, str]) -> list[dict[str, str]]:
     """One for the slide's file, and one for each copy of it."""
     files = [row.for_file(copy) for copy in (None, *row.copies)]
     return [_summary_row(file) | _shared_values([file], carried) for file in files]
