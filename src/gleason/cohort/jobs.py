@@ -15,6 +15,7 @@ from gleason.errors import GleasonError, SlideError, UsageError, cause_of
 from gleason.features.files import is_feature_file
 from gleason.files import as_text, checksum, content_id
 from gleason.grading import Graded, grade_entry, interpret
+from gleason.inference.graphs import Network
 from gleason.models import Model
 from gleason.results import Result, Settings
 from gleason.results.slide_record import SlideRecord
@@ -71,8 +72,8 @@ class GradingJob(Job[Result | None]):
         return self.options.settings.model_copy(update={"specimen": self.entry.specimen})
 
     @property
-    def network(self) -> Model:
-        return self.options.model
+    def network(self) -> Network:
+        return self.options.model.network
 
     @property
     def reads_pixels(self) -> bool:

@@ -53,6 +53,7 @@ class FetchedEncoder(Encoder):
     """A pretrained encoder, as a graph in the folder of the `bundle` that carries it, or else in `encoders_folder`."""
 
     bundle: Path | None = None
+    timeout = 24 * 3600  # a large encoder takes hours over a resection on a few cores
 
     @property
     def graph(self) -> Path:
@@ -63,10 +64,6 @@ class FetchedEncoder(Encoder):
     def checksum_file(self) -> Path:
         """Written last, to hold `graph_checksum`."""
         return self.graph.with_suffix(".checksum")
-
-    @property
-    def timeout(self) -> float:
-        return 24 * 3600  # a large encoder takes hours over a resection on a few cores
 
     def graph_checksum(self) -> str:
         """Of the graph as it now is on disk, and of the encoder that it should be."""

@@ -115,12 +115,8 @@ def tile_windows(tiles: TileFeatures, box: Box) -> list[tuple[slice, slice]]:
     return [(cells & box).within(box) for cells in _cells_of(tiles.positions * tiles.slide.mpp, tiles.tile_um)]
 
 
-def paint_tiles(tiles: TileFeatures, probabilities: Array) -> Array:
-    """Each tile's probabilities on the survey's cells, from 0 to 255, blended where tiles meet or overlap."""
-    return cv2.convertScaleAbs(blend_tiles(tiles, probabilities), alpha=255)
-
-
 def blend_tiles(tiles: TileFeatures, columns: Array) -> Array:
+    """Each tile's row of `columns` on the survey's cells, blended where tiles meet or overlap."""
     windows = tile_windows(tiles, tiles.survey.box)
     blend = (int(tiles.tile_um / MAP_MPP / 2) | 1,) * 2
 

@@ -71,14 +71,6 @@ class OneShape:
         return [np.concatenate(batches)[: len(tiles)] for batches in zip(*answers, strict=True)]
 
 
-class _OnDeviceThread:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def run(self, names: Sequence[str], inputs: dict[str, Array]) -> list[Array]:
-        return _device_thread.submit(self._session.run, names, inputs).result()
-
-
 def _open(graph: bytes | Path, tiling: Tiling | None) -> str:
     """The key of the graph's session, which is opened only for the first who asks."""
     key = f"{graph if isinstance(graph, Path) else checksum(graph)} {tiling}"
@@ -97,13 +89,13 @@ def _session_for(graph: bytes | Path, tiling: Tiling | None) -> Session:
         )
     runtime.preload_dlls()  # pip puts NVIDIA's libraries where the system would not look
     if isinstance(graph, Path) or tiling is None:
-        return _OnDeviceThread(_on_device(graph, _OPTIONS))
+        return _on_device(graph, _OPTIONS)
 
     from gleason.inference.half_precision import in_half_precision
 
     session = _on_device(in_half_precision(graph), _OPTIONS | {"gpu_mem_limit": str(_BUNDLE_BYTES)})
     batch = 1 if session.get_inputs()[0].shape[0] == 1 else batch_size(tiling)
-    return OneShape(_OnDeviceThread(session), tiling, batch)
+    return OneShape(session, tiling, batch)
 
 
 def _on_device(graph: bytes | Path, options: dict[str, str]) -> Any:
@@ -114,7 +106,7 @@ def _on_device(graph: bytes | Path, options: dict[str, str]) -> Any:
 
 
 def _run(key: str, names: Sequence[str], inputs: dict[str, Array]) -> list[Array]:
-    outputs = _sessions[key].run(names, inputs)
+    outputs = _device_thread.submit(_sessions[key].run, names, inputs).result()
     if not all(np.isfinite(output).all() for output in outputs):
         raise BundleError("this model's values are too large for a GPU's half precision; use --device cpu")
     return outputs

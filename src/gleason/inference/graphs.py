@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal, SupportsBytes, get_args
+from typing import Any, ClassVar, Literal, SupportsBytes, get_args
 
 import cv2
 
@@ -19,15 +19,13 @@ Device = Literal["cpu", "cuda"]
 class Network:
     """What the runner must know of a model or an encoder before it gives it slides."""
 
+    timeout: ClassVar[float] = 3600
+    """The seconds that one slide may take, unless the user says otherwise."""
+
     @property
     def can_be_sent(self) -> bool:
         """Whether it pickles, so that other processes can run it."""
         return True
-
-    @property
-    def timeout(self) -> float:
-        """The seconds that one slide may take, unless the user says otherwise."""
-        return 3600
 
     def require(self) -> None:
         """Raise UsageError, with the next step, if it cannot read slides on this machine."""

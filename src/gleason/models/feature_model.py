@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from gleason.features.embedding import embed_slide
 from gleason.features.encoders import Encoder
-from gleason.features.tiles import UNKNOWN_SCALE, TileFeatures, check_features, find_neighbours, paint_tiles
+from gleason.features.tiles import UNKNOWN_SCALE, TileFeatures, blend_tiles, check_features, find_neighbours
 from gleason.geometry import Array
 from gleason.inference.graphs import OnnxGraph
 from gleason.models.model import Model
@@ -38,17 +39,8 @@ class FeatureModel(Model):
     """It is small, so it always runs on the CPU."""
 
     @property
-    def timeout(self) -> float:
-        return self.encoder.timeout
-
-    def require(self) -> None:
-        self.encoder.require()
-
-    def announce(self, slides: int, workers: int, cores: int) -> None:
-        self.encoder.announce(slides, workers, cores)
-
-    def worker_limit(self, cores: int) -> int:
-        return self.encoder.worker_limit(cores)
+    def network(self) -> Encoder:
+        return self.encoder
 
     def judge(self, features: Array, neighbours: Array) -> Verdict:
         """Takes the (tiles, width) features, and the (tiles, 8) indices of each tile's neighbours."""
@@ -74,7 +66,7 @@ class FeatureModel(Model):
             image,
             tiles.slide,
             self.info,
-            paint_tiles(tiles, verdict.probabilities),
+            cv2.convertScaleAbs(blend_tiles(tiles, verdict.probabilities), alpha=255),
             novelty=float(np.median(verdict.novelty)),
             slide_groups=verdict.groups.tolist(),
         )

@@ -33,6 +33,11 @@ class Model(Network, ABC):
     def classes(self) -> ClassSet:
         return self.info.classes
 
+    @property
+    def network(self) -> Network:
+        """The part of it that reads a slide's pixels."""
+        return self
+
     def changed(self, **info: Any) -> Self:
         """The same network, with other values in its `info`, such as thresholds."""
         return replace(self, info=self.info.model_copy(update=info))

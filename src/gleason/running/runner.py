@@ -26,8 +26,8 @@ class EntryJob(Job[T]):
     model: Model
 
     @property
-    def network(self) -> Model:
-        return self.model
+    def network(self) -> Network:
+        return self.model.network
 
     @property
     def reads_pixels(self) -> bool:
