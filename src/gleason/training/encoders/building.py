@@ -1,11 +1,13 @@
 """timm and transformers models as one kind of network: tiles in, a vector each out."""
 
 import inspect
-import logging
 from abc import ABC, abstractmethod
 from typing import Any
 
+import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
 from gleason.errors import UsageError
@@ -16,7 +18,6 @@ from gleason.training.networks.common import Normalise
 
 _USUAL_SIZE = 224
 _LARGEST_OWN_SIZE = 384  # DINOv2 states 518, but is used at 224
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class TileEncoder(nn.Module):
@@ -53,10 +54,10 @@ class TileEncoder(nn.Module):
         return torch.cat([pooled[name] for name in self.pooling.split("+")], dim=1)
 
 
-def build_encoder(files: ModelFiles, settings: EncoderSettings, *, trust_remote_code: bool = False) -> TileEncoder:
+def build_encoder(files: ModelFiles, settings: EncoderSettings) -> TileEncoder:
     """The network with its weights. Weights that do not fit it are an error, never left at random."""
     try:
-        body = _Transformers(files, settings, trust_remote_code) if files.is_transformers else _Timm(files, settings)
+        body = _Transformers(files, settings) if files.is_transformers else _Timm(files, settings)
         return TileEncoder(body, settings)
     except UsageError:
         raise
@@ -84,13 +85,9 @@ class _Body(nn.Module, ABC):
 
 class _Timm(_Body):
     def __init__(self, files: ModelFiles, settings: EncoderSettings) -> None:
-        import timm
-        from timm.layers.mlp import SwiGLUPacked
-
         super().__init__()
-        logging.getLogger("timm").setLevel(logging.ERROR)
         stated = files.config.get("pretrained_cfg", files.config)
-        self.mean, self.std = stated.get("mean", _IMAGENET_MEAN), stated.get("std", _IMAGENET_STD)
+        self.mean, self.std = stated.get("mean", IMAGENET_DEFAULT_MEAN), stated.get("std", IMAGENET_DEFAULT_STD)
         self.input_size = settings.input_size or _usable_size(stated.get("input_size", [0])[-1])
         layers = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU, "GELU": nn.GELU}
         arguments: dict[str, Any] = {
@@ -110,11 +107,12 @@ class _Timm(_Body):
 
 
 class _Transformers(_Body):
-    def __init__(self, files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool) -> None:
+    def __init__(self, files: ModelFiles, settings: EncoderSettings) -> None:
         super().__init__()
-        self.model = _load_transformers(files, settings, trust_remote_code)
+        self.model = _load_transformers(files, settings)
         stated = files.configuration("preprocessor_config.json")
-        self.mean, self.std = stated.get("image_mean", _IMAGENET_MEAN), stated.get("image_std", _IMAGENET_STD)
+        self.mean = stated.get("image_mean", IMAGENET_DEFAULT_MEAN)
+        self.std = stated.get("image_std", IMAGENET_DEFAULT_STD)
         self.input_size = settings.input_size or _usable_size(getattr(self.model.config, "image_size", 0))
         has_class_token = any(name.endswith(("cls_token", "class_embedding")) for name in self.model.state_dict())
         self.prefix_tokens = int(has_class_token) + getattr(self.model.config, "num_register_tokens", 0)
@@ -130,17 +128,17 @@ class _Transformers(_Body):
         return self.model(pixel_values=images, **self.options).pooler_output.flatten(1)
 
 
-def _load_transformers(files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool) -> Any:
+def _load_transformers(files: ModelFiles, settings: EncoderSettings) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if files.config["model_type"] not in transformers.CONFIG_MAPPING and not trust_remote_code:
+    if files.config["model_type"] not in transformers.CONFIG_MAPPING and not files.trust_remote_code:
         raise UsageError(
             f"{files.name} is of a kind that transformers does not know. If it brings its own code, and you trust "
             "its makers to run that on this machine, add --trust-remote-code"
         )
-    config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=trust_remote_code)
+    config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=files.trust_remote_code)
     for key, value in settings.arguments.items():
         if key.startswith("_") or key not in config.to_dict():
             raise UsageError(f"{key} is neither an encoder option nor part of the configuration of {files.name}")
@@ -148,7 +146,7 @@ def _load_transformers(files: ModelFiles, settings: EncoderSettings, trust_remot
     model, loading = transformers.AutoModel.from_pretrained(
         files.folder,
         config=config,
-        trust_remote_code=trust_remote_code,
+        trust_remote_code=files.trust_remote_code,
         attn_implementation="eager",  # which exports to the fewest operations
         output_loading_info=True,
     )

@@ -21,6 +21,8 @@ class ModelFiles:
     name: str
     """Its name on the hub, or the name of its folder."""
     folder: Path
+    trust_remote_code: bool
+    """Whether any code among them may be run."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -63,14 +65,15 @@ class ModelFiles:
             raise UsageError(f"{path} is not a JSON object: {error}") from error
 
 
-def find_model(name: str, *, with_code: bool = False) -> ModelFiles:
+def find_model(name: str, *, trust_remote_code: bool = False) -> ModelFiles:
     """The files of a folder, a hub name or a timm name. They are downloaded unless the hub's cache has them."""
     if Path(name).is_dir():
         folder = Path(name).resolve()
-        files = ModelFiles(_name_of(folder), folder)
+        files = ModelFiles(_name_of(folder), folder, trust_remote_code)
     else:
         repository = _repository(name)
-        files = ModelFiles(repository, _cached(repository, with_code) or _download(repository, with_code))
+        folder = _cached(repository, trust_remote_code) or _download(repository, trust_remote_code)
+        files = ModelFiles(repository, folder, trust_remote_code)
     if not (files.is_transformers or "architecture" in files.config) or not _weights_in(files.folder):
         raise UsageError(
             f"{name} is neither a timm nor a transformers model: it needs config.json, "

@@ -55,21 +55,16 @@ def _step_sizes(weights: Tensor) -> Tensor:
 
 
 class _Int8Linear(nn.Module):
-    smoothing: Tensor
-    steps: Tensor
-    step_sizes: Tensor
-    offsets: Tensor
-
     def __init__(self, layer: nn.Linear, extremes: Tensor) -> None:
         super().__init__()
         extremes = extremes.clamp(min=max(1e-3, float(extremes.median())))  # real tissue may wake a quiet channel
         scales = extremes**_SMOOTHING / layer.weight.norm(dim=0).clamp(min=1e-5) ** (1 - _SMOOTHING)
         weights = layer.weight * scales
         step_sizes = _step_sizes(weights)
-        self.register_buffer("smoothing", 1 / scales)
-        self.register_buffer("steps", (weights.T / step_sizes).round().to(torch.int8).contiguous())
-        self.register_buffer("step_sizes", step_sizes)
-        self.register_buffer("offsets", torch.zeros_like(step_sizes) if layer.bias is None else layer.bias.detach())
+        self.smoothing = nn.Buffer(1 / scales)
+        self.steps = nn.Buffer((weights.T / step_sizes).round().to(torch.int8).contiguous())
+        self.step_sizes = nn.Buffer(step_sizes)
+        self.offsets = nn.Buffer(torch.zeros_like(step_sizes) if layer.bias is None else layer.bias.detach())
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _int8_linear(inputs * self.smoothing, self.steps, self.step_sizes, self.offsets)

@@ -47,12 +47,13 @@ class EncoderChoice:
             if self.options:
                 raise UsageError(f"the encoder {self.name} is part of a bundle, so it takes no options")
             return encoder_of(load_bundle(self.name), device or "cpu")
-        files = find_model(self.name, with_code=self.trust_remote_code)
-        card = _card(files, _settings(files.name, self.options), self.trust_remote_code)
+        files = find_model(self.name, trust_remote_code=self.trust_remote_code)
+        card = _card(files, _settings(files.name, self.options))
         if device == "cuda" or (device is None and _has_gpu()):
-            return _GpuEncoder(card, "cuda", files, self.trust_remote_code)
+            return _GpuEncoder(card, "cuda", files)
         on_cpu = FetchedEncoder(card, "cpu")
-        _export(on_cpu, files, self.trust_remote_code)
+        if not on_cpu.is_ready():
+            _export(on_cpu, files)
         return on_cpu
 
 
@@ -72,13 +73,13 @@ def fetch_encoder(
     if not encoder.is_ready():
         if not source and "/" not in card.name:
             raise UsageError(f"the encoder {card.name} came from a folder; say where that is now with --encoder FOLDER")
-        files = find_model(str(source or card.name), with_code=trust_remote_code)
+        files = find_model(str(source or card.name), trust_remote_code=trust_remote_code)
         if files.checksum != card.checksum:
             raise UsageError(
                 f"{source or card.name} is not the encoder that {bundle.folder} was trained on: its checksum is "
                 f"{files.checksum[:16]}, not {card.checksum[:16]}; give a folder of the original with --encoder FOLDER"
             )
-        _export(encoder, files, trust_remote_code)
+        _export(encoder, files)
     with suppress(OSError):  # a bundle that cannot be written to grades from the cache
         carry_encoder(encoder, bundle.folder)
     return carried.graph if carried.is_ready() else encoder.graph
@@ -115,12 +116,12 @@ def _settings(name: str, options: Mapping[str, object]) -> EncoderSettings:
         raise UsageError(f"the encoder's options are not valid: {explain(error)}") from error
 
 
-def _card(files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool) -> EncoderCard:
+def _card(files: ModelFiles, settings: EncoderSettings) -> EncoderCard:
     """Only the network itself can tell its width and input size, so they are remembered."""
     key = checksum(f"{files.name} {files.checksum} {settings.model_dump_json()}")
     path = encoders_folder() / f"{key[:32]}.json"
     if not path.exists():
-        network, preset = _build(files, settings, trust_remote_code), find_preset(files.name)
+        network, preset = _build(files, settings), find_preset(files.name)
         card = EncoderCard(
             name=files.name,
             source="pretrained",
@@ -134,16 +135,14 @@ def _card(files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool)
     return EncoderCard.model_validate_json(path.read_bytes())
 
 
-def _export(encoder: FetchedEncoder, files: ModelFiles, trust_remote_code: bool) -> None:
+def _export(encoder: FetchedEncoder, files: ModelFiles) -> None:
     card, path = encoder.card, encoder.graph
-    if encoder.is_ready():
-        return
     gigabytes, seconds = 1.2 + 2 * files.weights_gb, 20 + 75 * files.weights_gb  # as measured in docs/speed.md
     require_memory(f"preparing {card.name}", gigabytes)
     _log.warning("Preparing %s, once. That takes about %s and %.1f GB.", card.name, duration(seconds), gigabytes)
     from gleason.training.encoders.exporting import export_encoder
 
-    build = partial(_build, files, card.settings, trust_remote_code)
+    build = partial(_build, files, card.settings)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         graph = Path(scratch, path.name)
@@ -153,11 +152,11 @@ def _export(encoder: FetchedEncoder, files: ModelFiles, trust_remote_code: bool)
     write_atomically(encoder.checksum_file, encoder.graph_checksum())
 
 
-def _build(files: ModelFiles, settings: EncoderSettings, trust_remote_code: bool) -> "TileEncoder":
+def _build(files: ModelFiles, settings: EncoderSettings) -> "TileEncoder":
     from gleason.training.encoders.building import build_encoder  # torch is slow to load
 
     require_memory(f"loading {files.name}", 1 + files.weights_gb)
-    return build_encoder(files, settings, trust_remote_code=trust_remote_code)
+    return build_encoder(files, settings)
 
 
 def _has_gpu() -> bool:
@@ -171,7 +170,6 @@ class _GpuEncoder(Encoder):
     """Run by torch in half precision, which needs no export and no GPU build of ONNX Runtime."""
 
     files: ModelFiles
-    trust_remote_code: bool
     batch = 64
 
     def worker_limit(self, cores: int) -> int:
@@ -184,7 +182,7 @@ class _GpuEncoder(Encoder):
     def load(self) -> Encode:
         import torch
 
-        network, turn = _build(self.files, self.card.settings, self.trust_remote_code).cuda(), threading.Lock()
+        network, turn = _build(self.files, self.card.settings).cuda(), threading.Lock()
 
         def encode(pixels: Array) -> Array:
             # Many threads read tiles, but one batch at a time bounds the GPU's memory.
