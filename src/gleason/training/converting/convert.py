@@ -35,13 +35,13 @@ def convert(
     own_description = file.with_suffix(".json")
     beside = own_description if own_description.exists() else file.with_name("config.json")
     described = read_description(Path(description or beside))
-    mapping = map_classes(described.class_names, classes or {})
-    graph = _wrapped(load_classifier(file, described), described, mapping.matrix)
+    our_classes, class_matrix = map_classes(described.class_names, classes or {})
+    graph = _wrapped(load_classifier(file, described), described, class_matrix)
     name = source.resolve().name if source.is_dir() else source.stem
     return write_bundle(
         out,
         {FLOAT_GRAPH: graph.SerializeToString()},
-        ModelInfo(name=name, task="classification", class_set=mapping.classes.name),
+        ModelInfo(name=name, task="classification", class_set=our_classes.name),
         licence=described.licence,
         architecture={"backbone": described.architecture or None, "converted_classes": [*described.class_names]},
         tiling=Tiling.fixed(described.spacing_um_px, described.patch_size_pixels),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -67,20 +67,14 @@ def read_description(path: Path) -> Description:
         raise UsageError(f"{path} does not describe a model: {explain(error)}") from error
 
 
-class ClassMapping(NamedTuple):
-    classes: ClassSet
-    matrix: Array
-    """(its classes, ours): 1 where one counts towards the other. An ignored class counts towards none."""
-
-
-def map_classes(names: list[str], stated: Mapping[str, str]) -> ClassMapping:
-    """Our class for each of a model's, by its name or by `stated`. Several of its classes may be one of ours."""
+def map_classes(names: list[str], stated: Mapping[str, str]) -> tuple[ClassSet, Array]:
+    """Our classes, and an (its, ours) matrix of 1 where one counts towards the other, by its name or by `stated`."""
     if unknown := [name for name in stated if name not in names]:
         raise UsageError(f"the model has no class {unknown[0]!r}; its classes are {', '.join(names)}")
     ours = [_our_name(stated.get(name, name)) for name in names]
     for classes in CLASS_SETS.values():
         if set(ours) - {_IGNORE} == set(classes.names):
-            return ClassMapping(classes, np.equal.outer(ours, classes.names).astype(np.float32))
+            return classes, np.equal.outer(ours, classes.names).astype(np.float32)
     choices = "; or ".join(", ".join(classes.names) for classes in CLASS_SETS.values())
     read = ", ".join(f"{name} as {our or 'nothing known'}" for name, our in zip(names, ours, strict=True))
     raise UsageError(

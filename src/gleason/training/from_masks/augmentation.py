@@ -26,31 +26,22 @@ def stain_gains(own: Tensor, other: Tensor) -> Tensor:
 
 
 class Augmenter(nn.Module):
-    stains: Tensor
-    unmixing: Tensor
-    stain_spreads: Tensor
-    to_ycbcr: Tensor
-    from_ycbcr: Tensor
-    cosines: Tensor
-    jpeg_steps: Tensor
-
     def __init__(self, settings: Augmentation) -> None:
         super().__init__()
         self.settings = settings
         both = torch.tensor([_HAEMATOXYLIN, _EOSIN])
-        stains = torch.vstack([both, functional.normalize(torch.linalg.cross(*both), dim=0)])
-        self.register_buffer("stains", stains)
-        self.register_buffer("unmixing", stains.inverse())
-        self.register_buffer("stain_spreads", torch.tensor([0.3, 0.4, 0.5]))
-        self.register_buffer("to_ycbcr", torch.tensor(_RGB_TO_YCBCR))
-        self.register_buffer("from_ycbcr", self.to_ycbcr.inverse())
+        self.stains = nn.Buffer(torch.vstack([both, functional.normalize(torch.linalg.cross(*both), dim=0)]))
+        self.unmixing = nn.Buffer(self.stains.inverse())
+        self.stain_spreads = nn.Buffer(torch.tensor([0.3, 0.4, 0.5]))
+        self.to_ycbcr = nn.Buffer(torch.tensor(_RGB_TO_YCBCR))
+        self.from_ycbcr = nn.Buffer(self.to_ycbcr.inverse())
         steps = torch.arange(_JPEG_BLOCK)
         cosines = torch.cos(math.pi * steps[:, None] * (steps + 0.5) / _JPEG_BLOCK)
-        self.register_buffer("cosines", functional.normalize(cosines, dim=1))
+        self.cosines = nn.Buffer(functional.normalize(cosines, dim=1))
         # Close to the standard's tables at quality 50: brightness, then the two colour channels.
         frequency = steps[:, None] + steps
         colour_steps = (17 + 14.0 * frequency).clamp(max=99)
-        self.register_buffer("jpeg_steps", torch.stack([8 + 7.0 * frequency, colour_steps, colour_steps]))
+        self.jpeg_steps = nn.Buffer(torch.stack([8 + 7.0 * frequency, colour_steps, colour_steps]))
 
     def forward(self, pixels: Tensor, mean_densities: Tensor) -> Tensor:
         """Changed `pixels`, as (patches, rows, columns, 3) bytes. `mean_densities` are of each patch's whole image."""

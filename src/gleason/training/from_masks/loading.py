@@ -103,8 +103,7 @@ class PatchFeed(Feed[Patch]):
         if self.recipe.augmentation.style != "strong":
             return batch
         (pixels,) = batch.inputs
-        if self._augmenter.stains.device != pixels.device:
-            self._augmenter.to(pixels.device)
+        self._augmenter.to(pixels.device)
         return batch._replace(inputs=(self._augmenter(pixels, batch.targets["densities"]),))
 
     def _has_coarse_mask(self, example: Example) -> bool:

@@ -1,6 +1,7 @@
 """Which patches each epoch trains on, and which are kept for validation."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -129,12 +130,11 @@ def _varied(patches: Sequence[Patch], recipe: Recipe, random: Generator) -> list
 
 
 def _tempered(paths: Sequence[tuple[object, ...]], sizes: Array) -> Array:
-    """Weights for the leaves of a tree, where each node counts as the root of the sum of its children."""
-    shares, nodes, node_of = np.ones(len(paths)), list(paths), np.arange(len(paths))
+    """Weights for the leaves of a tree, where each node counts as the square root of the sum of its children."""
+    weights = sizes
     for depth in range(len(paths[0]), 0, -1):
-        numbers: dict[tuple[object, ...], int] = {}
-        parent_of = np.array([numbers.setdefault(node[:depth], len(numbers)) for node in nodes])
-        totals = np.bincount(parent_of, sizes)
-        shares *= (sizes / totals[parent_of])[node_of]
-        nodes, sizes, node_of = list(numbers), np.sqrt(totals), parent_of[node_of]
-    return shares * sizes[node_of]
+        totals: dict[tuple[object, ...], float] = defaultdict(float)
+        for path, weight in zip(paths, weights, strict=True):
+            totals[path[:depth]] += weight
+        weights = weights / np.sqrt([totals[path[:depth]] for path in paths])
+    return weights

@@ -111,9 +111,8 @@ class BagFeed(Feed[Draw]):
             count = schedule.steps_per_epoch * schedule.batch
         orders = [np.resize(random.permutation(len(kind)), count // 2) for kind in (self.cancers, self.benign)]
         bags = [bag for one, other in zip(*orders, strict=True) for bag in (self.cancers[one], self.benign[other])]
-        return [
-            Draw(bag, seed) for bag, seed in zip(bags, random.integers(2**31, size=len(bags)).tolist(), strict=True)
-        ]
+        seeds = random.integers(2**31, size=len(bags)).tolist()
+        return [Draw(bag, seed) for bag, seed in zip(bags, seeds, strict=True)]
 
     def read(self, items: Sequence[Draw]) -> Batch:
         bags = [read_bag(bag, self.recipe.head.max_tiles, seed) for bag, seed in items]
@@ -173,11 +172,9 @@ def _targets(bag: Bag) -> dict[str, Array]:
     """A bag's row of each target that has one for every bag."""
     steps, score = np.arange(5), bag.score or BENIGN_SCORE
     named = BENIGN_SCORE if isinstance(score, GradeGroupAlone) else score
-    patterns = {
-        "primary": np.equal(PATTERNS, named.primary).astype(np.float32),
-        "secondary": np.equal(PATTERNS, named.secondary).astype(np.float32),
-    }
     if bag.score:
-        return patterns | {"passed": steps < score.grade_group, "asked": steps <= score.grade_group}
-    known = (steps == 0) & bag.is_cancer  # its labels say at most that it holds some cancer
-    return patterns | {"passed": known, "asked": known}
+        passed, asked = steps < score.grade_group, steps <= score.grade_group
+    else:
+        passed = asked = (steps == 0) & bag.is_cancer  # its labels say at most that it holds some cancer
+    primary, secondary = (np.equal(PATTERNS, each).astype(np.float32) for each in (named.primary, named.secondary))
+    return {"primary": primary, "secondary": secondary, "passed": passed, "asked": asked}

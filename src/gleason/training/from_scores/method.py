@@ -97,7 +97,7 @@ class FromScores(Method):
     ) -> None:
         """Finds each row's features in `features`. Given an encoder, or no folder, it makes those that are missing."""
         _check_recipe(recipe)
-        self.recipe, self.start, self.on_progress = recipe, start, on_progress
+        self.start, self.on_progress = start, on_progress
         if start and choice:
             raise UsageError("--from takes that bundle's own encoder, so it cannot go with --encoder")
         encoder = None
@@ -115,9 +115,10 @@ class FromScores(Method):
             first = next(iter(self.rows.values()))
             encoder = encoder_of(start) if start else _encoder_behind(read_features(first.image, first.mpp))
         self.encoder = encoder
-        self.slides = self._read_slides(list(self.rows))
-        self.entries = list(self.slides)
-        self.recipe = with_cribriform(recipe, start, [slide.cribriform for slide in self.slides.values()])
+        self.entries, on_slide = list(self.rows), partial(on_progress, "Reading features")
+        slides = map_in_threads(self._read_slide, self.entries, usable_cpus(), on_slide)
+        self.slides = dict(zip(self.entries, slides, strict=True))
+        self.recipe = with_cribriform(recipe, start, [slide.cribriform for slide in slides])
         described = (
             f"{replace(entry, image=Path(), masks=())} {slide.fingerprint}" for entry, slide in self.slides.items()
         )
@@ -143,27 +144,21 @@ class FromScores(Method):
         unseen = {entry for _, entries in held_out for entry in entries}
         seen = [entry for entry in self.entries if entry not in unseen]
         judged += [(bag, final, False) for bag in make_bags(seen, self.slides)]
-        scored, on_bag = (
-            [each for each in judged if each[0].score],
-            partial(self.on_progress, "Looking for disputed scores"),
-        )
+        scored = [(bag, model, is_held_out) for bag, model, is_held_out in judged if bag.score]
+        on_bag = partial(self.on_progress, "Looking for disputed scores")
         if rows := map_in_threads(lambda each: _dispute(*each), scored, usable_cpus(), on_bag):
             write_table(folder / "disputed.csv", sorted(rows, key=lambda row: -row["groups_apart"]))
 
-    def _read_slides(self, entries: Sequence[Entry]) -> dict[Entry, TiledSlide]:
-        def read(entry: Entry) -> TiledSlide:
-            row = self.rows[entry]
-            try:
-                tiles = read_features(row.image, row.mpp)
-                check_features(tiles, self.encoder.card)
-            except SlideError as error:
-                raise UsageError(f"the features of {entry.image} cannot be trained on: {error}") from error
-            allowed, fits, score = label_tiles(entry, tiles)
-            fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes() + fits.tobytes())
-            return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, fits, score, fingerprint)
-
-        slides = map_in_threads(read, entries, usable_cpus(), partial(self.on_progress, "Reading features"))
-        return dict(zip(entries, slides, strict=True))
+    def _read_slide(self, entry: Entry) -> TiledSlide:
+        row = self.rows[entry]
+        try:
+            tiles = read_features(row.image, row.mpp)
+            check_features(tiles, self.encoder.card)
+        except SlideError as error:
+            raise UsageError(f"the features of {entry.image} cannot be trained on: {error}") from error
+        allowed, fits, score = label_tiles(entry, tiles)
+        fingerprint = checksum(tiles.features[:, 0].tobytes() + allowed.tobytes() + fits.tobytes())
+        return TiledSlide(row.image, find_neighbours(tiles).astype(np.int32), allowed, fits, score, fingerprint)
 
 
 def _check_recipe(recipe: Recipe) -> None:

@@ -28,14 +28,13 @@ def make_features(entries: Sequence[Entry], folder: Path, encoder: Encoder, on_s
     """For each row that could be embedded, the same row with its feature file as its image."""
     slides = [entry for entry in entries if not is_feature_file(entry.image)]
     files_of = files_by_slide(entry.image for entry in slides)
-    outcomes = embed_slides(
-        [Input(entry, files_of[entry.image]) for entry in slides], folder, encoder, Runner(), on_slide
-    )
-    found = {entry: entry for entry in entries if is_feature_file(entry.image)}
-    found |= {
-        entry: _with_features(entry, each.path) for entry, each in zip(slides, outcomes, strict=True) if each.path
-    }
-    failures = {entry: each.failure for entry, each in zip(slides, outcomes, strict=True) if not each.path}
+    inputs = [Input(entry, files_of[entry.image]) for entry in slides]
+    found, failures = {entry: entry for entry in entries if is_feature_file(entry.image)}, {}
+    for entry, outcome in zip(slides, embed_slides(inputs, folder, encoder, Runner(), on_slide), strict=True):
+        if outcome.path:
+            found[entry] = _with_features(entry, outcome.path)
+        else:
+            failures[entry] = outcome.failure
     return usable_rows(entries, found, failures)
 
 
@@ -95,11 +94,8 @@ def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry])
         for group in scored_groups(entries, level):
             is_partial = any(entry not in found and entry.score != BENIGN_SCORE for entry in group.entries)
             if is_partial and group.score != BENIGN_SCORE:
-                _log.warning(
-                    "The score of %s %s is not used, since its cancer may be on a slide that is left out.",
-                    level,
-                    group.name,
-                )
+                cause = "its cancer may be on a slide that is left out"
+                _log.warning("The score of %s %s is not used, since %s.", level, group.name, cause)
                 for entry in group.entries:
                     dropped[entry][f"{level}_score"] = None
     kept = [entry for entry in entries if entry in found]

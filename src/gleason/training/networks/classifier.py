@@ -38,7 +38,7 @@ class LastLayer(nn.Module):
         self.linear = nn.Linear(features, classes)
 
     def forward(self, features: Tensor) -> Output:
-        return Output(self.linear(self.standardise(features))[..., None, None], features[..., None, None])
+        return Output(self.linear(self.standardise(features))[..., None, None], [features[..., None, None]])
 
 
 class Classifier(nn.Module):

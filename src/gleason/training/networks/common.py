@@ -20,23 +20,18 @@ logging.getLogger("timm").setLevel(logging.ERROR)
 class Output(NamedTuple):
     logits: Tensor
     """(batch, classes, rows, columns); a classifier has one row and one column."""
-    features: Tensor
-    """The encoder's deepest map, laid out likewise."""
+    maps: Sequence[Tensor]
+    """The encoder's features, laid out likewise. Each has twice the rows and columns of the next."""
     auxiliary_loss: Tensor | float = 0.0
-    shallower_features: Sequence[Tensor] = ()
-    """A segmentation encoder's other maps. Each has twice the rows and columns of the next."""
 
 
 class Normalise(nn.Module):
     """From (batch, height, width, 3) bytes to what a pretrained encoder expects."""
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
+        self.mean = nn.Buffer(255 * torch.tensor(mean), persistent=False)
+        self.std = nn.Buffer(255 * torch.tensor(std), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)

@@ -25,15 +25,12 @@ class MahalanobisDistance(nn.Module):
     It is about 1 for familiar tissue in any network. Past the leading components, all directions share one variance.
     """
 
-    centre: Tensor
-    onto_components: Tensor
-    from_components: Tensor
-
     def __init__(self, centre: Array, onto_components: Array, from_components: Array, rest: float) -> None:
         super().__init__()
         self.rest = rest
-        for name, values in zip(_PARTS, (centre, onto_components, from_components), strict=True):
-            self.register_buffer(name, torch.tensor(values.copy()).float())
+        self.centre = nn.Buffer(torch.tensor(centre.copy()).float())
+        self.onto_components = nn.Buffer(torch.tensor(onto_components.copy()).float())
+        self.from_components = nn.Buffer(torch.tensor(from_components.copy()).float())
 
     @classmethod
     def fitted(cls, features: Array) -> Self:

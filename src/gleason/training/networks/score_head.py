@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gleason.labels import PATTERNS
 from gleason.models.feature_model import Verdict
 from gleason.training.networks.novelty import MahalanobisDistance
 from gleason.training.onnx.program import onnx_program, without_source_paths
@@ -39,15 +38,12 @@ class HeadOutput(NamedTuple):
 
 
 class ScoreHead(nn.Module):
-    centre: Tensor
-    spread: Tensor
-
-    def __init__(self, sample: Tensor, settings: HeadSettings, outputs: int = 1 + len(PATTERNS)) -> None:
+    def __init__(self, sample: Tensor, settings: HeadSettings, outputs: int) -> None:
         """`sample` is (tiles, width) features of the training tissue, which set their scale."""
         super().__init__()
         spread = sample.std(dim=0, correction=0)
-        self.register_buffer("centre", sample.mean(dim=0))
-        self.register_buffer("spread", spread + 0.1 * spread.mean() + 1e-6)  # a dead channel may wake on other tissue
+        self.centre = nn.Buffer(sample.mean(dim=0))
+        self.spread = nn.Buffer(spread + 0.1 * spread.mean() + 1e-6)  # a dead channel may wake on other tissue
         self.hidden = nn.Sequential(
             nn.Linear(sample.shape[1], settings.hidden), nn.GELU(), nn.Dropout(settings.dropout)
         )

@@ -41,8 +41,8 @@ class Segmenter(nn.Module):
             maps = self.encoder(resize(images, (images.shape[2] // 2, images.shape[3] // 2)))
             if self.training:
                 logits, loss = self.decoder.with_super_resolution(maps[self.shallowest :], images)
-                return Output(logits, maps[-1], loss, maps[:-1])
-        return Output(self.decoder(maps[self.shallowest :]), maps[-1], shallower_features=maps[:-1])
+                return Output(logits, maps, loss)
+        return Output(self.decoder(maps[self.shallowest :]), maps)
 
 
 def _tiling(patches: Patching, margin: int) -> Tiling:

@@ -138,7 +138,7 @@ class FindCancerInOutlines(Objective):
         benign = logits.softmax(dim=1)[:, 0]
         is_coarse = batch.targets["is_coarse"].repeat_interleave(len(logits) // len(output.logits))
         misfit = torch.where(allowed[:, 0], -(benign + _EPSILON).log(), losses.cancer_label_loss(1 - benign, is_coarse))
-        before = self._original([*output.shallower_features, output.features][self._shallowest :])
+        before = self._original(output.maps[self._shallowest :])
         drift = losses.divergence(output.logits[:, 1:], before[:, 1:])
         return losses.mean_over_labelled(misfit, allowed) + drift.mean()
 
@@ -151,7 +151,7 @@ class MatchTeacher(Objective):
 
     def loss(self, output: Output, batch: Batch, progress: Tensor) -> Tensor:
         wanted = self._teacher(*batch.inputs)
-        features = wanted.features.index_select(1, self._student.get_buffer("teacher_channels")).float()
-        feature_error = functional.mse_loss(output.features.float(), features) / features.var()
+        features = wanted.maps[-1].index_select(1, self._student.get_buffer("teacher_channels")).float()
+        feature_error = functional.mse_loss(output.maps[-1].float(), features) / features.var()
         divergence = losses.divergence(output.logits / _SOFTENING, wanted.logits / _SOFTENING).mean()
         return _SOFTENING**2 * divergence + _FEATURE_WEIGHT * feature_error

@@ -51,7 +51,7 @@ class Graph(nn.Module):
     def logits_and_features(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The core's logits, and each of the encoder's maps with a vector for each grain, channels last."""
         tiling, output = self.network.tiling, self.network(pixels)
-        maps = [*output.shallower_features, output.features]
+        maps = output.maps
         if tiling.is_fixed or not isinstance(self.network, Segmenter):
             cells = tiling.core // tiling.stride
             logits = resize(output.logits, (cells, cells))
@@ -85,7 +85,7 @@ def with_fast_stem(graph: Module) -> Module:
     bias = (weight * (centre - normalise.mean)[:, None, None]).sum(dim=(1, 2, 3))
     stem.bias = nn.Parameter(bias if stem.bias is None else bias + stem.bias.detach())
     stem.weight, stem.in_channels = nn.Parameter(functional.pad(weight, (0, 0, 0, 0, 0, 1)).contiguous()), 4
-    normalise.mean, normalise.std = centre, torch.tensor(1.0)
+    normalise.mean, normalise.std = nn.Buffer(centre, persistent=False), nn.Buffer(torch.tensor(1.0), persistent=False)
     return graph
 
 
