@@ -128,3 +128,14 @@ def test_measurements_are_compared_where_either_finds_cancer(tmp_path):
     assert found.sections["pattern_4_percent"].metrics["bias"].value == (19 * 10 - 20) / 20
     assert len(ElementTree.parse(tmp_path / "out/figures/tumour_length_mm-bland-altman.svg").findall("{*}circle")) == 20
     assert rows_of(tmp_path / "out/predictions.csv")[-1]["pattern_4_percent"] == "30.0"
+
+
+def test_a_difference_that_rests_on_one_benign_patient_has_no_interval(cli, tmp_path):
+    truth = ["image,patient,score", *(f"{n}.tif,p{n},{'3+3' if n else 'benign'}" for n in range(20))]
+    (tmp_path / "truth.csv").write_text("\n".join(truth))
+    for name, of_benign in (("old", 0.7), ("new", 0.1)):
+        rows = [f"{n}.tif,{n / 20 if n else of_benign}" for n in range(20)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["image,cancer_probability", *rows]))
+    tables = ("--predictions", tmp_path / "old.csv", "--predictions", tmp_path / "new.csv")
+    said = cli("evaluate", tmp_path / "truth.csv", *tables, "-o", tmp_path / "check").text.partition(" minus ")[2]
+    assert "AUC 0.632 (too few patients)" in said and "Accuracy 0.050 (0.000–0.150)" in said

@@ -98,9 +98,6 @@ def _print_figures(evaluations: list["Evaluation"]) -> None:
         pairs = [(f"{pair.first} and {pair.second} ({pair.on})", pair.images, pair.kappa) for pair in raters]
         show(("Agreement between", "Images", "Quadratic kappa"), [*pairs])
     for difference in evaluations[0].differences:
-        header = (
-            f"{SECTION_TITLES[difference.section]} ({difference.count})",
-            f"{difference.predictor} minus {difference.baseline}",
-            "",
-        )
+        title = f"{SECTION_TITLES[difference.section]} ({difference.count})"
+        header = (title, f"{difference.predictor} minus {difference.baseline}", "")
         show(header, [(title_of(metric), difference.metrics[metric]) for metric in headline_metrics(difference)])

@@ -94,8 +94,6 @@ def _with_exact_interval(estimate: Estimate, hits: int, trials: int) -> Estimate
 
 def _lowest_plausible(hits: int, trials: int) -> float:
     """Clopper and Pearson's bound: the chance of a hit under which so many or more turn up one time in 40."""
-    if not hits:
-        return 0.0
     log_factorials = np.append(0, np.log(np.arange(1, trials + 1)).cumsum())
     counts = np.arange(hits, trials + 1)
     log_ways = log_factorials[trials] - log_factorials[counts] - log_factorials[trials - counts]

@@ -82,8 +82,9 @@ class Observation:
         return self.is_cribriform_outlined or self.entry.label == CRIBRIFORM or self.entry.cribriform
 
     @property
-    def has_or_calls_cancer(self) -> bool:
-        return self.call == "cancer" or bool(self.entry.score and self.entry.score.grade_group)
+    def true_group(self) -> int:
+        """0 if it is benign, or has no score."""
+        return self.entry.score.grade_group if self.entry.score else 0
 
 
 def label_value(label: int, classes: ClassSet) -> int:
@@ -189,7 +190,7 @@ def observe_all(
 def kept_pictures(observation: Observation) -> tuple[bytes, ...]:
     """Pictures stay on disk until they are asked for, since a report shows few."""
     path = observation.kept_in
-    return _Kept.model_validate_json(path.read_bytes()).observation.pictures if path else ()
+    return (_Kept.model_validate_json(path.read_bytes()).observation if path else observation).pictures
 
 
 class _Kept(Record):

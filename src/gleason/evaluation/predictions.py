@@ -108,16 +108,11 @@ def _by_ending(entries: Sequence[Entry]) -> dict[tuple[str, ...], set[Path]]:
 def _closest(path: Path, matches: Sequence[tuple[int, Observation]]) -> Observation:
     """Of the rows for one image, that whose path agrees furthest. The others are of images of that name elsewhere."""
     furthest = max(parts for parts, _ in matches)
-    first, *others = (observation for parts, observation in matches if parts == furthest)
-    if not all(_agree(first, other) for other in others):
-        raise TableError(f"{path}: {first.entry.image} is predicted twice")
-    return first
-
-
-def _agree(first: Observation, second: Observation) -> bool:
-    """Whether two rows say the same, as ours do of an image that its manifest lists twice."""
-    same_answer = all(getattr(first, name) == getattr(second, name) for name in _ANSWER_COLUMNS)
-    return same_answer and np.array_equal(np.asarray(first.probabilities), np.asarray(second.probabilities))
+    closest = [observation for parts, observation in matches if parts == furthest]
+    # Rows that say the same are no fault: ours do so for an image that its manifest lists twice.
+    if len({repr(replace(observation, failure="")) for observation in closest}) > 1:
+        raise TableError(f"{path}: {closest[0].entry.image} is predicted twice")
+    return closest[0]
 
 
 def _observation(entry: Entry, record: dict[str, str], classes: ClassSet) -> Observation:
@@ -160,11 +155,10 @@ def _stated_probabilities(record: dict[str, str], classes: ClassSet) -> Array | 
 
 
 def _call(record: dict[str, str], group: int | None) -> Call | None:
-    for call in CALLS:
-        if record.get("call", "").lower() == call:
-            return call
     if "call" in record:
-        raise ValueError(f"the call {record['call']!r} is not one of {', '.join(CALLS)}")
+        if (call := record["call"].lower()) not in CALLS:
+            raise ValueError(f"the call {record['call']!r} is not one of {', '.join(CALLS)}")
+        return call
     if group is not None:
         return "cancer" if group else "benign"
     if "cancer_probability" in record:

@@ -30,6 +30,7 @@ Charts = dict[str, str]
 """SVG text, by the stem of its file."""
 
 _WORST_LISTED, _WORST_PICTURED, _OTHERS_PICTURED = 25, 6, 4
+_WORST_TITLES = ("Image", "Truth", "Prediction", "Asks for review")
 _ASKS = {True: "yes", False: "no", None: "–"}
 _ANSWERS = {
     "benign": "Benign",
@@ -122,14 +123,11 @@ def _add_comparison(document: Document, differences: Sequence[Difference]) -> No
 def _add_answers(document: Document, evaluation: Evaluation) -> None:
     if evaluation.answers:
         document.heading("Answers")
-        document.table(
-            "Number of images",
-            ("Truth", *_ANSWERS.values()),
-            (
-                (title_of(truth), *(f"{counts.get(answer, 0):,}" for answer in _ANSWERS))
-                for truth, counts in evaluation.answers.items()
-            ),
-        )
+        rows = [
+            (title_of(truth), *(f"{counts.get(answer, 0):,}" for answer in _ANSWERS))
+            for truth, counts in evaluation.answers.items()
+        ]
+        document.table("Number of images", ("Truth", *_ANSWERS.values()), rows)
 
 
 def _add_section(document: Document, name: str, evaluation: Evaluation, charts: Charts) -> None:
@@ -150,30 +148,22 @@ def _add_section(document: Document, name: str, evaluation: Evaluation, charts: 
 def _add_worst(document: Document, predictor: Predictor) -> None:
     judgements = worst_first(predictor.observations, predictor.classes)
     groups = [each for level in GROUP_LEVELS for each in group_observations(predictor.observations, level)]
-    errors = [each for each in worst_first([*predictor.observations, *groups], predictor.classes) if each.is_wrong]
+    errors = [each for each in worst_first([*predictor.observations, *groups], predictor.classes) if each.severity]
     if not judgements and not groups:
         return
-    right = [each for each in judgements if not each.is_wrong]
+    right = [each for each in judgements if not each.severity]
     _add_pictures(document, right[:: len(right) // _OTHERS_PICTURED + 1], predictor, "Some in the right Grade Group")
     document.heading("The worst cases")
     if errors:
-        document.table(
-            f"{min(len(errors), _WORST_LISTED)} of {len(errors):,} errors, by how many Grade Groups they are out; "
-            "missed and false cancers count extra",
-            ("Image", "Truth", "Prediction", "Asks for review"),
-            (
-                (
-                    _name_of(each, predictor),
-                    each.truth.words,
-                    each.called.words,
-                    _ASKS[each.observation.needs_review],
-                )
-                for each in errors[:_WORST_LISTED]
-            ),
-        )
+        rows = [
+            (_name_of(each, predictor), each.truth.words, each.called.words, _ASKS[each.observation.needs_review])
+            for each in errors[:_WORST_LISTED]
+        ]
+        order = "by how many Grade Groups they are out; missed and false cancers count extra"
+        document.table(f"{len(rows)} of {len(errors):,} errors, {order}", _WORST_TITLES, rows)
     else:
         document.text("No answer is wrong about cancer or its Grade Group.")
-    _add_pictures(document, [each for each in judgements if each.is_wrong][:_WORST_PICTURED], predictor)
+    _add_pictures(document, [each for each in judgements if each.severity][:_WORST_PICTURED], predictor)
 
 
 def _name_of(judgement: Judgement, predictor: Predictor) -> str:

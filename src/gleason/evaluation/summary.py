@@ -141,10 +141,9 @@ def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
 
 
 def _about_labels(observations: Sequence[Observation]) -> list[str]:
+    entries = [each.entry for each in observations]
+    origins = Counter(entry.label_origin for entry in entries if entry.score or entry.has_pixel_truth)
     unscored = [each for each in observations if not (each.entry.score or each.entry.has_pixel_truth)]
-    origins = Counter(
-        each.entry.label_origin for each in observations if each.entry.score or each.entry.has_pixel_truth
-    )
     warnings = []
     blind, corrected, accepted = (origins[origin] for origin in LABEL_ORIGINS)
     if accepted or corrected:
@@ -158,7 +157,7 @@ def _about_labels(observations: Sequence[Observation]) -> list[str]:
             f"figure. They may hide false alarms: {calls.count('cancer')} are called cancer, and "
             f"{calls.count('suspicious')} suspicious."
         )
-    votes = [Counter(score.grade_group for score in each.entry.rater_scores if score) for each in observations]
+    votes = [Counter(score.grade_group for score in entry.rater_scores if score) for entry in entries]
     if split := sum(2 * max(each.values()) <= each.total() for each in votes if each):
         warnings.append(f"On {split} images the raters have no majority. See the agreement with each, and its mean.")
     return warnings
@@ -202,8 +201,7 @@ def _answers(observations: Sequence[Observation]) -> dict[str, dict[str, int]]:
             truth = "benign" if entry.label == BENIGN else "cancer"
         is_flagged = each.needs_review and each.call != "suspicious"  # which always asks for review
         counts[truth][f"{each.call}_with_review" if each.call and is_flagged else each.call or "none"] += 1
-    has_answers = any(each.call for each in observations)
-    return {truth: dict(counts[truth]) for truth in sorted(counts)} if has_answers else {}
+    return {truth: dict(counts[truth]) for truth in sorted(counts)} if any(each.call for each in observations) else {}
 
 
 def has_truth(entry: Entry) -> bool:
@@ -262,7 +260,7 @@ def agreements(observations: Sequence[Observation], classes: ClassSet) -> dict[s
     for name in MEASUREMENTS:
         chosen = [each for each in observations if None not in (getattr(each.entry, name), _amount(each, name))]
         # Benign slides that are rightly called so would pass for perfect measurements.
-        if chosen := [each for each in chosen if getattr(each.entry, name) or each.has_or_calls_cancer]:
+        if chosen := [each for each in chosen if getattr(each.entry, name) or each.true_group or each.call == "cancer"]:
             pairs = np.array([(getattr(each.entry, name), _amount(each, name)) for each in chosen])
             found[name] = measure_amounts(pairs[:, 0], pairs[:, 1], _patients(chosen))
     return found
@@ -272,7 +270,7 @@ def _against_scores(observations: Sequence[Observation]) -> dict[str, Agreement]
     chosen = [each for each in observations if each.entry.score and each.call]
     if not chosen:
         return {}
-    truth = np.array([each.entry.score.grade_group for each in chosen if each.entry.score])
+    truth = np.array([each.true_group for each in chosen])
     calls, reviews = np.array([each.call for each in chosen]), _given([each.needs_review for each in chosen])
     found = {
         "detection": measure_detection(
@@ -319,13 +317,8 @@ def differences(predictor: Predictor, baseline: Predictor) -> list[Difference]:
 
 
 def _where_both_answer(own: Observation, other: Observation) -> Observation:
-    return replace(
-        own,
-        call=None if other.call is None else own.call,
-        probabilities=None if other.probabilities is None else own.probabilities,
-        cribriform=None if other.cribriform is None else own.cribriform,
-        pixels=None if other.pixels is None else own.pixels,
-    )
+    answers = ("call", "probabilities", "cribriform", "pixels")
+    return replace(own, **{name: getattr(other, name) for name in answers if getattr(other, name) is None})
 
 
 def _paired(own: Agreement, other: Agreement) -> dict[str, Estimate]:
@@ -333,4 +326,6 @@ def _paired(own: Agreement, other: Agreement) -> dict[str, Estimate]:
         ours, theirs = own.figures(weights), other.figures(weights)
         return {name: ours[name] - theirs[name] for name in ours if name in theirs}
 
-    return bootstrap(figures, own.patients, RESAMPLES)
+    scarce = {name for each in (own, other) for name, figure in each.section(0).metrics.items() if figure.too_few}
+    found = bootstrap(figures, own.patients, RESAMPLES)
+    return {name: change.model_copy(update={"too_few": name in scarce}) for name, change in found.items()}

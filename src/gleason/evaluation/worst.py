@@ -43,17 +43,13 @@ class Judgement:
         pixels = self.observation.pixels
         return float(accuracy(pixels)) if pixels is not None and pixels.any() else None
 
-    @property
-    def is_wrong(self) -> bool:
-        return self.severity > 0
-
 
 def worst_first(observations: Sequence[Observation], classes: ClassSet) -> list[Judgement]:
     """A judgement for each observation with a truth and an answer. Of equal errors, unflagged ones come first."""
     judgements = [judgement for each in observations if (judgement := _judgement(each, classes))]
 
     def rank(judgement: Judgement) -> tuple[float, bool, float]:
-        is_flagged_error = judgement.is_wrong and bool(judgement.observation.needs_review)
+        is_flagged_error = bool(judgement.severity and judgement.observation.needs_review)
         return -judgement.severity, is_flagged_error, 1 if judgement.area_agreed is None else judgement.area_agreed
 
     return sorted(judgements, key=rank)
