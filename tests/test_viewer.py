@@ -156,6 +156,10 @@ def test_the_rings_that_the_page_draws_hold_exactly_their_foci(benign, ring):
     assert np.array_equal(*(corrected(benign, each).maps.classes for each in (drawn, Corrections(outlines=by_rings))))
 
 
+def test_an_audit_with_nothing_to_draw_says_so():
+    assert "of 0 drawn" in audit_in_words([])
+
+
 def test_the_audit_is_a_sample_of_the_passed_slides_that_the_reader_cannot_choose(out):
     cohort = Cohort.open(out)
     passed, doubtful = (
