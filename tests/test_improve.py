@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,14 +13,17 @@ from helpers import rows_of, save
 
 import gleason
 from gleason.cohort import Cohort
-from gleason.datasets import Entry
+from gleason.datasets import Entry, read_manifest
 from gleason.evaluation.observations import Observation
 from gleason.models import load_bundle
 from gleason.results import Corrections
 from gleason.scoring import parse_score
 from gleason.synthetic import draw_tissue
 from gleason.training.bundles import copy_bundle
+from gleason.training.improving.candidates import Race, Trained
 from gleason.training.improving.patients import set_aside
+from gleason.training.improving.report import Outcome
+from gleason.training.improving.run import improve
 from gleason.training.improving.verdict import verdict_on
 
 MIMIC = 5  # drawn as pattern 5, and benign to this lab's pathologist
@@ -180,3 +185,100 @@ def test_a_verdict_needs_enough_patients_and_enough_changes(cancers, cleared, wo
 def test_calling_everything_benign_gains_nothing_in_a_lab_with_little_cancer():
     before = answers((10, "3+3", "3+3"), (60, "benign", "benign"), (30, "benign", "3+3"))
     assert verdict_on(before, answers((10, "3+3", "benign"), (90, "benign", "benign"))).word == "worse"
+
+
+def two_slides_each(folder, patients):
+    """A graded folder, in which each patient's benign slide is reviewed. Returns the rows of their cancers."""
+    rows = [(draw(folder / f"{n}.png", (1, 3)[n % 2], n).name, f"p{n // 2}") for n in range(2 * patients)]
+    (folder / "cohort.csv").write_text("\n".join(["image,patient,mpp", *(f"{name},{who},1" for name, who in rows)]))
+    gleason.grade_cohort(folder / "cohort.csv", folder / "out", specimen="resection")
+    cohort, benign = Cohort.open(folder / "out"), dict(rows[::2])
+    reviewed = [row.folder for row in cohort.rows if row.result.file_name in benign]
+    cohort.save_reviews(dict.fromkeys(reviewed, Corrections(confirmed=True, score="benign", reviewer="Al")))
+    return rows[1::2]
+
+
+def test_a_table_of_scores_takes_its_patients_scale_and_specimen_from_the_folder(cli, tmp_path):
+    cancers = two_slides_each(tmp_path, 4)
+    (tmp_path / "scores.csv").write_text("\n".join(["image,score", *(f"{name},3+3" for name, _ in cancers)]))
+    cli("improve", tmp_path / "out", tmp_path / "scores.csv", "-o", tmp_path / "new")
+    tested = rows_of(tmp_path / "new.run/test.csv")
+    assert {row["score"] for row in tested} == {"benign", "3+3"} and len(set_aside_in(tmp_path / "new.run")) == 1
+    assert {(row["specimen"], float(row["mpp"])) for row in tested} == {("resection", 1)}
+    learnt = rows_of(tmp_path / "new.run/cross-validation/predictions.csv")
+    assert len(learnt) == 6 and not {row["patient"] for row in learnt} & set_aside_in(tmp_path / "new.run")
+
+
+def test_a_table_cannot_give_a_patient_of_the_folder_a_second_name(cli, tmp_path):
+    two_slides_each(tmp_path, 2)
+    draw(tmp_path / "more.png", 3, 9)
+    for row, cause in (("1.png,x7", "graded for p0, but is listed for x7"), ("more.png,P-00", "may be one patient")):
+        (tmp_path / "scores.csv").write_text(f"image,patient,mpp,score\n{row},1,3+3")
+        finished = cli("improve", tmp_path / "out", tmp_path / "scores.csv", "-o", tmp_path / "new")
+        assert finished.status and cause in finished.text
+
+
+def test_a_round_names_the_slides_whose_readers_disagree(cli, tmp_path):
+    two_slides_each(tmp_path, 2)
+    cohort = Cohort.open(tmp_path / "out")
+    disputed = next(row for row in cohort.rows if row.confirmed)
+    cohort.save_review(disputed.folder, Corrections(confirmed=True, score="3+3", reviewer="Bo"))
+    said = cli("improve", tmp_path / "out", "-o", tmp_path / "new").text
+    assert "readers disagree" in said and disputed.title in said
+
+
+def test_a_refit_leaves_out_the_test_patients_and_a_round_says_when_a_model_has_not(cli, tmp_path):
+    reports = write_lab(tmp_path, range(8), (1, 3))
+    gleason.grade_cohort(reports, tmp_path / "out")
+    first = copy_bundle(load_bundle(), tmp_path / "first", load_bundle().info, name="first")
+    test = set_aside(read_manifest(reports), load_bundle(), tmp_path / "out", tmp_path / "first.run").test
+    for start, name in ((first.folder, "second"), (tmp_path / "second", "third")):
+        assert "2 patients are left out" in cli("refit", reports, "--model", start, "-o", tmp_path / name).text
+        refitted = load_bundle(tmp_path / name)
+        assert not any(refitted.knows(each.patient) for each in test)
+        assert refitted.card.training_data.images_by_site["not stated"] == 6
+
+    cli("refit", reports, "-o", tmp_path / "on-all")
+    said = cli("improve", tmp_path / "out", reports, "--from", tmp_path / "on-all", "-o", tmp_path / "new").text
+    assert "2 test patients are left out" in said and "nan" not in said.split()
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_round_that_is_stopped_at_its_end_keeps_its_verdict_and_its_predictions(cli, tmp_path, monkeypatch):
+    gleason.grade_cohort(write_lab(tmp_path, range(8)), tmp_path / "out")
+    review(tmp_path / "out", tmp_path / "slides.csv")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Outcome, "write", Mock(side_effect=KeyboardInterrupt))
+        improve(tmp_path / "out", tmp_path / "new")
+    assert cli("improve", tmp_path / "out", "-o", tmp_path / "new").status == 0
+    assert "We evaluated 2 images of 2 patients" in (tmp_path / "new.run/report.html").read_text()
+    for row in rows_of(tmp_path / "new.run/test/predictions.csv"):
+        assert row["score"] == gleason.grade(row["image"], 1, model=tmp_path / "new").score
+
+
+def test_a_slide_that_the_starting_model_could_not_grade_is_no_gain():
+    before = answers((10, "3+3", "3+3"), (10, "benign", "benign"))
+    failed = [Observation(each.entry, failure="its worker crashed") for each in before[:6]]
+    verdict = verdict_on([*failed, *before[6:]], before)
+    assert (verdict.word, verdict.gain.value, verdict.patients) == ("too few to tell", 0, 14)
+
+
+def test_a_verdict_says_why_an_interval_above_zero_is_not_enough():
+    before = answers((5, "3+3", "3+3"), (5, "benign", "3+3"), (1, "benign", "benign"))
+    verdict = verdict_on(before, answers((5, "3+3", "3+3"), (6, "benign", "benign")))
+    assert verdict.word == "no clear difference" and verdict.gain.low > 0 and "may be chance" in str(verdict)
+
+
+def test_corrected_labels_do_not_carry_a_model_that_blind_ones_find_worse():
+    before = answers((20, "3+3", "benign"), (8, "3+3", "3+3"), (8, "benign", "benign"))
+    after = answers((20, "3+3", "3+3"), (8, "3+3", "benign"), (8, "benign", "benign"))
+    before, after = (
+        [
+            replace(each, entry=replace(each.entry, label_origin="corrected" if number < 20 else "blind"))
+            for number, each in enumerate(own)
+        ]
+        for own in (before, after)
+    )
+    outcome = Outcome(load_bundle(), Race({}, Trained.on({}, load_bundle(), None)), before, after)
+    assert outcome.verdict.gain.value > 0 and not outcome.is_kept

@@ -44,15 +44,14 @@ def copy_bundle(
 
 
 def training_data(entries: Sequence[Entry], credit: str, start: Bundle | None) -> TrainingData:
-    """A model that started from another has seen that one's data too."""
-    sites = Counter(entry.site or "not stated" for entry in entries)
-    images = {sampled_id(entry.image) for entry in entries if entry.image.is_file()}
-    if start:
-        before = start.card.training_data
-        sites.update(before.images_by_site)
-        images.update(before.images)
-        credit = _combined(before.credit, credit, " ")
-    return TrainingData(images_by_site=sites, images=sorted(images), credit=credit)
+    """A model that started from another has seen that one's data too. An image that both have seen counts once."""
+    before = start.card.training_data if start else TrainingData(images_by_site={}, images=[])
+    images = {entry: sampled_id(entry.image) for entry in entries if entry.image.is_file()}
+    known = set(before.images)
+    sites = Counter(entry.site or "not stated" for entry in entries if images.get(entry) not in known)
+    sites.update(before.images_by_site)
+    credit = _combined(before.credit, credit, " ")
+    return TrainingData(images_by_site=sites, images=sorted(known.union(images.values())), credit=credit)
 
 
 def _card_fields(info: ModelInfo) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from gleason.evaluation.intervals import MIN_PATIENTS
 from gleason.evaluation.metrics import Ranking
 from gleason.features.files import is_feature_file
 from gleason.grading import examine_file
-from gleason.grading.calibration import HeldOutSlide, calibrated
+from gleason.grading.calibration import HeldOutSlide
 from gleason.models import Model
 from gleason.results import ModelInfo
 from gleason.running.runner import EntryJob, OnSlides, Runner
@@ -78,9 +78,9 @@ def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide],
     """
     scored = [each for each in slides if each.score]
     cancers = [each for each in scored if each.grade_group]
-    auc, margin, is_enough = _auc(scored, lambda each: each.cancer_probability(model), from_group=1)
+    auc, margin, is_enough = _auc(scored, [each.cancer_probability(model) for each in scored], from_group=1)
     if is_enough and auc - margin > 0.5:
-        grade_auc, grade_margin, _ = _auc(cancers, lambda each: each.expected_grade, from_group=3)
+        grade_auc, grade_margin, _ = _auc(cancers, [each.expected_grade for each in cancers], from_group=3)
         if grade_auc + grade_margin < 0.5:
             raise RefusedModelError(f"it ranks low grades above high ones (AUC {grade_auc:.2f}). {_MISMATCHED}")
         return True
@@ -94,22 +94,14 @@ def require_better_than_chance(model: ModelInfo, slides: Sequence[HeldOutSlide],
     return False
 
 
-def _auc(
-    slides: Sequence[HeldOutSlide], rank: Callable[[HeldOutSlide], float], from_group: int
-) -> tuple[float, float, bool]:
+def _auc(slides: Sequence[HeldOutSlide], ranks: Sequence[float], from_group: int) -> tuple[float, float, bool]:
     """The AUC for a Grade Group or higher; how far from 0.5 chance takes it; and whether there are enough patients."""
     is_high = np.array([each.grade_group >= from_group for each in slides], bool)
     low, high = (len({each.patient for each in np.array(slides)[side]}) for side in (~is_high, is_high))
     if not (low and high):
         return 0.5, np.inf, False
     margin = _Z * np.sqrt((low + high + 1) / (12 * low * high))  # by Mann and Whitney's test
-    return float(Ranking(np.array(list(map(rank, slides))), is_high).auc()), margin, min(low, high) >= MIN_PATIENTS
-
-
-def calibrated_on(model: Model, evidence: Sequence[HeldOutSlide]) -> tuple[Model, int]:
-    """`model` with all that turns its output into a grade fitted, and how many scored slides that rests on."""
-    info, count = calibrated(model.info, evidence)
-    return replace(model, info=info), count
+    return float(Ranking(np.array(ranks), is_high).auc()), margin, min(low, high) >= MIN_PATIENTS
 
 
 class _Job(EntryJob[HeldOutSlide | GleasonError | str]):

@@ -10,13 +10,14 @@ import numpy as np
 from gleason.datasets import read_manifests
 from gleason.errors import RefusedModelError, UsageError
 from gleason.files import StrPath
-from gleason.grading.calibration import HeldOutSlide
-from gleason.models import Bundle, load_bundle, load_model, record_patients
+from gleason.grading.calibration import HeldOutSlide, calibrated
+from gleason.models import Bundle, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import RECIPE, require_no_bundle
 from gleason.results import ModelInfo
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
-from gleason.training.held_out import OnStage, calibrated_on, gather_all, require_better_than_chance
+from gleason.training.held_out import OnStage, gather_all, require_better_than_chance
+from gleason.training.improving.patients import Rounds, ids_of
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)
@@ -34,26 +35,29 @@ def refit(
     require_no_bundle(out)
     entries = read_manifests(manifests, must_exist=features is None)
     entries = [entry for entry in entries if entry.score or entry.part_score or entry.case_score]
+    rounds = Rounds.read(run_folder(start.folder))
+    if aside := {entry.patient_or_image for entry in entries if ids_of(entry) & rounds.test}:
+        _log.warning("%d patients are left out, since `gleason improve` set them aside for testing.", len(aside))
+        entries = [entry for entry in entries if entry.patient_or_image not in aside]
     if known := {entry.patient for entry in entries if start.knows(entry.patient)}:
         _log.warning("The model has learnt from %d of these patients, so it will seem surer than it is.", len(known))
     graded = entries
     if features is not None:
         graded = list(find_features(entries, Path(features), partial(on_progress, "Finding features")).values())
-    original = load_model(start.folder)
     other_organs = own_recipe(start).other_organ_sites if RECIPE in start.card.checksums else ()
-    evidence = gather_all(graded, original, partial(on_progress, "Examining"), other_organs)
-    fitted, count = calibrated_on(original, evidence)
+    evidence = gather_all(graded, load_model(start.folder), partial(on_progress, "Examining"), other_organs)
+    fitted, count = calibrated(start.info, evidence)
     if not count:
         raise UsageError("refitting needs both benign slides and slides with cancer, each with its score")
-    fitted = fitted.changed(is_unproven=not require_better_than_chance(fitted.info, evidence))
-    _require_no_worse(original.info, fitted.info, [each for each in evidence if each.score])
+    fitted = fitted.model_copy(update={"is_unproven": not require_better_than_chance(fitted, evidence)})
+    _require_no_worse(start.info, fitted, [each for each in evidence if each.score])
 
-    card = start.card
     # The figures of its tests were for the old thresholds.
-    metrics = {name: value for name, value in card.metrics.items() if name.startswith("int8")}
+    metrics = {name: value for name, value in start.card.metrics.items() if name.startswith("int8")}
+    rounds.write(run_folder(out))
     record_patients(out, (entry.patient for entry in entries), start)
     data, metrics = training_data(entries, "", start), metrics | {"threshold_slides": count}
-    return copy_bundle(start, out, fitted.info, name=out.resolve().name, training_data=data, metrics=metrics)
+    return copy_bundle(start, out, fitted, name=out.resolve().name, training_data=data, metrics=metrics)
 
 
 def _require_no_worse(old: ModelInfo, new: ModelInfo, slides: Sequence[HeldOutSlide]) -> None:

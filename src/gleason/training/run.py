@@ -29,6 +29,7 @@ from gleason.evaluation.run import write_evaluation, write_predictions
 from gleason.evaluation.summary import Predictor, differences, evaluation_of
 from gleason.evaluation.tables import title_of
 from gleason.files import StrPath, checksum
+from gleason.grading.calibration import calibrated
 from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Settings
@@ -38,7 +39,7 @@ from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice, carry_encoder
 from gleason.training.from_masks.network import FromMasks
 from gleason.training.from_scores.method import FromScores
-from gleason.training.held_out import OnStage, calibrated_on, gather_all, own_score, require_better_than_chance
+from gleason.training.held_out import OnStage, gather_all, own_score, require_better_than_chance
 from gleason.training.loop import Run
 from gleason.training.method import Method, TrainedModel
 from gleason.training.recipe import NAMED_RECIPES, Recipe, adapting_recipe, load_recipe
@@ -206,7 +207,8 @@ class _Calibration:
             evidence[name] = gather_all(held_out, models[name], on_slide, self.recipe.other_organ_sites)
         for name, draft in drafts.items():
             slides = [each for judge in self._judges(name) for each in evidence[judge]]
-            models[name], count = calibrated_on(models[name], slides)
+            info, count = calibrated(models[name].info, slides)
+            models[name] = replace(models[name], info=info)
             metrics[name] = draft.card.metrics | {"threshold_slides": count}
         is_proven = require_better_than_chance(models[_FINAL].info, [*chain(*evidence.values())])
         return {name: model.changed(is_unproven=not is_proven) for name, model in models.items()}, metrics

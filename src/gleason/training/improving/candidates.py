@@ -23,7 +23,7 @@ from gleason.geometry import Array
 from gleason.grading import examine_file, interpret
 from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.labels import PATTERNS
-from gleason.models import Bundle, load_model
+from gleason.models import Bundle, Model, load_model
 from gleason.models.bundle import LAYER
 from gleason.results import Examination, ModelInfo, Settings
 from gleason.scoring import Score
@@ -105,7 +105,7 @@ class Race:
 
     @property
     def rows(self) -> list[tuple[str, str]]:
-        return [(name.capitalize(), f"{self.verdict(name).after:.3f}") for name in self.answers]
+        return [(name.capitalize(), f"{self.verdict(name).after:.3f}".replace("nan", "–")) for name in self.answers]
 
 
 def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Path, on_progress: OnStage) -> Race:
@@ -170,18 +170,16 @@ def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnS
     recipe = load_recipe("scores").changed(**start.card.architecture if start.card.encoder else {})
     method = FromScores(list(filter(has_truth, entries)), recipe, start, folder, on_progress)
 
+    def examine(model: Model, entry: Entry, info: ModelInfo) -> Examination:
+        return examine_file(method.rows.get(entry, entry), replace(model, info=info))
+
     def train(entries: Sequence[Entry]) -> Trained:
         usable = [entry for entry in entries if entry in method.slides]
         identity = checksum(f"{method.data_id} {start.checksum} {usable}")
         run = Run(folder / identity[:12], identity, recipe.seed, "Training a head", on_progress)
         bundle = method.fit(Split(usable, [], []), run).save(run.folder / "draft", usable, [])
         model = load_model(bundle.folder)
-        return Trained(
-            bundle,
-            bundle.info,
-            None,
-            lambda entry, info: examine_file(method.rows.get(entry, entry), replace(model, info=info)),
-        )
+        return Trained(bundle, bundle.info, None, partial(examine, model))
 
     return train
 

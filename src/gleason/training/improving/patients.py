@@ -32,6 +32,11 @@ class Rounds(Record):
         write_atomically(folder / _FILE, both.model_dump_json(indent=2), durable=True)
 
 
+def ids_of(*entries: Entry) -> set[str]:
+    images = {sampled_id(entry.image) for entry in entries if entry.image.is_file()}
+    return images | {patient_id(entry.patient_or_image) for entry in entries}
+
+
 def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) -> Split:
     """Give each new patient a side. Those in `validation` train too, and are held out in turn.
 
@@ -41,7 +46,7 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     Rounds.read(folder).write(run)
     earlier, sources = Rounds.read(run), independent_sources(entries)
     learnt = start.patient_ids.union(start.card.training_data.images)
-    ids = {entry: {sampled_id(entry.image), patient_id(entry.patient or str(entry.image))} for entry in entries}
+    ids = {entry: ids_of(entry) for entry in entries}
     seen = {sources[each] for each in entries if not each.patient or ids[each] & learnt}
     test = {sources[each] for each in entries if ids[each] & earlier.test}
     training = {sources[each] for each in entries if ids[each] & earlier.training} - test
@@ -52,15 +57,13 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     new = diagnoses([each for each in entries if sources[each] not in placed], sources)
     turn = 1 + len(test | training) % TEST_ONE_IN  # so that rounds of one patient do not all go to the same side
     test |= {source for source, fold in assign_folds(new, TEST_ONE_IN, seed=0).items() if fold == turn}
-    settled = Rounds(
-        test=earlier.test.union(*(ids[each] for each in entries if sources[each] in test)),
-        training=earlier.training.union(*(ids[each] for each in entries if sources[each] not in test)),
-    )
+    aside = [each for each in entries if sources[each] in test]
+    free = [each for each in entries if sources[each] not in test]
+    settled = Rounds(test=earlier.test | ids_of(*aside), training=earlier.training | ids_of(*free))
     settled.write(folder)
     settled.write(run)
-    free = [each for each in entries if sources[each] not in test]
     return Split(
         train=[each for each in free if sources[each] in seen],
         validation=[each for each in free if sources[each] not in seen],
-        test=[each for each in entries if sources[each] in test and sources[each] not in seen],
+        test=[each for each in aside if sources[each] not in seen],
     )

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 from gleason.datasets.tables.rows import write_table
+from gleason.evaluation.methods import described, methods
 from gleason.evaluation.observations import Observation, kept_pictures
+from gleason.evaluation.run import write_predictions
+from gleason.evaluation.summary import Evaluation, Predictor
 from gleason.files import write_atomically
 from gleason.models import Bundle
 from gleason.report.document import Document
@@ -18,6 +22,8 @@ REPORT, CHANGES = "report.html", "changes.csv"
 
 _COLUMNS = ("image", "truth", "before", "after", "judged_by", "label_origin", "patient")
 _PICTURED = 100
+_LEANING = {"accepted", "corrected"}
+_DESIGN = "{} is that model with {}, chosen by cross-validation and fitted on none of the patients evaluated."
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,16 @@ class Outcome:
     def verdict(self) -> Verdict:
         return verdict_on(self.before, self.after)
 
+    @cached_property
+    def unbiased(self) -> Verdict:
+        """By the labels that were made without a model."""
+        is_unbiased = [each.entry.label_origin not in _LEANING for each in self.before]
+        return verdict_on(list(compress(self.before, is_unbiased)), list(compress(self.after, is_unbiased)))
+
     @property
     def is_kept(self) -> bool:
         """A model that does less well on the test patients is not kept, even where that may be chance."""
-        return self.race.winner is not None and (self.verdict.gain.value or 0) >= 0
+        return bool(self.race.winner) and (self.verdict.gain.value or 0) >= 0 and self.unbiased.word != "worse"
 
     @property
     def sentences(self) -> list[str]:
@@ -43,22 +55,25 @@ class Outcome:
         if not self.race.winner:
             verdict = self.race.verdict(START)
             cause = f"In cross-validation on {verdict.patients} patients, nothing beat {self.start.card.name}"
-            return [f"Verdict: {verdict.word}. {cause}, so the test patients were left unseen. Review more slides."]
-        origins = Counter(each.entry.label_origin or "from a manifest" for each in judged(self.before))
+            advice = "Review both benign slides and cancers, of patients who are new to it."
+            return [f"Verdict: {verdict.word}. {cause}, so the test patients were left unseen. {advice}"]
+        origins = Counter(each.entry.label_origin or "from a manifest" for each in judged(self.before) if each.call)
         labels = ", ".join(f"{count} {origin}" for origin, count in origins.items())
-        said = [f"Chosen: {self.race.best}. Test labels: {labels or 'none'}."]
-        if origins["accepted"] or origins["corrected"]:
+        said = [f"Not tested: {each.entry.image.name}: {each.failure}" for each in self.before if each.failure]
+        said.append(f"Chosen: {self.race.best}. Test labels: {labels or 'none'}.")
+        if origins.keys() & _LEANING:
             said.append("A label that was accepted or corrected leans to the model that the reviewer saw.")
-            unbiased = verdict_on(*map(_made_without_the_model, (self.before, self.after)))
-            if unbiased.patients:
-                said.append(f"By the other labels alone: {unbiased}")
+            if self.unbiased.patients:
+                said.append(f"By the other labels alone: {replace(self.unbiased, more_patients=0)}")
         return [*said, f"Verdict: {self.verdict}"]
 
     def write(self, run: Path, name: str) -> None:
-        """Write `report.html` and `changes.csv`."""
-        tested = [(old, new, "test") for old, new in zip(self.before, self.after, strict=True)]
-        held_out = zip(self.race.answers[START], self.race.answers[self.race.best], strict=True)
-        pairs = [*tested, *((old, new, "cross-validation") for old, new in held_out)]
+        """Write `report.html`, `changes.csv`, and the new model's `predictions.csv` for each way of judging it."""
+        classes, answers = (self.race.winner or self.start).info.classes, self.race.answers
+        sides = {"test": (self.before, self.after), "cross-validation": (answers[START], answers[self.race.best])}
+        for side, (_, after) in sides.items():
+            write_predictions(run / side / "predictions.csv", Predictor(name, after, classes), Path())
+        pairs = [(old, new, side) for side, both in sides.items() for old, new in zip(*both, strict=True)]
         changed = [(old, new, side) for old, new, side in pairs if _answer(old) != _answer(new)]
         rows = [_row(*each) for each in changed]
         write_table(run / CHANGES, (dict(zip(_COLUMNS, row, strict=True)) for row in rows), _COLUMNS)
@@ -68,19 +83,19 @@ class Outcome:
         page.warning(f"{verdict} {'The model was written.' if self.is_kept else 'No model was written.'}")
         page.text(" ".join([*details, AGREEMENT]))
         page.table("Cross-validation, which chose the model and so flatters it", ("", "Agreement"), self.race.rows)
+        if self.after:
+            made = f"{described(self.start.card.name, self.start.card)} {_DESIGN.format(name, self.race.best)}"
+            tested = Predictor(name, self.after, classes, description=made)
+            page.facts({"Methods": methods(Evaluation(predictor=name, sections={}), [tested])})
         page.heading("Slides whose answer changes")
         titles = ("Image", "Truth", "Before", "After", "Judged by")
         page.table(f"{len(rows)} of {len(pairs)} slides", titles, ((row[0].name, *row[1:5]) for row in rows))
         page.legend(self.start.card.labels.classes)
         for old, new, _ in changed[:_PICTURED]:
-            if (earlier := old.pictures or kept_pictures(old)) and (later := new.pictures or kept_pictures(new)):
+            if (earlier := kept_pictures(old)) and (later := kept_pictures(new)):
                 caption = f"{old.entry.image.name}: from {_answer(old)} to {_answer(new)}"
                 page.pictures(caption, {"Image": earlier[0], "Before": earlier[-1], "After": later[-1]})
         write_atomically(run / REPORT, page.html())
-
-
-def _made_without_the_model(observations: Sequence[Observation]) -> list[Observation]:
-    return [each for each in observations if each.entry.label_origin not in ("accepted", "corrected")]
 
 
 def _row(old: Observation, new: Observation, side: str) -> tuple[Path, str, str, str, str, str, str]:

@@ -3,23 +3,25 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
 from gleason.datasets import Entry, mark_twins, read_manifests, write_manifest
+from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.errors import BundleError, GleasonError, SlideError, UsageError, listing
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.summary import has_truth
 from gleason.files import StrPath
 from gleason.models import Bundle, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
-from gleason.results import Settings
+from gleason.results import Row, Settings
 from gleason.results.folder import LAST_MODEL
 from gleason.running.runner import Runner
 from gleason.training.bundles import copy_bundle, training_data
@@ -31,6 +33,7 @@ from gleason.training.improving.report import CHANGES, REPORT, Outcome
 
 _REHEARSED = 4  # unreviewed slides of each Grade Group, by the model
 _LISTED = ("patient", "case", "part", "site", "split", "part_score", "case_score")  # which a manifest adds to a review
+_GRADED = ("patient", "mpp", "specimen")  # which the folder adds to a manifest
 
 _log = logging.getLogger(__name__)
 
@@ -48,30 +51,30 @@ def improve(
     for name in (REPORT, CHANGES):  # if this round is refused, an earlier one's must not pass for its own
         (run / name).unlink(missing_ok=True)
     start = _starting_model(cohort) if start_from is None else load_bundle(start_from)
-    labelled = _labelled(cohort, manifests, run)
-    entries = [*labelled, *_to_rehearse(cohort, labelled)]
+    entries = _entries(cohort, manifests, run)
     entries = mark_twins(entries, run / "fingerprints.json", partial(on_progress, "Looking for duplicates"))
     split = set_aside(entries, start, cohort.out, run)
+    if lost := {each.patient for each in set(entries).difference(split.train, split.validation, split.test)}:
+        _log.warning("%d test patients are left out, since %s has learnt from them.", len(lost), start.card.name)
     test = list(filter(has_truth, split.test))
     if test:
         write_manifest(run / "test.csv", test)
     slides = examine_all([*split.train, *split.validation], start, run, on_progress)
     outcome = Outcome(start, race(start, split, slides, run, on_progress))
-    if outcome.race.winner:
-        with TemporaryDirectory() as scratch:  # it is tested just as it will grade, and kept only if it passes
-            learnt = list(filter(has_truth, [*split.train, *split.validation]))
-            card = {"name": bundle.resolve().name, "training_data": training_data(learnt, "", start)}
-            draft = outcome.race.winner.save(Path(scratch), **card)
+    learnt, name = list(filter(has_truth, [*split.train, *split.validation])), bundle.resolve().name
+    with TemporaryDirectory() as scratch:  # it is tested just as it will grade, and kept only if it passes
+        if winner := outcome.race.winner:
+            draft = winner.save(Path(scratch), name=name, training_data=training_data(learnt, "", start))
             on_slide = partial(on_progress, "Testing")
             before, after = (
                 observe_all(test, load_model(each.folder), Settings(), Runner(), run / "test", on_slide)
                 for each in (start, draft)
             )
             outcome = replace(outcome, before=before, after=after)
-            if outcome.is_kept:
-                record_patients(bundle, (entry.patient for entry in learnt), start)
-                copy_bundle(draft, bundle, draft.info)
-    outcome.write(run, bundle.resolve().name)
+        outcome.write(run, name)  # first, since a round cannot be resumed once it has its bundle
+        if outcome.is_kept:
+            record_patients(bundle, (entry.patient for entry in learnt), start)
+            copy_bundle(draft, bundle, draft.info)
     return outcome
 
 
@@ -88,9 +91,35 @@ def _starting_model(cohort: Cohort) -> Bundle:
     )
 
 
-def _labelled(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[Entry]:
-    """A review stands over a manifest's score for the same slide, unless it only accepted the model's answer."""
+def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[Entry]:
+    """The slides that have a label, and a few of known patients for each Grade Group that the model sees."""
     entries = {each.image.resolve(): each for each in read_manifests(manifests)}
+    unreviewed: dict[int, list[Entry]] = defaultdict(list)
+    for row, graded in _graded(cohort):
+        listed = entries.get(graded.image, graded)
+        # Under no name or another, a slide of a test patient could be trained on.
+        if listed.patient and graded.patient not in ("", listed.patient):
+            raise UsageError(f"{graded.image} was graded for {graded.patient}, but is listed for {listed.patient}")
+        if graded.image in entries:
+            entries[graded.image] = replace(listed, **_stated(graded, _GRADED) | _stated(listed, _GRADED))
+        if graded.patient and row.result.grade_group is not None and not (row.confirmed or has_truth(listed)):
+            unreviewed[row.result.grade_group].append(graded)
+    slides = [*_labelled(cohort, entries, run), *(each for own in unreviewed.values() for each in own[:_REHEARSED])]
+    return with_settled_ids([ManifestRow(each, each.image.name) for each in slides], uses_cases=False)
+
+
+def _graded(cohort: Cohort) -> Iterator[tuple[Row, Entry]]:
+    for row in cohort.rows:
+        if row.result.slide and not row.result.core:
+            with suppress(SlideError):
+                image, mpp = cohort.slide_path(row.folder).resolve(), row.result.slide.given_mpp
+                yield row, Entry(image, patient=row.result.patient, mpp=mpp, specimen=row.specimen)
+
+
+def _labelled(cohort: Cohort, entries: dict[Path, Entry], run: Path) -> list[Entry]:
+    """A review stands over a manifest's score for the same slide, unless it only accepted the model's answer."""
+    if disputed := [row.title for row in cohort.rows if row.reviews.is_disputed]:
+        _log.warning("%s", listing("Their readers disagree, so until that is settled the latest counts:", disputed))
     if any(row.confirmed for row in cohort.rows):
         exported = export_manifest(cohort, run / "reviews.csv")
         for sentence in exported.left_out:
@@ -98,8 +127,7 @@ def _labelled(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[E
         for review in exported.entries:
             listed = entries.setdefault(review.image.resolve(), review)
             if review.label_origin != "accepted" or not listed.score:
-                known = {name: getattr(listed, name) for name in _LISTED if getattr(listed, name)}
-                entries[review.image.resolve()] = replace(review, **known)
+                entries[review.image.resolve()] = replace(review, **_stated(listed, _LISTED))
     if missing := [path for path in entries if not path.exists()]:
         _log.warning("%s", listing(f"{len(missing)} slides are gone, and are left out:", list(map(str, missing))))
     labelled = [each for path, each in entries.items() if path not in missing and has_truth(each)]
@@ -111,14 +139,5 @@ def _labelled(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[E
     return labelled
 
 
-def _to_rehearse(cohort: Cohort, labelled: Sequence[Entry]) -> list[Entry]:
-    """Slides without a label, on which the model sees each Grade Group, and whose patient is known."""
-    taken = {entry.image.resolve() for entry in labelled}
-    by_group: dict[int, list[Entry]] = defaultdict(list)
-    for row in cohort.rows:
-        result = row.result
-        if result.slide and result.patient and result.grade_group is not None and not (result.core or row.confirmed):
-            with suppress(SlideError):
-                entry = Entry(cohort.slide_path(row.folder), patient=result.patient, mpp=result.slide.given_mpp)
-                by_group[result.grade_group] += [] if entry.image.resolve() in taken else [entry]
-    return [entry for entries in by_group.values() for entry in entries[:_REHEARSED]]
+def _stated(entry: Entry, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in names if getattr(entry, name)}

@@ -38,7 +38,9 @@ class Verdict:
         said = f"{self.word}."
         if self.patients:
             said += f" On {self.patients} test patients, agreement went from {self.before:.3f} to {self.after:.3f}"
-            said += "." if self.word == "too few to tell" else f": a gain of {self.gain}."
+            said += "." if self.word == "too few to tell" else f": a change of {self.gain}."
+        if self.word == "no clear difference" and (self.gain.low or 0) * (self.gain.high or 0) > 0:
+            said += f" Fewer than {_LEAST_CHANGED} of them changed, so that may be chance."
         if more := self.more_patients:
             said += f" About {more} more test patients are needed, so review some {TEST_ONE_IN * more} more in all."
         return said
@@ -56,10 +58,10 @@ def judged(observations: Sequence[Observation]) -> list[Observation]:
 
 def verdict_on(before: Sequence[Observation], after: Sequence[Observation]) -> Verdict:
     """Accepted labels count too. Without them, only the slides that the old model got wrong would be left."""
-    before, after = judged(before), judged(after)
-    old, new = np.array(list(map(_credit, before))), np.array(list(map(_credit, after)))
-    is_cancer = np.array([_true_group(each) > 0 for each in before], bool)
-    patients = np.array([each.entry.patient_or_image for each in before])
+    pairs = [(old, new) for old, new in zip(judged(before), judged(after), strict=True) if old.call]
+    old, new = np.array([list(map(_credit, pair)) for pair in pairs]).reshape(-1, 2).T
+    is_cancer = np.array([each.true_group > 0 for each, _ in pairs], bool)
+    patients = np.array([each.entry.patient_or_image for each, _ in pairs])
     count = len(set(patients))
     lacking = sum(max(0, MIN_PATIENTS - len(set(patients[side]))) for side in (is_cancer, ~is_cancer))
     if not count:
@@ -84,14 +86,9 @@ def verdict_on(before: Sequence[Observation], after: Sequence[Observation]) -> V
     return Verdict("too few to tell" if lacking else "no clear difference", *levels, gain, count, more)
 
 
-def _true_group(observation: Observation) -> int:
-    assert observation.entry.score
-    return observation.entry.score.grade_group
-
-
 def _credit(answer: Observation) -> float:
     if answer.call in (None, "suspicious"):
         return 0.5
-    if (answer.call == "cancer") != (_true_group(answer) > 0):
+    if (answer.call == "cancer") != (answer.true_group > 0):
         return 0
-    return 1 if answer.grade_group == _true_group(answer) else 0.5
+    return 1 if answer.grade_group == answer.true_group else 0.5
