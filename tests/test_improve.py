@@ -21,6 +21,7 @@ from gleason.scoring import parse_score
 from gleason.synthetic import draw_tissue
 from gleason.training.bundles import copy_bundle
 from gleason.training.improving.candidates import Race, Trained
+from gleason.training.improving.layer import Lesson
 from gleason.training.improving.patients import set_aside
 from gleason.training.improving.report import Outcome
 from gleason.training.improving.run import improve
@@ -282,3 +283,15 @@ def test_corrected_labels_do_not_carry_a_model_that_blind_ones_find_worse():
     )
     outcome = Outcome(load_bundle(), Race({}, Trained.on({}, load_bundle(), None)), before, after)
     assert outcome.verdict.gain.value > 0 and not outcome.is_kept
+
+
+def test_what_the_mask_of_a_benign_slide_excludes_is_not_taught_as_benign(tmp_path):
+    image, mask = draw(tmp_path / "floater.png", 4, 0), np.ones((48, 48), np.uint8)
+    mask[:42] = 255
+    entry = Entry(image, (save(tmp_path / "mask.png", mask),), score=parse_score("benign"), mpp=1)
+    examination, tiles = gleason.grade(image, 1).maps.examination, gleason.tile_features(image, 1)
+    taught, without_mask = (
+        Lesson.of(each, entry.score, examination, tiles).probabilities[:, 2].max()
+        for each in (entry, replace(entry, masks=()))
+    )
+    assert taught < 0.5 < without_mask

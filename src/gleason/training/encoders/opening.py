@@ -137,7 +137,7 @@ def _card(files: ModelFiles, settings: EncoderSettings) -> EncoderCard:
 
 def _export(encoder: FetchedEncoder, files: ModelFiles) -> None:
     card, path = encoder.card, encoder.graph
-    gigabytes, seconds = 1.2 + 2 * files.weights_gb, 20 + 75 * files.weights_gb  # as measured in docs/speed.md
+    gigabytes, seconds = 1.2 + 2 * files.weights_gb, 20 + 75 * files.weights_gb  # a rough fit to timed exports
     require_memory(f"preparing {card.name}", gigabytes)
     _log.warning("Preparing %s, once. That takes about %s and %.1f GB.", card.name, duration(seconds), gigabytes)
     from gleason.training.encoders.exporting import export_encoder

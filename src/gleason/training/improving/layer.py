@@ -50,7 +50,8 @@ class Lesson:
         allowed, is_unplaced = CLASSES.allowed.copy(), False
         if score:
             is_unplaced = score.grade_group > 0 and not allowed[np.unique(truth), 1:].any()
-            is_open = ~allowed.any(axis=1) & (is_unplaced or not score.grade_group)
+            # What the mask of a benign slide leaves out may be a floater that the reviewer excluded.
+            is_open = ~allowed.any(axis=1) & (is_unplaced or (not score.grade_group and mask is None))
             allowed[is_open | (allowed.sum(axis=1) > 1)] = _classes_in(score)
         is_labelled = allowed.sum(axis=1)[truth] > 0
         # Beside outlines, the model's own cancer may be a focus that the reviewer has erased.
