@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gleason.datasets import Entry, read_mask
+from gleason.datasets.outlines.mask_files import overview_and_tissue
 from gleason.datasets.outlines.masks import merge_masks
 from gleason.evaluation.intervals import Estimate, bootstrap, share_estimate
 from gleason.evaluation.metrics import RESAMPLES, Figures, accuracy, confusion_matrix, mean_defined, quadratic_kappa
@@ -17,7 +18,6 @@ from gleason.labels import ClassSet
 from gleason.records import Record
 from gleason.report.document import Document
 from gleason.slides import Slide, open_slide
-from gleason.tissue import find_tissue
 
 RaterConfusions = Sequence[tuple[str, str, Array]]
 """For one image, each pair of raters, with the confusion matrix of their masks."""
@@ -52,12 +52,11 @@ def rater_confusions(entry: Entry, slide: Slide, classes: ClassSet, predicted: R
     paths = {f"rater {number}": path for number, path in enumerate(entry.masks, 1) if path}
     if len(paths) < 2:
         return []
-    box = slide.box(MAP_MPP)
-    tissue = find_tissue(slide.read(box, MAP_MPP)).stained
+    tissue = overview_and_tissue(slide)[1].stained
     masks = {name: read_mask(path, entry, slide, MAP_MPP)[tissue] for name, path in paths.items()}
     masks[_MAJORITY] = merge_masks(list(masks.values()), entry)
     if predicted:
-        masks = {MODEL: predicted.crop(box, 0).values[tissue]} | masks
+        masks = {MODEL: predicted.crop(slide.box(MAP_MPP), 0).values[tissue]} | masks
     size, confusions = len(classes), []
     for pair in itertools.combinations(masks, 2):
         first, second = (classes.index[masks[name]] for name in pair)

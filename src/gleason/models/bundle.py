@@ -19,6 +19,7 @@ from gleason.geometry import Array
 from gleason.inference.graphs import Device
 from gleason.models.card import BUNDLE_FORMAT, Card, patient_id
 from gleason.results import ModelInfo
+from gleason.results.folder import MODELS
 from gleason.version import __version__
 
 CARD = "card.json"
@@ -28,7 +29,6 @@ WEIGHTS = "weights.fp16.safetensors"
 LAYER = "added-layer.npy"
 RECIPE = "recipe.json"
 PATIENTS = "patients.txt"  # in the run folder
-_KEPT_CARDS = ".models"
 
 BUNDLED = Path(__file__).with_name("default")
 
@@ -162,12 +162,12 @@ def record_patients(bundle: StrPath, patients: Iterable[str], start: Bundle | No
 
 def keep_card(bundle: Bundle, folder: Path, name: str) -> None:
     """Note beside a table of predictions whom the model that it calls `name` has learnt from."""
-    copy = folder / _KEPT_CARDS / checksum(name)[:16]
+    copy = folder / MODELS / checksum(name)[:16]
     write_atomically(copy / CARD, (bundle.folder / CARD).read_bytes())
     record_patients(copy, (), bundle)
 
 
 def kept_card(folder: Path, name: str) -> Bundle | None:
     """What `keep_card` left: a bundle with no network."""
-    copy = folder / _KEPT_CARDS / checksum(name)[:16]
+    copy = folder / MODELS / checksum(name)[:16]
     return load_bundle(copy) if (copy / CARD).exists() else None

@@ -2,7 +2,8 @@
 
 HIDDEN = ".gleason"
 """Holds what only serves gleason itself, such as its cache."""
-LAST_MODEL = ".models/last"
+MODELS = ".models"
+LAST_MODEL = f"{MODELS}/last"
 """Holds the path of the bundle that the last run used."""
 REVIEWS, CASE_PAGES = "reviews", "cases"
 FROZEN = ".frozen"

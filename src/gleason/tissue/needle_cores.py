@@ -164,9 +164,10 @@ def _sections(fragments: list[tuple[list[Arm], Array]], probabilities: Array) ->
 
     for period in range(1, min(len(fragments) // 2, _MAX_SECTION_FRAGMENTS) + 1):
         needed = Likeness.SAME if len(fragments) < 3 * period else Likeness.ALIKE  # a core may break in the middle
-        sections = [section(start, period) for start in range(0, len(fragments), period)]
-        if any(likeness(one.profile, other.profile) >= needed for one, other in pairwise(sections[:3])):
-            return sections
+        starts = range(0, len(fragments), period)
+        first = [section(start, period) for start in starts[:3]]
+        if any(likeness(one.profile, other.profile) >= needed for one, other in pairwise(first)):
+            return first + [section(start, period) for start in starts[3:]]
     return [section(0, len(fragments))]
 
 
