@@ -26,8 +26,8 @@ from gleason.geometry import Array
 from gleason.labels import UNLABELLED
 from gleason.models import Bundle, load_bundle
 from gleason.results import Row
-from gleason.training.improving.candidates import Trained, race
-from gleason.training.improving.examined import Examined, examine_all
+from gleason.training.improving.candidates import Candidate, select_model
+from gleason.training.improving.examined import StoredSlide, examine_all
 from gleason.training.improving.patients import TEST_ONE_IN
 from gleason.training.improving.verdict import verdict_on
 from gleason.viewer.order import learning_order
@@ -94,13 +94,13 @@ def made_up_patients(fragments: Sequence[Entry], folder: Path) -> list[Entry]:
     return cores
 
 
-def measure(slides: dict[Entry, Examined], start: Bundle, seed: int, work: Path) -> list[dict[str, object]]:
+def measure(slides: dict[Entry, StoredSlide], start: Bundle, seed: int, work: Path) -> list[dict[str, object]]:
     test = [each for each in slides if int(each.patient) % len(SEEDS) == seed % len(SEEDS)]
     pool = [each for each in slides if each not in test]
-    before = Trained.on(slides, start, None).answers(test)
+    before = Candidate.on(slides, start, None).answers(test)
 
-    def figures(winner: Trained | None) -> dict[str, object]:
-        after = replace(Trained.on(slides, start, winner.layer), info=winner.info).answers(test) if winner else before
+    def figures(chosen: Candidate | None) -> dict[str, object]:
+        after = replace(Candidate.on(slides, start, chosen.layer), info=chosen.info).answers(test) if chosen else before
         is_cancer = np.array([bool(each.score and each.score.grade_group) for each in test])
         auc = Ranking(np.array([each.cancer_probability for each in after]), is_cancer).auc()
         answers = [(str(each.entry.score), str(each.score or each.call)) for each in after]
@@ -115,8 +115,8 @@ def measure(slides: dict[Entry, Examined], start: Bundle, seed: int, work: Path)
             # As in the command, a share of the reviews goes to test patients, and teaches nothing.
             taught = [by_name[name] for place, name in enumerate(names[:count], 1) if place % TEST_ONE_IN]
             started = time.process_time()
-            ran = race(start, Split([], taught, []), slides, work, lambda *progress: None)
-            found.append({"seed": seed, "order": order, "reviews": count, "chosen": ran.best, **figures(ran.winner)})
+            ran = select_model(start, Split([], taught, []), slides, work, lambda *progress: None)
+            found.append({"seed": seed, "order": order, "reviews": count, "chosen": ran.best, **figures(ran.chosen)})
             shown = {name: value for name, value in found[-1].items() if name != "answers"}
             print(shown, ran.rows, f"{time.process_time() - started:.0f} s", flush=True)
     return found

@@ -70,7 +70,7 @@ def _read_shades(pixels):
 
 ORACLE = PixelModel(
     predict=_read_shades,
-    tiling=Tiling(mpp=PAINTED_MPP, tile=512, margin=0, stride=4, grain=16),
+    tiling=Tiling(mpp=PAINTED_MPP, tile=512, margin=0, stride=4, square=16),
     info=ModelInfo(thresholds=Thresholds(0.7, 0.02, 0.01, 0.01), mpp=PAINTED_MPP),
 )
 """Never wrong about a painted image, so that what follows the network can be checked exactly."""

@@ -27,13 +27,13 @@ def lab(tmp_path):
 
 @pytest.fixture
 def slides(core_pixels, tmp_path):
-    """Makes different files of one crumb of synthetic tissue, for the built-in model and its workers."""
+    """Makes different files of one fragment of synthetic tissue, for the built-in model and its workers."""
 
     def make(*names):
-        write_pyramid(tmp_path / ".crumb.tiff", core_pixels[256:512, 1024:1280], 1.0)
+        write_pyramid(tmp_path / ".fragment.tiff", core_pixels[256:512, 1024:1280], 1.0)
         for name in names:
             (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / "in" / name).write_bytes((tmp_path / ".crumb.tiff").read_bytes() + name.encode())
+            (tmp_path / "in" / name).write_bytes((tmp_path / ".fragment.tiff").read_bytes() + name.encode())
         return tmp_path / "in"
 
     return make

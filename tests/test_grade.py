@@ -100,7 +100,7 @@ def test_moving_the_block_grid_changes_at_most_one_percent_of_real_tissue(shared
         usual = examine(slide, model)
         smaller = tiling.model_copy(update={"tile": 608 + 2 * tiling.margin})
         moved = examine(slide, replace(model, tiling=smaller))
-        whole = slide.box(tiling.mpp).scaled(1 / tiling.grain).scaled(tiling.grain)
+        whole = slide.box(tiling.mpp).scaled(1 / tiling.square).scaled(tiling.square)
         plain = in_one_piece(
             model.predict, slide.read_mirrored(whole.grown(tiling.margin), tiling.mpp), tiling, usual.box
         )
@@ -124,7 +124,7 @@ def test_the_fast_path_gives_the_score_and_areas_of_a_plain_one(shared, tmp_path
     model, overview = load_model(), np.asarray(full.reduce(round(8 / stored)))
     tiling, factor = model.tiling, stored / model.tiling.mpp
     pixels = cv2.resize(np.asarray(full), None, None, factor, factor, cv2.INTER_AREA)
-    rows, columns = ((tiling.margin, tiling.margin + -side % tiling.grain) for side in pixels.shape[:2])
+    rows, columns = ((tiling.margin, tiling.margin + -side % tiling.square) for side in pixels.shape[:2])
     framed = np.pad(pixels, (rows, columns, (0, 0)), mode="symmetric")
     predict = PixelGraph(load_bundle().read("model.float.onnx"))
     exact = in_one_piece(predict, framed, tiling, Box(0, 0, overview.shape[1], overview.shape[0]))

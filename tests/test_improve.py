@@ -20,10 +20,10 @@ from gleason.results import Corrections
 from gleason.scoring import parse_score
 from gleason.synthetic import draw_tissue
 from gleason.training.bundles import copy_bundle
-from gleason.training.improving.candidates import Race, Trained
-from gleason.training.improving.layer import Lesson
+from gleason.training.improving.candidates import Candidate, Selection
+from gleason.training.improving.layer import TrainingCells
 from gleason.training.improving.patients import set_aside
-from gleason.training.improving.report import Outcome
+from gleason.training.improving.report import Round
 from gleason.training.improving.run import improve
 from gleason.training.improving.verdict import verdict_on
 
@@ -250,7 +250,7 @@ def test_a_round_that_is_stopped_at_its_end_keeps_its_verdict_and_its_prediction
     gleason.grade_cohort(write_lab(tmp_path, range(8)), tmp_path / "out")
     review(tmp_path / "out", tmp_path / "slides.csv")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Outcome, "write", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(Round, "write", Mock(side_effect=KeyboardInterrupt))
         improve(tmp_path / "out", tmp_path / "new")
     assert cli("improve", tmp_path / "out", "-o", tmp_path / "new").status == 0
     assert "We evaluated 2 images of 2 patients" in (tmp_path / "new.run/report.html").read_text()
@@ -281,7 +281,7 @@ def test_corrected_labels_do_not_carry_a_model_that_blind_ones_find_worse():
         ]
         for own in (before, after)
     )
-    outcome = Outcome(load_bundle(), Race({}, Trained.on({}, load_bundle(), None)), before, after)
+    outcome = Round(load_bundle(), Selection({}, Candidate.on({}, load_bundle(), None)), before, after)
     assert outcome.verdict.gain.value > 0 and not outcome.is_kept
 
 
@@ -291,7 +291,7 @@ def test_what_the_mask_of_a_benign_slide_excludes_is_not_taught_as_benign(tmp_pa
     entry = Entry(image, (save(tmp_path / "mask.png", mask),), score=parse_score("benign"), mpp=1)
     examination, tiles = gleason.grade(image, 1).maps.examination, gleason.tile_features(image, 1)
     taught, without_mask = (
-        Lesson.of(each, entry.score, examination, tiles).probabilities[:, 2].max()
+        TrainingCells.of(each, entry.score, examination, tiles).probabilities[:, 2].max()
         for each in (entry, replace(entry, masks=()))
     )
     assert taught < 0.5 < without_mask

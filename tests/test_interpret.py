@@ -90,9 +90,9 @@ def test_a_core_that_is_wholly_unexamined_gets_no_score():
 @pytest.mark.parametrize(
     "place",
     [np.s_[300:310, 100:350], np.s_[300:325, 100:125], np.s_[300:318, 100:118], np.s_[100:350, 300:308]],
-    ids=["sliver", "crumb", "small crumb", "thin tail of the core"],
+    ids=["sliver", "fragment", "small fragment", "thin tail of the core"],
 )
-def test_cancer_in_a_sliver_or_a_crumb_is_found_or_suspicious(place):
+def test_cancer_in_a_sliver_or_a_fragment_is_found_or_suspicious(place):
     mask = slide(CORE)
     mask[place] = 4
     result = result_of(mask)

@@ -23,7 +23,7 @@ def graded(mask, probability_in):
         cancer = painted.probabilities[..., 2] * probability_in(painted.probabilities[0, ..., 2] > 0)
         return Prediction(np.stack([1 - cancer, 0 * cancer, cancer, 0 * cancer], axis=3), painted.novelty)
 
-    tiling = Tiling(mpp=PAINTED_MPP, tile=1024 + 2 * MARGIN, margin=MARGIN, stride=4, grain=16)
+    tiling = Tiling(mpp=PAINTED_MPP, tile=1024 + 2 * MARGIN, margin=MARGIN, stride=4, square=16)
     model = replace(ORACLE, predict=predict, tiling=tiling).changed(thresholds=Thresholds())
     return gleason.grade(paint(mask), PAINTED_MPP, model=model)
 

@@ -31,7 +31,7 @@ def test_no_probability_is_lost_at_the_rim_of_a_block_on_another_lattice():
         rows, columns = pixels.shape[1] - 96, pixels.shape[2] - 96
         return Prediction(np.tile([0.8, 0.2, 0, 0], (1, rows // 8, columns // 8, 1)), np.ones((1, 1, 1)))
 
-    model = replace(ORACLE, predict=predict, tiling=Tiling(mpp=1.33, tile=352, margin=48, stride=8, grain=32))
+    model = replace(ORACLE, predict=predict, tiling=Tiling(mpp=1.33, tile=352, margin=48, stride=8, square=32))
     mask = np.pad(slanted_core(300, 560, 0.4, 50), 20).astype(np.uint8)
     examination = gleason.grade(paint(mask), 2, model=model).maps.examination
     assert examination.examined.sum() > 0.95 * mask.sum()

@@ -33,7 +33,7 @@ def test_workers_grade_through_their_parents_device_as_the_cpu_does(device, core
 
 
 class Means:
-    """A graph whose answer for each cell is its mean, with one for each grain beside it."""
+    """A graph whose answer for each cell is its mean, with one for each square beside it."""
 
     def __init__(self, tiling):
         self.tiling, self.shapes = tiling, set()
@@ -46,15 +46,15 @@ class Means:
         def means(side):
             return core.reshape(len(core), -1, side, core.shape[2] // side, side, 4).mean(axis=(2, 4))
 
-        return [means(self.tiling.stride), means(self.tiling.grain)[..., 0]]
+        return [means(self.tiling.stride), means(self.tiling.square)[..., 0]]
 
 
-@pytest.mark.parametrize("tiling", [Tiling(mpp=1, tile=60, margin=6, stride=4, grain=8), Tiling.fixed(1, 24)])
+@pytest.mark.parametrize("tiling", [Tiling(mpp=1, tile=60, margin=6, stride=4, square=8), Tiling.fixed(1, 24)])
 def test_any_blocks_go_in_one_shape_and_get_their_own_answers(tiling):
     random, graph = np.random.default_rng(0), Means(tiling)
     session = gpu.OneShape(graph, tiling, batch=3)
     for count in range(1, 12):
-        height, width = random.integers(1, 14, 2) * tiling.grain + 2 * tiling.margin
+        height, width = random.integers(1, 14, 2) * tiling.square + 2 * tiling.margin
         inputs = {"pixels": random.integers(256, size=(count, height, width, 4), dtype=np.uint8)}
         for found, expected in zip(session.run(["a", "b"], inputs), Means(tiling).run([], inputs), strict=True):
             assert np.array_equal(found, expected)

@@ -182,7 +182,7 @@ def improve(
 
     with Bar() as bar:
         outcome = improve(folder, out, manifests or (), start_from, bar.show)
-    print_table(("Cross-validated", "Agreement"), outcome.race.rows)
+    print_table(("Cross-validated", "Agreement"), outcome.selection.rows)
     say(f"\n{f'Wrote {out}' if outcome.is_kept else 'No model was written'}. See {run_folder(out) / 'report.html'}.")
     say("\n".join(outcome.sentences))
     if not outcome.is_kept:

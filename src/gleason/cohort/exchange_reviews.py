@@ -34,7 +34,7 @@ _OF_THE_MAP = {"outlines", "core_outlines", "parted_cores", "score", "rest_is_be
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedReviews:
     rows: list[Row]
     """Those that were reviewed, as they are now."""
     passed_over: list[Path]
@@ -45,7 +45,7 @@ class Imported:
 
 def import_reviews(
     manifest: StrPath, out: StrPath, *, confirm: bool = False, reviewer: str = "", all_rows: bool = False
-) -> Imported:
+) -> ImportedReviews:
     """The results in `out` that got a review from `manifest`: a draft, unless `confirm` is set.
 
     Only what was changed or scored gets one, unless `all_rows` is set.
@@ -80,7 +80,7 @@ def import_reviews(
     cohort.save_reviews(taken)
     passed_over = [entry.image for entry in entries if not (entry.has_mask or _typed(entry))]
     kept = [row for row in cohort.rows if row.folder in reviews and row.folder not in taken]
-    return Imported([row for row in cohort.rows if row.folder in taken], passed_over, kept)
+    return ImportedReviews([row for row in cohort.rows if row.folder in taken], passed_over, kept)
 
 
 class _Slides:

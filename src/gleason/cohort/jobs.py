@@ -14,7 +14,7 @@ from gleason.datasets.tables.rows import read_grids
 from gleason.errors import GleasonError, SlideError, UsageError, cause_of
 from gleason.features.files import is_feature_file
 from gleason.files import as_text, checksum, content_id
-from gleason.grading import Graded, grade_entry, interpret
+from gleason.grading import GradedFile, grade_entry, interpret
 from gleason.inference.graphs import Network
 from gleason.models import Model
 from gleason.results import Result, Settings
@@ -116,7 +116,7 @@ class GradingJob(Job[Result | None]):
         record = self._with_inputs(self.record).model_copy(update={"is_pending": True})
         save_record(self.options.out / self.name, record)
 
-    def _reinterpret(self) -> Graded | None:
+    def _reinterpret(self) -> GradedFile | None:
         """New results from the stored examinations. None if one is damaged, missing or failed."""
         folder, record = self.options.out / self.name, self.record
         try:
@@ -134,9 +134,9 @@ class GradingJob(Job[Result | None]):
             position = record.position(earlier.core)
             place = {"core": earlier.core, "core_circle": earlier.core_circle}
             results.append(result.model_copy(update=place | {"patient": position.patient if position else ""}))
-        return Graded(results, picture)
+        return GradedFile(results, picture)
 
-    def _examine(self, threads: int, on_progress: OnProgress | None) -> tuple[Graded, SlideRecord]:
+    def _examine(self, threads: int, on_progress: OnProgress | None) -> tuple[GradedFile, SlideRecord]:
         """The results from the slide's pixels, and its record with the content that was hashed meanwhile."""
         files, record = SlideFiles(self.files), self.record
         with ThreadPoolExecutor(1) as pool:
@@ -171,11 +171,11 @@ class GradingJob(Job[Result | None]):
         update |= {"specimen": self.entry.specimen, "tma_map": as_text(self.entry.tma_map or record.tma_map)}
         return record.model_copy(update=update)
 
-    def _failure(self, cause: str) -> Graded:
+    def _failure(self, cause: str) -> GradedFile:
         result = Result.blank(self.record.image, "failed", cause, model=self.options.model.info, settings=self.settings)
-        return Graded([result])
+        return GradedFile([result])
 
-    def _store_failure(self, graded: Graded, record: SlideRecord) -> Result:
+    def _store_failure(self, graded: GradedFile, record: SlideRecord) -> Result:
         record = record if record.has_result else self._with_inputs(record)
         with suppress(OSError, GleasonError):
             save_failure(self.options.out, self.name, record, graded)

@@ -13,7 +13,7 @@ from gleason.cohort.reviews import review_files, review_path
 from gleason.cohort.storage import load_array, load_result
 from gleason.errors import UsageError
 from gleason.files import StrPath, Written, as_bytes, replacing, stage_removal, write_atomically
-from gleason.grading import Graded
+from gleason.grading import GradedFile
 from gleason.grading.corrections import as_reviewed
 from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
 from gleason.report.slide import array_report, slide_report
@@ -52,7 +52,7 @@ def save_record(folder: Path, record: SlideRecord) -> None:
     write_atomically(folder / names.RECORD, record.model_dump_json(indent=1))
 
 
-def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, has_map: bool, asap: bool) -> None:
+def save_graded(out: Path, name: str, record: SlideRecord, graded: GradedFile, *, has_map: bool, asap: bool) -> None:
     """Without a map, each core keeps the patient that an earlier one gave to its place."""
     earlier, found = record.positions, (Position.of(each) for each in graded.results if each.core)
     positions = with_patients_from([] if has_map else earlier, found)
@@ -69,7 +69,7 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: Graded, *, ha
         stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
 
 
-def save_failure(out: Path, name: str, record: SlideRecord, graded: Graded) -> None:
+def save_failure(out: Path, name: str, record: SlideRecord, graded: GradedFile) -> None:
     row = Row.of(record.identify(graded.results[0]), f"{name}/{names.FAILED}")
     if not record.has_result:  # or else its reviews are of the result that stands
         row = ReviewFile(out, row.folder, record, row.result).whole_row()

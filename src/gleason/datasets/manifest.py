@@ -12,7 +12,7 @@ from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables.rows import (
     ID_COLUMNS,
-    Record,
+    TableRow,
     is_placeholder,
     parse_answer,
     parse_number,
@@ -57,7 +57,7 @@ def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True, is_spli
 def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True) -> list[ManifestRow]:
     """Each row by itself. Without the truth, the columns that grading does not need are only carried, as text."""
 
-    def parse(record: Record) -> Entry:
+    def parse(record: TableRow) -> Entry:
         entry = _entry(record, table.parent)
         for file in (entry.image, *entry.masks):
             if must_exist and file and not os.path.exists(file):  # noqa: PTH110 - never raises, unlike Path's
@@ -109,7 +109,7 @@ def locate(cell: str, folder: Path) -> Path:
     return exact if exact == as_seen or os.path.exists(exact) else as_seen  # noqa: PTH110
 
 
-def _entry(record: Record, folder: Path) -> Entry:
+def _entry(record: TableRow, folder: Path) -> Entry:
     if "image" not in record:
         raise ValueError("the image is empty")
     patient, case, part = (record.get(column, "") for column in ("patient", "case", "part"))
@@ -149,7 +149,7 @@ def _entry(record: Record, folder: Path) -> Entry:
     )
 
 
-def read_measurement(record: Record, column: str) -> float | None:
+def read_measurement(record: TableRow, column: str) -> float | None:
     if column not in record or is_placeholder(record[column]):
         return None
     if not 0 <= (number := parse_number(record[column].rstrip("% "))) <= (100 if "percent" in column else 1000):
@@ -157,7 +157,7 @@ def read_measurement(record: Record, column: str) -> float | None:
     return number
 
 
-def _by_rater(record: Record, column: str) -> list[str | None]:
+def _by_rater(record: TableRow, column: str) -> list[str | None]:
     """The cells of `column_1`, `column_2` and so on, up to the last that is filled."""
     cells = {int(match[1]): record[name] for name in record if (match := re.fullmatch(rf"{column}_?(\d\d?)", name))}
     if cells and column == "mask" and column in record:
@@ -165,7 +165,7 @@ def _by_rater(record: Record, column: str) -> list[str | None]:
     return [cells.get(rater) for rater in range(min([1, *cells]), max(cells, default=0) + 1)]
 
 
-def read_score(record: Record) -> Score | None:
+def read_score(record: TableRow) -> Score | None:
     """The score that fits every one of `SCORE_COLUMNS` that is filled, or their Grade Group if several scores do."""
     cells = {column: record[column] for column in SCORE_COLUMNS if column in record}
     # A benign slide's patterns and Grade Group are often struck out.
@@ -201,7 +201,7 @@ def _consensus(scores: Sequence[Score | None]) -> Score | None:
     return given[len(given) // 2] if given else None
 
 
-def _one_of(record: Record, column: str, choices: Sequence[str]) -> str:
+def _one_of(record: TableRow, column: str, choices: Sequence[str]) -> str:
     value = record.get(column, "").lower()
     if value and value not in choices:
         raise ValueError(f"the {column} {value!r} is not one of {', '.join(choices)}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from gleason.datasets.entry import Entry
 from gleason.datasets.manifest import write_manifest
 from gleason.datasets.outlines.schemes import parse_class_map, parse_label
-from gleason.datasets.tables.rows import Record, parse_answer, parse_rows, read_table
+from gleason.datasets.tables.rows import TableRow, parse_answer, parse_rows, read_table
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.scoring import Score, parse_score
@@ -28,14 +28,14 @@ Missing = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedDataset:
     entries: list[Entry]
     missing: Missing
 
 
 def import_dataset(
     kind: str, folder: StrPath, manifest: StrPath, *, mpp: float | None = None, class_map: str = ""
-) -> Imported:
+) -> ImportedDataset:
     """Write a manifest of the data set in `folder`. `mpp` and `class_map` replace the set's usual ones."""
     if kind not in IMPORTERS:
         raise UsageError(f"{kind!r} is not one of {', '.join(IMPORTERS)}")
@@ -53,7 +53,7 @@ def import_dataset(
         lacking = "".join(f"; {len(names)} {what}" for what, names in missing.items())
         raise UsageError(f"{folder} holds no usable image of a {kind} data set{lacking}")
     write_manifest(Path(manifest), entries)
-    return Imported(entries, missing)
+    return ImportedDataset(entries, missing)
 
 
 def _images(folder: Path) -> dict[str, Path]:
@@ -69,7 +69,7 @@ def _walk(folder: Path) -> list[Path]:
 def _panda(folder: Path, missing: Missing) -> Iterator[Entry]:
     images, masks = _images(folder / "train_images"), _images(folder / "train_label_masks")
 
-    def parse(record: Record) -> tuple[str, str, Score]:
+    def parse(record: TableRow) -> tuple[str, str, Score]:
         site = record.get("data_provider", "").lower()
         if site not in ("radboud", "karolinska"):
             raise ValueError(f"the data_provider {site!r} is neither radboud nor karolinska")

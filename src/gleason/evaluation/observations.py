@@ -183,7 +183,8 @@ def observe_all(
     for entry in entries:
         masks = tuple(mask and mask.absolute() for mask in entry.masks)
         anywhere = replace(entry, image=entry.image.absolute(), masks=masks)
-        jobs.append(_Job(anywhere, model, (*files_of[entry.image], *filter(None, masks)), settings, out.absolute()))
+        files = (*files_of[entry.image], *filter(None, masks))
+        jobs.append(_EvaluationJob(anywhere, model, files, settings, out.absolute()))
     return [replace(each, entry=entry) for entry, each in zip(entries, runner.run(jobs, on_images), strict=True)]
 
 
@@ -203,7 +204,7 @@ class _Kept(Record):
 
 
 @dataclass(frozen=True)
-class _Job(EntryJob[Observation]):
+class _EvaluationJob(EntryJob[Observation]):
     files: tuple[Path, ...]
     settings: Settings
     out: Path

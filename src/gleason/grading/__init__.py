@@ -1,6 +1,6 @@
 """A slide is examined once, and its examination is then interpreted, as often as settings or reviews change."""
 
 from gleason.grading.interpretation import interpret
-from gleason.grading.specimens import Graded, examine, examine_file, grade_entry, grade_slide
+from gleason.grading.specimens import GradedFile, examine, examine_file, grade_entry, grade_slide
 
-__all__ = ["Graded", "examine", "examine_file", "grade_entry", "grade_slide", "interpret"]
+__all__ = ["GradedFile", "examine", "examine_file", "grade_entry", "grade_slide", "interpret"]

@@ -17,7 +17,7 @@ from gleason.results.result import Status
 from gleason.slides import Slide, open_slide
 from gleason.threads import OnProgress
 from gleason.tissue import Survey, inspect_tissue, survey_slide
-from gleason.tma.layout import Layout, Position, lay_out
+from gleason.tma.layout import GridPlace, Layout, lay_out
 from gleason.tma.picture import picture_of_failure, picture_of_layout, unplaced_note
 from gleason.tma.spots import find_spots
 from gleason.tma.tissue import core_survey, pieces_like_cores, placed_tissue, unplaced_tissue
@@ -26,7 +26,7 @@ _NO_PATIENT = "The map has no patient at this position, though it holds tissue: 
 _MAY_HAVE_FLOATED = "This core is missing, and may be the tissue that lies at no position and was not examined."
 
 
-class Graded(NamedTuple):
+class GradedFile(NamedTuple):
     results: list[Result]
     array: ArrayPicture | None = None
     """Of a microarray. Its results are one for each position, or a single failure with no `core`."""
@@ -47,17 +47,17 @@ def examine_file(entry: Entry, model: Model, threads: int = 1) -> Examination:
 
 def grade_entry(
     entry: Entry, model: Model, settings: Settings, threads: int = 1, on_progress: OnProgress | None = None
-) -> Graded:
+) -> GradedFile:
     """Raises SlideError if the file cannot be read."""
     if is_feature_file(entry.image):
         if settings.specimen == "tma":
             raise SlideError("a whole microarray cannot be graded from features; grade the slide itself")
-        return Graded([interpret(examine_file(entry, model), settings)])
+        return GradedFile([interpret(examine_file(entry, model), settings)])
     with open_slide(entry.image, entry.mpp) as slide:
         grader = _Grader(slide, model, settings, threads)
         if settings.specimen == "tma":
             return grader.array(entry, on_progress)
-        return Graded([grader.whole(on_progress)])
+        return GradedFile([grader.whole(on_progress)])
 
 
 def grade_slide(slide: Slide, model: Model, settings: Settings, threads: int = 1) -> Result:
@@ -78,19 +78,19 @@ class _Grader:
         except NotGradableError as error:
             return self._ungraded("not_gradable", str(error))
 
-    def array(self, entry: Entry, on_progress: OnProgress | None) -> Graded:
+    def array(self, entry: Entry, on_progress: OnProgress | None) -> GradedFile:
         try:
             survey = survey_slide(self.slide, self.threads)
         except NotGradableError as error:
-            return Graded([self._ungraded("not_gradable", str(error))])
+            return GradedFile([self._ungraded("not_gradable", str(error))])
         if not survey.tissue.any():
-            return Graded([self.whole(survey=survey)])
+            return GradedFile([self.whole(survey=survey)])
         spots = None
         try:
             spots = find_spots(survey)
             layout = lay_out(spots, entry.tma_map)
         except GleasonError as error:
-            return Graded([self._ungraded("failed", str(error))], picture_of_failure(survey, spots))
+            return GradedFile([self._ungraded("failed", str(error))], picture_of_failure(survey, spots))
 
         cores = [core_survey(survey, position, layout) for position in layout.positions]
         placed = np.zeros_like(survey.tissue)
@@ -109,7 +109,7 @@ class _Grader:
             results.append(self._at_position(result, position, layout))
             if on_progress:
                 on_progress(len(results) / len(cores))
-        return Graded(results, picture_of_layout(survey, layout, unplaced))
+        return GradedFile(results, picture_of_layout(survey, layout, unplaced))
 
     def _core(self, survey: Survey, warnings: list[ReviewReason], notes: list[str]) -> Result:
         if not survey.tissue.any() and not survey.unexamined.any():  # the position may even lie beyond the scan
@@ -130,7 +130,7 @@ class _Grader:
     def _reason(self, kind: ReasonKind, text: str, boxes: list[Box]) -> ReviewReason:
         return ReviewReason(kind=kind, text=text, places=[SlideInfo.of(self.slide).to_bounds(box) for box in boxes])
 
-    def _at_position(self, result: Result, position: Position, layout: Layout) -> Result:
+    def _at_position(self, result: Result, position: GridPlace, layout: Layout) -> Result:
         info = SlideInfo.of(self.slide)
         circle = (*info.to_pixels(position.x, position.y), info.to_pixels(layout.radius, 0)[0])
         place = {"core": position.name, "core_circle": circle, "patient": position.patient, "case": position.patient}

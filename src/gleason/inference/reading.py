@@ -35,12 +35,13 @@ def for_each_batch(
     threads: int,
     on_progress: OnProgress | None,
 ) -> None:
-    """Call `run` with blocks, in grains, that cover the tissue, and with their pixels, margins included."""
-    blocks = plan_blocks(tissue, tiling.grain * tiling.mpp, tiling.core // tiling.grain, tiling.margin / tiling.grain)
+    """Call `run` with blocks, in squares, that cover the tissue, and with their pixels, margins included."""
+    square = tiling.square
+    blocks = plan_blocks(tissue, square * tiling.mpp, tiling.core // square, tiling.margin / square)
 
     # Each thread reads its own blocks and then runs them, so one's reading overlaps another's inference.
     def read_and_run(some: list[Box]) -> None:
-        boxes = (block.scaled(tiling.grain).grown(tiling.margin) for block in some)
+        boxes = (block.scaled(square).grown(tiling.margin) for block in some)
         run(some, np.stack([slide.read_mirrored(box, tiling.mpp) for box in boxes]))
 
     batches = [blocks[start : start + batch] for start in range(0, len(blocks), batch)]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Call:
+class ParentCall:
     """What a worker asks of its parent in the middle of a job."""
 
     function: Callable[..., Any]
@@ -47,7 +47,7 @@ class Parent:
 
     def call(self, function: Callable[..., T], arguments: tuple[object, ...]) -> T:
         with self._talking:
-            self.send(Call(function, arguments))
+            self.send(ParentCall(function, arguments))
             answer = self.receive()
         if isinstance(answer, GleasonError):
             raise answer

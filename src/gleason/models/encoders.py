@@ -52,9 +52,9 @@ def encoder_of(bundle: Bundle, device: Device = "cpu") -> Encoder:
     return carried if carried.checksum_file.exists() else FetchedEncoder(card, device)
 
 
-def grains_per_tile(tiling: Tiling) -> int:
+def squares_per_tile(tiling: Tiling) -> int:
     """Along the side of a tile, when a bundle's own network serves as an encoder."""
-    return min(max(1, round(_BUNDLE_TILE_UM / (tiling.grain * tiling.mpp))), tiling.core // tiling.grain)
+    return min(max(1, round(_BUNDLE_TILE_UM / (tiling.square * tiling.mpp))), tiling.core // tiling.square)
 
 
 def _own_encoder(bundle: Bundle) -> EncoderCard:
@@ -62,13 +62,13 @@ def _own_encoder(bundle: Bundle) -> EncoderCard:
     if "features" not in widths:
         raise UsageError(f"the model {bundle.folder} gives only probabilities, so it cannot serve as an encoder")
     own = bundle.card.tiling
-    side = grains_per_tile(own) * own.grain
+    side = squares_per_tile(own) * own.square
     block = own.core // side * side + 2 * own.margin
     return EncoderCard(
         name=bundle.card.name,
         source="bundle",
         checksum=bundle.graph_checksum,
-        tiling=Tiling(mpp=own.mpp, tile=block, margin=own.margin, stride=side, grain=side),
+        tiling=Tiling(mpp=own.mpp, tile=block, margin=own.margin, stride=side, square=side),
         width=widths["features"],
         terms=bundle.card.licence,
     )

@@ -21,7 +21,7 @@ from gleason.threads import OnProgress
 from gleason.tissue import Survey
 
 
-class Verdict(NamedTuple):
+class HeadAnswer(NamedTuple):
     """What a head makes of all the tiles of a slide."""
 
     probabilities: Array
@@ -42,9 +42,9 @@ class FeatureModel(Model):
     def network(self) -> Encoder:
         return self.encoder
 
-    def judge(self, features: Array, neighbours: Array) -> Verdict:
+    def judge(self, features: Array, neighbours: Array) -> HeadAnswer:
         """Takes the (tiles, width) features, and the (tiles, 8) indices of each tile's neighbours."""
-        return Verdict(*self.head.session.run(Verdict._fields, {"features": features, "neighbours": neighbours}))
+        return HeadAnswer(*self.head.session.run(HeadAnswer._fields, {"features": features, "neighbours": neighbours}))
 
     def examine(
         self, slide: Slide, threads: int = 1, on_progress: OnProgress | None = None, survey: Survey | None = None

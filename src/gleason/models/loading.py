@@ -10,7 +10,7 @@ from gleason.errors import BundleError, UsageError
 from gleason.files import StrPath
 from gleason.inference.graphs import Device, OnnxGraph, check_device
 from gleason.models.bundle import BUNDLED, Bundle, load_bundle
-from gleason.models.encoders import encoder_of, grains_per_tile
+from gleason.models.encoders import encoder_of, squares_per_tile
 from gleason.models.feature_model import FeatureModel
 from gleason.models.model import Model
 from gleason.models.pixel_model import AddedLayer, PixelGraph, PixelModel
@@ -71,5 +71,5 @@ def _model_and_graph(
     predict: PixelGraph | AddedLayer = graph
     if (layer := bundle.layer) is not None:
         by_output = layer[:, [0, 1, 2, 3, 2][: info.outputs]]  # cribriform glands move with pattern 4
-        predict = AddedLayer(graph, by_output, grains_per_tile(tiling))
+        predict = AddedLayer(graph, by_output, squares_per_tile(tiling))
     return PixelModel(info=info, tiling=tiling, graph_checksum=checksum, device=device, predict=predict), graph

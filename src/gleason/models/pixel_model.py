@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
     probabilities: Array
     """(batch, rows, columns, classes), a cell per stride. What they lack of 1 is the probability of an artefact."""
     novelty: Array
-    """(batch, rows, columns), a cell per grain: how far its features lie from any seen in training."""
+    """(batch, rows, columns), a cell per square: how far its features lie from any seen in training."""
 
 
 class PixelGraph(OnnxGraph):
@@ -51,12 +51,12 @@ class AddedLayer:
     graph: PixelGraph
     weights: Array
     """(features + 1, classes). The last row is the bias."""
-    grains: int
+    squares: int
     """The side of the tiles whose mean features it learnt from."""
 
     def __call__(self, pixels: Array) -> Prediction:
         probabilities, novelty, features = self.graph.outputs(pixels, (*Prediction._fields, "features"))
-        by_tile = [cv2.blur(each, (self.grains, self.grains)) for each in shifts_of(features, self.weights)]
+        by_tile = [cv2.blur(each, (self.squares, self.squares)) for each in shifts_of(features, self.weights)]
         shifts = np.stack([cv2.resize(each, probabilities.shape[2:0:-1]) for each in by_tile])
         return Prediction(shifted(probabilities, shifts), novelty)
 
@@ -105,20 +105,20 @@ class PixelModel(Model):
         tiling = self.tiling
         if not tissue.values.any():
             return np.zeros((*tissue.values.shape, self.info.outputs), np.uint8), 0.0, tissue.values
-        grain_um, cells_per_grain = tiling.grain * tiling.mpp, tiling.grain // tiling.stride
-        grains = tissue.box.scaled(MAP_MPP / grain_um)
-        novelty, lattice = np.zeros((grains.height, grains.width), np.float32), grains.scaled(cells_per_grain)
+        square_um, cells_per_square = tiling.square * tiling.mpp, tiling.square // tiling.stride
+        squares = tissue.box.scaled(MAP_MPP / square_um)
+        novelty, lattice = np.zeros((squares.height, squares.width), np.float32), squares.scaled(cells_per_square)
         probabilities = np.zeros((lattice.height, lattice.width, self.info.outputs), np.uint8)
         ignored = np.zeros(probabilities.shape[:2], bool)
 
         def run(blocks: list[Box], pixels: Array) -> None:
             for block, block_probabilities, block_novelty in zip(blocks, *self.predict(pixels), strict=True):
-                probabilities[block.scaled(cells_per_grain).within(lattice)] = block_probabilities * 255 + 0.5
-                ignored[block.scaled(cells_per_grain).within(lattice)] = block_probabilities.sum(axis=2) < 0.5
-                novelty[block.within(grains)] = block_novelty
+                probabilities[block.scaled(cells_per_square).within(lattice)] = block_probabilities * 255 + 0.5
+                ignored[block.scaled(cells_per_square).within(lattice)] = block_probabilities.sum(axis=2) < 0.5
+                novelty[block.within(squares)] = block_novelty
 
         for_each_batch(run, slide, tissue, tiling, batch_size(tiling), threads, on_progress)
-        on_tissue = novelty[tissue.resampled(grains, grain_um, nearest=True).values & (novelty > 0)]
+        on_tissue = novelty[tissue.resampled(squares, square_um, nearest=True).values & (novelty > 0)]
         answers = Raster(probabilities, lattice, tiling.stride * tiling.mpp)
         artefacts = Raster(ignored, lattice, answers.mpp).resampled(tissue.box, MAP_MPP, nearest=True).values
         usual_novelty = float(np.median(on_tissue)) if len(on_tissue) else 0.0

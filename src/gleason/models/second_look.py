@@ -60,7 +60,7 @@ def _in_pose(slide: Slide, cells: Box, degrees: float, is_mirrored: bool, predic
     pixels_per_cell = MAP_MPP / tiling.mpp
     size = np.array([cells.width, cells.height])
     centre = ((cells.x, cells.y) + size / 2) * pixels_per_cell
-    core = np.ceil(np.abs(turn.T) @ size * pixels_per_cell / tiling.grain).astype(int) * tiling.grain
+    core = np.ceil(np.abs(turn.T) @ size * pixels_per_cell / tiling.square).astype(int) * tiling.square
     block = core + 2 * tiling.margin
 
     reach = np.abs(turn) @ block / 2 + 2

@@ -16,7 +16,7 @@ class Placed:
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class CoreLevel:
     """A section of a needle core, on the slide of `row`."""
 
     row: Row
@@ -33,8 +33,8 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class CaseCore:
-    levels: list[Level]
-    doubts: list[Level]
+    levels: list[CoreLevel]
+    doubts: list[CoreLevel]
     """Sections that may or may not be of this core: some among its `levels`, and at most one of another core."""
 
     @property
@@ -42,12 +42,12 @@ class CaseCore:
         return as_one_core([level.section for level in self.levels])
 
     @property
-    def highest(self) -> Level:
+    def highest(self) -> CoreLevel:
         section = highest_level(level.section for level in self.levels)
         return next(level for level in self.levels if level.section is section)
 
     @property
-    def lesser(self) -> list[Level]:
+    def lesser(self) -> list[CoreLevel]:
         return [level for level in self.levels if level is not self.highest]
 
 

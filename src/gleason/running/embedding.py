@@ -37,8 +37,9 @@ def embed_slides(
     """The outcome for each input. A slide whose features are in `out` already is not embedded again."""
     folder = features_folder(out.absolute(), encoder.card)
     _require_same_encoder(folder, encoder)
-    names = Counter(stem_of(each.entry.image).lower() for each in inputs)
-    jobs = [_Job(each, folder, encoder, shares_name=names[stem_of(each.entry.image).lower()] > 1) for each in inputs]
+    names = [stem_of(each.entry.image).lower() for each in inputs]
+    uses = Counter(names)
+    jobs = [_EmbeddingJob(each, folder, encoder, uses[name] > 1) for each, name in zip(inputs, names, strict=True)]
     return _without_superseded(folder, jobs, runner.run(jobs, on_slides))
 
 
@@ -56,7 +57,7 @@ def _require_same_encoder(folder: Path, encoder: Encoder) -> None:
         )
 
 
-def _without_superseded(folder: Path, jobs: Sequence["_Job"], outcomes: Sequence[Embedded]) -> list[Embedded]:
+def _without_superseded(folder: Path, jobs: Sequence["_EmbeddingJob"], outcomes: Sequence[Embedded]) -> list[Embedded]:
     """The outcomes, once the features of each slide that was replaced have given way to those of its replacement.
 
     This waits until all jobs are done, since the old slide may only have moved, and be among them.
@@ -77,7 +78,7 @@ def _without_superseded(folder: Path, jobs: Sequence["_Job"], outcomes: Sequence
 
 
 @dataclass(frozen=True)
-class _Job(Job[Embedded]):
+class _EmbeddingJob(Job[Embedded]):
     slide: Input
     folder: Path
     encoder: Encoder

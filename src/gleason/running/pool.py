@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from gleason.inference.relay import Call, connect_to_parent
+from gleason.inference.relay import ParentCall, connect_to_parent
 from gleason.running.job import CRASHED, Job, T, attempt
 from gleason.threads import OnProgress
 
@@ -95,7 +95,7 @@ def _outcome_of(worker: Worker, request: bytes, timeout: float, on_progress: OnP
             while isinstance(reply := pickle.load(worker.stdout), _Progress):
                 if on_progress:
                     on_progress(reply.share)
-            if not isinstance(reply, Call):
+            if not isinstance(reply, ParentCall):
                 return reply
             request = pickle.dumps(reply.answer())
     except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:

@@ -109,10 +109,10 @@ def _pieces(tissue: Array) -> tuple[Array, Array]:
 
 
 def _heaps(tissue: Array, labels: Array) -> set[int]:
-    """The pieces that are many crumbs close together, in which no core can be followed."""
-    count, crumbs, stats, _ = cv2.connectedComponentsWithStats(tissue[::_COARSE, ::_COARSE].astype(np.uint8))
+    """The pieces that are many fragments close together, in which no core can be followed."""
+    count, fragments, stats, _ = cv2.connectedComponentsWithStats(tissue[::_COARSE, ::_COARSE].astype(np.uint8))
     label_of = np.zeros(count, int)
-    label_of[np.asarray(crumbs, int)] = labels
+    label_of[np.asarray(fragments, int)] = labels
     is_large = stats[:, cv2.CC_STAT_AREA] > _MIN_CORE_MM2 / 2 * _COARSE_PER_MM**2
     return set(np.flatnonzero(np.bincount(label_of[1:][is_large[1:]]) > _MAX_SECTION_FRAGMENTS).tolist())
 

@@ -13,7 +13,7 @@ from gleason.tma.spots import Spots
 
 
 @dataclass(frozen=True)
-class Position:
+class GridPlace:
     """A place in the grid, in cells of the maps' lattice, whether or not a core lies there."""
 
     name: str
@@ -24,7 +24,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Layout:
-    positions: list[Position]
+    positions: list[GridPlace]
     """Row by row, without those that the map gives to markers."""
     markers: Array
     """The x and y of each core that the map calls a marker."""
@@ -54,7 +54,7 @@ def lay_out(spots: Spots, map_path: Path | None = None) -> Layout:
             markers.append(place)
         else:
             patient = tma_map.patients[row][column] if tma_map else ""
-            positions.append(Position(position_name(row, column), patient, *place.tolist()))
+            positions.append(GridPlace(position_name(row, column), patient, *place.tolist()))
     # A second piece of a torn core is not a core of its own.
     distances = np.linalg.norm(spots.centres[:, None] - places.reshape(-1, 2), axis=2).min(axis=1)
     is_stray = spots.is_whole | (distances > spots.radius)

@@ -8,8 +8,16 @@ from string import ascii_uppercase
 import numpy as np
 
 from gleason.datasets.ids import alike_ids
-from gleason.datasets.tables.rows import Record, check_cell, column_name, is_placeholder, parse_rows, read_grids, refuse
-from gleason.datasets.tables.sheets import Grid
+from gleason.datasets.tables.rows import (
+    TableRow,
+    check_cell,
+    column_name,
+    is_placeholder,
+    parse_rows,
+    read_grids,
+    refuse,
+)
+from gleason.datasets.tables.sheets import Cells
 from gleason.errors import TableError
 from gleason.geometry import Array
 
@@ -68,7 +76,7 @@ def read_tma_map(path: Path, rows: int, columns: int) -> TmaMap:
 def _from_table(path: Path, rows: int, columns: int) -> list[list[str]]:
     listed: dict[tuple[int, int], str] = {}
 
-    def parse(record: Record) -> None:
+    def parse(record: TableRow) -> None:
         name = record.get("position", "")
         if not (match := re.fullmatch(r"([A-Z]{1,2})[\s_-]*(\d{1,3})", name.upper())):
             raise ValueError(f"{name!r} is not a position such as B7")
@@ -87,7 +95,7 @@ def _from_table(path: Path, rows: int, columns: int) -> list[list[str]]:
     return [[listed.get((row, column), "") for column in range(width)] for row in range(height)]
 
 
-def _from_grid(path: Path, grid: Grid, rows: int) -> Grid:
+def _from_grid(path: Path, grid: Cells, rows: int) -> Cells:
     """The grid without its title, headings and footer, or its blank rows and columns, which are aisles."""
     grid = [row for row in grid if any(row)]
     width = max(map(len, grid), default=0)
@@ -107,7 +115,7 @@ def _from_grid(path: Path, grid: Grid, rows: int) -> Grid:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _inside_headings(path: Path, grid: Grid) -> Grid:
+def _inside_headings(path: Path, grid: Cells) -> Cells:
     """The cells of a grid that has a corner, and headings along both its top and its left. Empty for any other."""
     if len(grid) < 2:
         return []
@@ -126,7 +134,7 @@ def _inside_headings(path: Path, grid: Grid) -> Grid:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _transposed(grid: Grid) -> Grid:
+def _transposed(grid: Cells) -> Cells:
     """The columns that are not blank."""
     return [list(column) for column in zip(*grid, strict=True) if any(column)]
 
@@ -154,7 +162,7 @@ def _is_note(row: list[str]) -> bool:
     return not others and (len(first.split()) > 2 or ": " in first)
 
 
-def _is_heading(row: list[str], below: Grid) -> bool:
+def _is_heading(row: list[str], below: Cells) -> bool:
     """Whether `row` counts the columns, as against holding patients 1, 2, 3 and so on."""
     filled, ids = [cell for cell in row if cell], [cell for line in below for cell in line]
     if _count(filled) < len(filled):
@@ -164,7 +172,7 @@ def _is_heading(row: list[str], below: Grid) -> bool:
     return not any(len(cell) == 1 and cell.isalpha() for cell in ids)
 
 
-def _are_row_labels(column: list[str], others: Grid) -> bool:
+def _are_row_labels(column: list[str], others: Cells) -> bool:
     """Numbers count the rows only if the patients beside them are not numbered likewise."""
     least = _least_number([cell for line in others for cell in line])
     return _count(column) == len(column) and not (column[0][0].isdecimal() and 0 < least <= 3 * len(column))

@@ -7,7 +7,7 @@ import numpy as np
 from gleason.geometry import CELL_MM2, Array, Box, regions, without_specks
 from gleason.results.scan import UNEXAMINED
 from gleason.tissue import Survey
-from gleason.tma.layout import Layout, Position
+from gleason.tma.layout import GridPlace, Layout
 
 _REACH = 1.5  # in radii: tissue further from every centre belongs to no core
 _NEARBY = 0.8  # in pitches: tissue this near a position may have come away from its core
@@ -17,7 +17,7 @@ _LIKE_A_CORE = 0.25  # of a core's area
 _MAX_PIECES = 20
 
 
-def core_survey(survey: Survey, position: Position, layout: Layout) -> Survey:
+def core_survey(survey: Survey, position: GridPlace, layout: Layout) -> Survey:
     """The tissue of `position`, with any loose piece beside it marked as unexamined: that may be another patient's."""
     centre = np.array([position.x, position.y])
     reach, nearby = _REACH * layout.radius, max(_REACH * layout.radius, _NEARBY * layout.pitch)

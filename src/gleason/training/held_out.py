@@ -39,8 +39,8 @@ def gather_all(
 ) -> list[HeldOutSlide]:
     """The evidence of each slide that can be graded."""
     evidence, interrupted = {}, []
-    outcomes = Runner().run([_Job(replace(entry, image=entry.image.absolute()), model) for entry in entries], on_slide)
-    for entry, outcome in zip(entries, outcomes, strict=True):
+    jobs = [_CalibrationJob(replace(entry, image=entry.image.absolute()), model) for entry in entries]
+    for entry, outcome in zip(entries, Runner().run(jobs, on_slide), strict=True):
         if isinstance(outcome, str):
             interrupted.append(f"{entry.image}: {outcome}")
         elif isinstance(outcome, GleasonError):
@@ -104,7 +104,7 @@ def _auc(slides: Sequence[HeldOutSlide], ranks: Sequence[float], from_group: int
     return float(Ranking(np.array(ranks), is_high).auc()), margin, min(low, high) >= MIN_PATIENTS
 
 
-class _Job(EntryJob[HeldOutSlide | GleasonError | str]):
+class _CalibrationJob(EntryJob[HeldOutSlide | GleasonError | str]):
     """Its outcome is an error if the slide is at fault, and the cause if its worker was, as when that crashed."""
 
     def run(self, threads: int, on_progress: OnProgress | None) -> HeldOutSlide | GleasonError:

@@ -17,7 +17,7 @@ from gleason.results import ModelInfo
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import OnStage, gather_all, require_better_than_chance
-from gleason.training.improving.patients import Rounds, ids_of
+from gleason.training.improving.patients import PatientSides, ids_of
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ def refit(
     require_no_bundle(out)
     entries = read_manifests(manifests, must_exist=features is None)
     entries = [entry for entry in entries if entry.score or entry.part_score or entry.case_score]
-    rounds = Rounds.read(run_folder(start.folder))
-    if aside := {entry.patient_or_image for entry in entries if ids_of(entry) & rounds.test}:
+    sides = PatientSides.read(run_folder(start.folder))
+    if aside := {entry.patient_or_image for entry in entries if ids_of(entry) & sides.test}:
         _log.warning("%d patients are left out, since `gleason improve` set them aside for testing.", len(aside))
         entries = [entry for entry in entries if entry.patient_or_image not in aside]
     if known := {entry.patient for entry in entries if start.knows(entry.patient)}:
@@ -54,7 +54,7 @@ def refit(
 
     # The figures of its tests were for the old thresholds.
     metrics = {name: value for name, value in start.card.metrics.items() if name.startswith("int8")}
-    rounds.write(run_folder(out))
+    sides.write(run_folder(out))
     record_patients(out, (entry.patient for entry in entries), start)
     data, metrics = training_data(entries, "", start), metrics | {"threshold_slides": count}
     return copy_bundle(start, out, fitted, name=out.resolve().name, training_data=data, metrics=metrics)

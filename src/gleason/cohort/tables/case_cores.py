@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product, starmap
 
 from gleason.results import Row
-from gleason.results.case import CaseCore, Level
+from gleason.results.case import CaseCore, CoreLevel
 from gleason.tissue.levels import Likeness, likeness
 
 
@@ -14,7 +14,7 @@ def cores_of(rows: Sequence[Row]) -> list[CaseCore]:
     for row in rows:
         earlier = [core for core in cores if any(row.place) and core.levels[0].row.place == row.place]
         for sections in row.final.levels:
-            levels = [Level(row, section) for section in sections]
+            levels = [CoreLevel(row, section) for section in sections]
             likenesses = {core: max(starmap(_likeness, product(core.levels, levels))) for core in earlier}
             best = max(likenesses.values(), default=Likeness.DIFFERENT)
             like = [core for core in earlier if best and likenesses[core] is best]
@@ -28,12 +28,12 @@ def cores_of(rows: Sequence[Row]) -> list[CaseCore]:
     return cores
 
 
-def _likeness(one: Level, other: Level) -> Likeness:
+def _likeness(one: CoreLevel, other: CoreLevel) -> Likeness:
     are_fragments = not (one.section.number or other.section.number)
     return Likeness.ALIKE if are_fragments else likeness(one.section.profile, other.section.profile)
 
 
-def _may_be_levels(*levels: Level) -> bool:
+def _may_be_levels(*levels: CoreLevel) -> bool:
     """Of sections that do not match: a block's should have, and some have no profile to match by."""
     is_open = all(level.section.number and not level.is_parted for level in levels)
     return is_open and any(level.row.result.block or not level.section.profile for level in levels)

@@ -9,7 +9,7 @@ from typing import Any
 from gleason.cohort.tables.case_cores import cores_of
 from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
-from gleason.results.case import Case, CaseCore, Level, Placed, Summary
+from gleason.results.case import Case, CaseCore, CoreLevel, Placed, Summary
 from gleason.results.corrections import ASSESSMENTS, Assessment
 from gleason.results.findings import Call
 from gleason.results.provenance import NOMINAL_SCALE
@@ -217,7 +217,7 @@ def _least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, 
     return count, len(counted)
 
 
-def _without(levels: Sequence[Level], rows: Sequence[Row]) -> list[Findings]:
+def _without(levels: Sequence[CoreLevel], rows: Sequence[Row]) -> list[Findings]:
     """The slides' findings, core by core. A slide that loses none of these `levels` stays whole."""
     parts: list[Findings] = []
     for row in rows:
@@ -273,5 +273,5 @@ def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_sco
         yield "Cores are summed over slides of no block or part: one that was cut onto several is counted on each."
 
 
-def _in_doubt(core: CaseCore, other: Level) -> str:
+def _in_doubt(core: CaseCore, other: CoreLevel) -> str:
     return f"{core.levels[0].where} and {other.where} (counted as {'one' if other in core.levels else 'two'})"

@@ -33,7 +33,7 @@ _CLOSING_GAP = 0.1
 
 
 @dataclass(frozen=True)
-class Outline:
+class Shape:
     name: str
     rings: list[Array]
     """The outer ring, then any holes, as (x, y): in level-0 pixels or, from NDP.view, in nm from the glass's centre."""
@@ -45,8 +45,8 @@ class Outline:
 
 @dataclass(frozen=True)
 class Annotations:
-    outlines: list[Outline]
-    marks: list[Outline]
+    outlines: list[Shape]
+    marks: list[Shape]
     """Points and open lines, which enclose nothing."""
     detections: int
     """QuPath's cells, tiles and other objects that an algorithm made, which are passed over."""
@@ -57,13 +57,13 @@ def read_annotations(path: Path, bounds_origin: tuple[int, int] = (0, 0)) -> Ann
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SlideError(f"the file is past the limit of {MAX_BYTES >> 20} MB for annotations")
-        shapes: Iterator[Outline | None]
+        shapes: Iterator[Shape | None]
         if path.suffix.lower() in (".ndpa", ".xml"):
             shapes = _xml_shapes(ElementTree.parse(path, forbid_dtd=True).getroot())
         else:
             shapes = _geojson_shapes(json.loads(path.read_bytes()), UNCLASSIFIED, bounds_origin, depth=0)
-        outlines: list[Outline] = []
-        marks: list[Outline] = []
+        outlines: list[Shape] = []
+        marks: list[Shape] = []
         detections = 0
         for shape in shapes:
             if shape is None:
@@ -100,34 +100,34 @@ def _enclosed(ring: Array) -> shapely.Geometry:
     return shapely.make_valid(shapely.Polygon(ring), method="structure", keep_collapsed=False)
 
 
-def _parts(shape: shapely.Geometry, name: str, colour: str) -> Iterator[Outline]:
+def _parts(shape: shapely.Geometry, name: str, colour: str) -> Iterator[Shape]:
     for part in shapely.get_parts(shape):
-        yield Outline(name, [shapely.get_coordinates(each) for each in shapely.get_rings(part)], colour)
+        yield Shape(name, [shapely.get_coordinates(each) for each in shapely.get_rings(part)], colour)
 
 
-def _line(points: Array, name: str, colour: str = "", *, is_closed: bool = False) -> Iterator[Outline]:
+def _line(points: Array, name: str, colour: str = "", *, is_closed: bool = False) -> Iterator[Shape]:
     """The area within a line that comes back to its start, or else the line as a mark."""
     if len(points) >= 3:
         is_closed |= np.hypot(*(points[-1] - points[0])) <= _CLOSING_GAP * shapely.LineString(points).length
         if is_closed and (shape := _enclosed(points)).area:
             return _parts(shape, name, colour)
-    return iter([Outline(name, [points], colour, is_area=False)])
+    return iter([Shape(name, [points], colour, is_area=False)])
 
 
-def _geojson_shapes(node: Any, name: str, origin: tuple[int, int], depth: int) -> Iterator[Outline | None]:
+def _geojson_shapes(node: Any, name: str, origin: tuple[int, int], depth: int) -> Iterator[Shape | None]:
     """None stands for a detection."""
     if depth > MAX_NESTING:
         raise RecursionError
     kind = "list" if isinstance(node, list) else node["type"]
     if kind in ("Polygon", "MultiPolygon"):
         for rings in node["coordinates"] if kind == "MultiPolygon" else [node["coordinates"]]:
-            yield Outline(name, [_ring(ring, origin) for ring in rings])
+            yield Shape(name, [_ring(ring, origin) for ring in rings])
     elif kind in ("LineString", "MultiLineString"):
         for points in node["coordinates"] if kind == "MultiLineString" else [node["coordinates"]]:
             yield from _line(_ring(points, origin), name)
     elif kind in ("Point", "MultiPoint"):
         points = node["coordinates"] if kind == "MultiPoint" else [node["coordinates"]]
-        yield Outline(name, [_ring(points, origin)], is_area=False)
+        yield Shape(name, [_ring(points, origin)], is_area=False)
     elif kind == "Feature":
         properties = node.get("properties") or {}
         object_type = properties.get("objectType") or properties.get("object_type") or node.get("id")
@@ -147,7 +147,7 @@ def _class_name(properties: dict[str, Any]) -> str:
     return str(name or properties.get("name") or UNCLASSIFIED)
 
 
-def _xml_shapes(root: Element | None) -> Iterator[Outline]:
+def _xml_shapes(root: Element | None) -> Iterator[Shape]:
     if root is None or root.tag not in ("ASAP_Annotations", "Annotations", "annotations"):
         raise ValueError("unknown root element")
     if root.tag == "annotations" and len(root) != len(root.findall("ndpviewstate")):
@@ -156,14 +156,14 @@ def _xml_shapes(root: Element | None) -> Iterator[Outline]:
         group, kind = annotation.get("PartOfGroup", "None"), annotation.get("Type", "").lower()
         coordinates = sorted(annotation.iter("Coordinate"), key=lambda each: int(each.get("Order", 0)))
         name = UNCLASSIFIED if group == "None" or kind == "measurement" else group
-        yield Outline(name, [_vertices(coordinates)], is_area=kind in ("polygon", "spline", "rectangle"))
+        yield Shape(name, [_vertices(coordinates)], is_area=kind in ("polygon", "spline", "rectangle"))
     for number, layer in enumerate(root.iterfind("Annotation"), 1):
         yield from _imagescope_layer(layer, layer.get("Id", str(number)))
     for view in root.iterfind("ndpviewstate[annotation]"):
         yield from _ndpa_shapes(view.findall("annotation")[0], view.findtext("title", "").strip())
 
 
-def _ndpa_shapes(shape: Element, title: str) -> Iterator[Outline]:
+def _ndpa_shapes(shape: Element, title: str) -> Iterator[Shape]:
     """A pin or a circle has its own x and y, a drawing has points that do, and an arrow or a ruler has neither."""
     points = _ring([[each.findtext("x"), each.findtext("y")] for each in shape.iter() if each.find("x") is not None])
     if shape.get("type") == "circle":
@@ -177,7 +177,7 @@ def _vertices(elements: list[Element]) -> Array:
     return _ring([[float(each.attrib[axis].replace(",", ".")) for axis in "XY"] for each in elements])
 
 
-def _imagescope_layer(layer: Element, number: str) -> Iterator[Outline]:
+def _imagescope_layer(layer: Element, number: str) -> Iterator[Shape]:
     """A region's own class wins over its layer's name. A negative region is a hole in the regions of its layer."""
     regions = layer.findall("Regions/Region")
     layer_colour = "#" + int(layer.get("LineColor", 0)).to_bytes(4, "little")[:3].hex()

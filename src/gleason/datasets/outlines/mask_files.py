@@ -19,7 +19,7 @@ from gleason.datasets.outlines.annotations import (
     ANNOTATION_SUFFIXES,
     MAX_OUTLINE_METRES,
     UNCLASSIFIED,
-    Outline,
+    Shape,
     read_annotations,
 )
 from gleason.datasets.outlines.schemes import IS_CANCER, MASK_SCHEMES, ClassMap, class_value
@@ -113,7 +113,7 @@ def _draw(path: Path, entry: Entry, slide: Slide, mpp: float) -> Array:
     return mask
 
 
-def _read_shapes(path: Path, class_map: ClassMap, slide: Slide, mpp: float) -> tuple[list[Outline], list[Outline]]:
+def _read_shapes(path: Path, class_map: ClassMap, slide: Slide, mpp: float) -> tuple[list[Shape], list[Shape]]:
     """A file's outlines and marks, in the slide's cells at `mpp`."""
     annotations, suffix = read_annotations(path, slide.source.bounds_origin), path.suffix.lower()
     # QuPath's regions frame a place to look at, and say nothing of its tissue.
@@ -154,16 +154,16 @@ def _nanometres_to_pixels(slide: Slide) -> tuple[Array, Array]:
     return factor, np.array([slide.width, slide.height]) / 2 - factor * slide.source.centre_nm
 
 
-def _value(shape: Outline, entry: Entry) -> int | None:
+def _value(shape: Shape, entry: Entry) -> int | None:
     names = (shape.colour, shape.name, UNCLASSIFIED) if shape.colour else (shape.name,)
     return next((value for name in names if (value := class_value(name, entry.class_map)) is not None), None)
 
 
-def _area(outline: Outline) -> float:
+def _area(outline: Shape) -> float:
     return float(shapely.Polygon(outline.rings[0]).area)
 
 
-def _require_shown(shapes: list[Outline], cancer: Raster, material: Array) -> None:
+def _require_shown(shapes: list[Shape], cancer: Raster, material: Array) -> None:
     """Raise unless the cells of their class of `cancer` lie on tissue within each outline, and under each mark."""
     on_tissue = cancer.values & material
     for shape in shapes:

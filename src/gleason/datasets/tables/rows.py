@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Grid, Sheet, read_sheets
+from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Cells, Sheet, read_sheets
 from gleason.errors import TableError, UsageError, listing
 from gleason.files import write_atomically
 
@@ -47,7 +47,7 @@ _SYNONYMS = {
     "mpp": ("micronsperpixel", "mppµm", "mppum", "mppµmpx", "mppumpx", "µmpx", "umpx"),
 }
 
-Record = dict[str, str]
+TableRow = dict[str, str]
 """A row's filled cells, by column. An id that is said to be unknown is there, as the empty text."""
 
 
@@ -67,7 +67,7 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", visible_text(heading).strip().lower())
 
 
-def read_grids(path: Path) -> list[Grid]:
+def read_grids(path: Path) -> list[Cells]:
     """Every way to read a file that may have no header as rows of cells: one per sheet, or one per separator."""
     sheets = read_sheets(path)
     if sheets:
@@ -77,7 +77,7 @@ def read_grids(path: Path) -> list[Grid]:
 
 def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str] = (), *, others: bool = True
-) -> dict[int, Record]:
+) -> dict[int, TableRow]:
     """The filled rows by their number in a spreadsheet. The header is the first row with every required column.
 
     A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
@@ -112,7 +112,7 @@ def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[s
     }
 
 
-def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Grid, int, list[str]]:
+def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Cells, int, list[str]]:
     """The table's rows, the number of its header among them, and the names of its columns."""
     sheets = read_sheets(path)
     candidates = []
@@ -159,8 +159,8 @@ def _renamed(path: Path, header: list[str], columns: Sequence[str]) -> list[str]
     return header
 
 
-def _record(path: Path, header: list[str], cells: list[str]) -> Record:
-    record: Record = {}
+def _record(path: Path, header: list[str], cells: list[str]) -> TableRow:
+    record: TableRow = {}
     for name, cell in zip(header, cells, strict=False):
         shown = visible_text(cell)
         if shown and name in ID_COLUMNS and is_placeholder(shown) and not _DITTO.fullmatch(shown):
@@ -173,14 +173,14 @@ def _record(path: Path, header: list[str], cells: list[str]) -> Record:
 
 
 def parse_rows(
-    path: Path, required: Sequence[str], parse: Callable[[Record], T], optional: Sequence[str] = ()
+    path: Path, required: Sequence[str], parse: Callable[[TableRow], T], optional: Sequence[str] = ()
 ) -> list[T]:
     """What `parse` makes of each row of a table. All the bad rows are reported at once."""
     return list(parse_records(path, read_table(path, required, optional), parse, [*required, *optional]).values())
 
 
 def parse_records(
-    path: Path, records: Mapping[int, Record], parse: Callable[[Record], T], checked: Sequence[str]
+    path: Path, records: Mapping[int, TableRow], parse: Callable[[TableRow], T], checked: Sequence[str]
 ) -> dict[int, T]:
     """As `parse_rows`, by the rows' numbers, for a table that has been read."""
     parsed, faults = {}, []
@@ -225,7 +225,7 @@ def parse_number(text: str) -> float:
         raise ValueError(f"{text!r} is not a number") from None
 
 
-def parse_answer(record: Record, column: str) -> bool | None:
+def parse_answer(record: TableRow, column: str) -> bool | None:
     """A column's yes or no. None if it was not assessed."""
     cell = record.get(column, "").lower().lstrip("'")
     if re.fullmatch(r"y(es)?|t(rue)?|1([.,]0+)?|\+|pos(itive)?|present|identified|seen|focal|extensive", cell):

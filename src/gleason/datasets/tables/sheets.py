@@ -27,14 +27,14 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".txt", *_WORKBOOK_SUFFIXES, *_UNSUPPORTED_SUF
 _SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
-Grid = list[list[str]]
+Cells = list[list[str]]
 
 
 @dataclass(frozen=True)
 class Sheet:
     """One way to read a file: a visible worksheet, or its text cut at one kind of separator."""
 
-    rows: Grid
+    rows: Cells
     fault: str = ""
     """Why rows are missing, if this is the right way to read the file."""
 
@@ -72,7 +72,7 @@ def _read_text(path: Path) -> str:
 def _split_lines(lines: list[str], separator: str) -> Sheet:
     lines = [*lines, "\n"]  # so that a quote left open in the last row also runs over a line's end
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows: Grid = []
+    rows: Cells = []
     start = width = 0
     try:
         for cells in reader:
@@ -120,7 +120,7 @@ def _read_workbook(path: Path) -> list[Sheet]:
             if worksheet.sheet_state != "visible":
                 continue
             worksheet.reset_dimensions()  # a sheet's own claim pads every row, or cuts it
-            rows: Grid = []
+            rows: Cells = []
             for row in worksheet.rows:
                 count(len(row) + 1)
                 rows.append([_as_shown(cell.value, cell.number_format) for cell in row])
@@ -184,7 +184,7 @@ def _merged_and_uncalculated(worksheet_xml: IO[bytes]) -> tuple[list[tuple[range
     return ranges, uncalculated
 
 
-def _fill_merged(rows: Grid, ranges: list[tuple[range, range]]) -> None:
+def _fill_merged(rows: Cells, ranges: list[tuple[range, range]]) -> None:
     """Repeat a merged cell's value in every cell that it covers. A title above the table stays one cell."""
     table_start = next((number for number, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     for lines, columns in ranges:

@@ -15,7 +15,7 @@ from gleason.geometry import Array
 from gleason.slides.finding import slide_files
 from gleason.slides.readers.dicom_frames import DicomFile
 from gleason.slides.readers.jpeg import with_reductions
-from gleason.slides.readers.pyramid import SAME_SCALE, Candidate, build_pyramid
+from gleason.slides.readers.pyramid import SAME_SCALE, PossibleLevel, build_pyramid
 from gleason.slides.rgb import is_rgb_decoded_as_ycbcr
 from gleason.slides.source import DamagedTileError, Level, Source, several_images
 
@@ -76,7 +76,7 @@ class _Image:
         self.files = sorted(files, key=lambda file: file.origin_mm[2])
         first = self.files[0]
         level = Level(index, *first.size, first.header.Columns, first.header.Rows)
-        self.candidate = Candidate(level, first.scale.x if first.scale else None)
+        self.candidate = PossibleLevel(level, first.scale.x if first.scale else None)
         self._stacks: dict[str, list[DicomFile]] = {}
         for file in self.files:
             file.require_readable()

@@ -10,7 +10,7 @@ import zarr
 from gleason.errors import SlideError
 from gleason.geometry import Array, Scale
 from gleason.slides.readers.metadata import UM_PER_UNIT, Channel, colour_channels
-from gleason.slides.readers.pyramid import Candidate, build_pyramid
+from gleason.slides.readers.pyramid import PossibleLevel, build_pyramid
 from gleason.slides.source import MAX_TILE_PIXELS, DamagedTileError, Level, Source, is_associated, several_images
 
 _MIN_TILE = 512  # each read has an overhead, so small chunks are read several at a time
@@ -36,7 +36,7 @@ class ZarrSource(Source):
         scales = [self._scale(axes, multiscale, dataset) for dataset in multiscale["datasets"]]
         self.scale, self.scale_source = scales[0], "the OME metadata"
         candidates = [
-            Candidate(self._level(index), scale.x if scale else None)
+            PossibleLevel(self._level(index), scale.x if scale else None)
             for index, scale in enumerate(scales)
             if self._other_sizes(index) == self._other_sizes(0)
         ]

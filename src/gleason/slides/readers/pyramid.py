@@ -13,7 +13,7 @@ _USUAL_STEPS = (2, 3, 4, 8, 16, 32)
 _SPACING_ERROR = 0.01
 
 
-class Candidate(NamedTuple):
+class PossibleLevel(NamedTuple):
     """An image that may be a level."""
 
     level: Level
@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
         return [(size - tile + 1 if self.may_be_padded else size, size) for size, tile in sides]
 
 
-def build_pyramid(full: Candidate, others: Iterable[Candidate]) -> list[Level]:
+def build_pyramid(full: PossibleLevel, others: Iterable[PossibleLevel]) -> list[Level]:
     """Level 0, then each of `others` whose downsample is certain. They must come largest first.
 
     Leaving a level out only costs time, while a wrong factor would put the tissue in the wrong place.
@@ -47,7 +47,7 @@ def build_pyramid(full: Candidate, others: Iterable[Candidate]) -> list[Level]:
     return levels
 
 
-def _downsample(full: Candidate, other: Candidate, finer: float) -> tuple[float, float] | None:
+def _downsample(full: PossibleLevel, other: PossibleLevel, finer: float) -> tuple[float, float] | None:
     stated = _stated_factor(full, other)
     if stated:
         factors = [round(stated) if _agree(round(stated), stated) else stated]
@@ -65,7 +65,7 @@ def _downsample(full: Candidate, other: Candidate, finer: float) -> tuple[float,
     return across, down
 
 
-def _stated_factor(full: Candidate, other: Candidate) -> float | None:
+def _stated_factor(full: PossibleLevel, other: PossibleLevel) -> float | None:
     """The ratio of two spacings, unless the writer repeated level 0's or left a printer's default."""
     if full.mpp and other.mpp and full.mpp * SAME_SCALE < other.mpp <= PLAUSIBLE_MPP[1]:
         return other.mpp / full.mpp
@@ -76,7 +76,7 @@ def _agree(first: float, second: float) -> bool:
     return abs(first / second - 1) < _SPACING_ERROR
 
 
-def _fits(full: Candidate, other: Candidate, factor: float) -> bool:
+def _fits(full: PossibleLevel, other: PossibleLevel, factor: float) -> bool:
     """Whether reducing `full` by `factor`, and rounding either way, can give the size of `other`."""
     return all(
         full_least / factor < most + 1 and full_most / factor > least - 1

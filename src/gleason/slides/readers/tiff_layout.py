@@ -10,7 +10,7 @@ from tifffile import RESUNIT, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 from gleason.errors import SlideError
 from gleason.geometry import Scale
 from gleason.slides.readers.metadata import UM_PER_UNIT, Channel, OmeImage, colour_channels, ome_images
-from gleason.slides.readers.pyramid import SAME_SCALE, Candidate, build_pyramid
+from gleason.slides.readers.pyramid import SAME_SCALE, PossibleLevel, build_pyramid
 from gleason.slides.source import PLAUSIBLE_MPP, Level, is_associated, several_images
 
 _UM_PER_TIFF_UNIT: dict[int, float] = {
@@ -99,11 +99,11 @@ class TiffLayout:
         own, main = self._mpp(series), self._mpp(self.main)
         return own / main if own and main else None
 
-    def _candidate(self, index: int, page: TiffPage) -> Candidate:
+    def _candidate(self, index: int, page: TiffPage) -> PossibleLevel:
         width, height = page.imagewidth, page.imagelength
         tile = (page.tilewidth, page.tilelength) if page.is_tiled else (width, min(height, page.rowsperstrip))
         scale = self._scale_in_tags(page)
-        return Candidate(Level(index, width, height, *tile), scale.x if scale else None, page.is_tiled)
+        return PossibleLevel(Level(index, width, height, *tile), scale.x if scale else None, page.is_tiled)
 
     def _planes(self, series: TiffPageSeries) -> Planes:
         axes = _page_axes(series)

@@ -13,7 +13,7 @@ from gleason.models.pixel_model import PixelGraph
 from gleason.training.from_masks.loading import PatchFeed
 from gleason.training.from_masks.patches import Patch
 from gleason.training.from_masks.sampling import Plan
-from gleason.training.networks import Network
+from gleason.training.networks import TorchNetwork
 from gleason.training.networks.novelty import MahalanobisDistance
 from gleason.training.onnx.export import Graph, quantise, with_narrow_weights
 from gleason.training.recipe import Recipe
@@ -26,7 +26,7 @@ _RANGE_SAMPLES = 96
 
 
 @torch.no_grad()
-def fit_novelty(network: Network, plan: Plan, recipe: Recipe) -> list[MahalanobisDistance]:
+def fit_novelty(network: TorchNetwork, plan: Plan, recipe: Recipe) -> list[MahalanobisDistance]:
     """A distance for each of the encoder's maps."""
     graph, patches = Graph(network).cpu().eval(), plan.epoch(0)
     familiar = [patch for patch in patches if patch.example.entry.site not in recipe.other_organ_sites]
@@ -60,11 +60,13 @@ def int8_graph(
     return quantised, {"int8": kind, "int8_agreement": round(share, 4)}
 
 
-def _inputs(patches: Sequence[Patch], network: Network, recipe: Recipe, pixels: int = _SAMPLE_PIXELS) -> list[Array]:
+def _inputs(
+    patches: Sequence[Patch], network: TorchNetwork, recipe: Recipe, pixels: int = _SAMPLE_PIXELS
+) -> list[Array]:
     """Batches of one, as the graph takes them, up to a number of pixels in all."""
     recipe, tiling, side = recipe.changed(consistency=0), network.tiling, network.input_size
     if not tiling.is_fixed:
-        side = 2 * tiling.margin + 4 * tiling.grain
+        side = 2 * tiling.margin + 4 * tiling.square
         recipe = recipe.changed(patch=side)
     feed, inputs = PatchFeed(Plan(), recipe, side), []
     for patch in patches[: min(_MAX_SAMPLES, max(2, pixels // side**2))]:

@@ -35,7 +35,7 @@ from gleason.training.from_masks.sampling import Plan, make_plan
 from gleason.training.held_out import OnStage
 from gleason.training.loop import Curves, Run, fit
 from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
-from gleason.training.networks import Classifier, Network, Segmenter, build_network
+from gleason.training.networks import Classifier, Segmenter, TorchNetwork, build_network
 from gleason.training.networks.novelty import inherited_distances
 from gleason.training.objectives.losses import fit_temperature
 from gleason.training.objectives.masks import FindCancerInOutlines, by_pixel, mask_objectives
@@ -48,7 +48,7 @@ _TUNING = Optimisation(learning_rate=1e-3, epochs=1, batch=32)
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork(TrainedModel):
-    network: Network
+    network: TorchNetwork
     recipe: Recipe
     plan: Plan
     curves: Curves
@@ -220,7 +220,7 @@ def seconds_per_patch(recipe: Recipe) -> float:
 
 
 def _learning_part(
-    network: Network, plan: Plan, recipe: Recipe, feature_store: Path, on_patch: OnCount = lambda done, total: None
+    network: TorchNetwork, plan: Plan, recipe: Recipe, feature_store: Path, on_patch: OnCount = lambda done, total: None
 ) -> tuple[nn.Module, Feed[Patch]]:
     """The part of the network that learns, and a feed of what that part takes."""
     if recipe.network.frozen and isinstance(network, Classifier):

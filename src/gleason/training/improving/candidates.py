@@ -1,4 +1,4 @@
-"""The ways to a better model, and their race by cross-validation over patients."""
+"""The ways to a better model, and the choice among them by cross-validation over patients."""
 
 import io
 import logging
@@ -30,8 +30,8 @@ from gleason.scoring import Score
 from gleason.threads import OnCount, map_in_threads, usable_cpus
 from gleason.training.bundles import copy_bundle
 from gleason.training.held_out import OnStage, own_score, require_better_than_chance, with_group_scores
-from gleason.training.improving.examined import Examined
-from gleason.training.improving.layer import Lesson, fit_layer
+from gleason.training.improving.examined import StoredSlide
+from gleason.training.improving.layer import TrainingCells, fit_layer
 from gleason.training.improving.verdict import Verdict, verdict_on
 
 START = "the starting model"
@@ -41,7 +41,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
+class Candidate:
     """The network of `source`, with a `layer` added to it, and with the thresholds in `info`."""
 
     source: Bundle
@@ -52,7 +52,7 @@ class Trained:
     threshold_slides: int = 0
 
     @classmethod
-    def on(cls, slides: Mapping[Entry, Examined], source: Bundle, layer: Array | None) -> "Trained":
+    def on(cls, slides: Mapping[Entry, StoredSlide], source: Bundle, layer: Array | None) -> "Candidate":
         return cls(source, source.info, layer, lambda entry, info: slides[entry].examination(info, layer))
 
     def evidence(self, entries: Sequence[Entry]) -> dict[Entry, HeldOutSlide]:
@@ -63,7 +63,7 @@ class Trained:
             entries, dict(zip(entries, map_in_threads(gather, entries, usable_cpus()), strict=True))
         )
 
-    def calibrated_on(self, evidence: Sequence[HeldOutSlide]) -> "Trained":
+    def calibrated_on(self, evidence: Sequence[HeldOutSlide]) -> "Candidate":
         if self.keeps_thresholds:  # without their scores, the slides only widen what is familiar
             evidence = [replace(each, score=None) for each in evidence]
         info, count = calibrated(self.info, evidence)
@@ -85,15 +85,15 @@ class Trained:
         return copy_bundle(self.source, folder, self.info, files, metrics={"threshold_slides": count}, **card)
 
 
-Candidate = Callable[[Sequence[Entry]], Trained]
+TrainCandidate = Callable[[Sequence[Entry]], Candidate]
 """Trains on these images."""
 
 
 @dataclass(frozen=True)
-class Race:
+class Selection:
     answers: dict[str, list[Observation]]
     """Those of each candidate, in cross-validation. The starting model is first, and the simpler before the rest."""
-    winner: Trained | None = None
+    chosen: Candidate | None = None
     """Trained on all but the test patients. None if it is the starting model."""
 
     def verdict(self, name: str) -> Verdict:
@@ -108,19 +108,21 @@ class Race:
         return [(name.capitalize(), f"{self.verdict(name).after:.3f}".replace("nan", "–")) for name in self.answers]
 
 
-def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Path, on_progress: OnStage) -> Race:
+def select_model(
+    start: Bundle, split: Split, slides: Mapping[Entry, StoredSlide], run: Path, on_progress: OnStage
+) -> Selection:
     """Try all that the labels allow. The test patients play no part."""
     slides = {each: slides[each] for each in (*split.train, *split.validation) if each in slides}
     held_out = [each for each in split.validation if each in slides and has_truth(each)]
     split = Split([each for each in slides if each not in held_out], held_out, [])
-    unchanged = Trained.on(slides, start, None)
+    unchanged = Candidate.on(slides, start, None)
     evidence, answers = unchanged.evidence(list(slides)), {START: unchanged.answers(held_out)}
     require_better_than_chance(start.info, list(evidence.values()), may_learn=True)
     if len({evidence[each].grade_group > 0 for each in held_out if evidence[each].score}) < 2:
-        return Race(answers)
+        return Selection(answers)
 
     scores = {entry: each.score for entry, each in evidence.items()}
-    candidates: dict[str, Candidate] = {"new thresholds": lambda entries: unchanged}
+    candidates: dict[str, TrainCandidate] = {"new thresholds": lambda entries: unchanged}
     if any(slide.features for slide in slides.values()):
         if not start.card.encoder and start.card.class_set == "patterns":
             with_layer = added_layer(start, slides, scores)
@@ -133,22 +135,28 @@ def race(start: Bundle, split: Split, slides: Mapping[Entry, Examined], run: Pat
         except UsageError as error:
             _log.warning("A head was not tried: %s", error)
     evidence_of = {}
-    for name, candidate in candidates.items():
-        answers[name], evidence_of[name] = cross_validate(candidate, split, partial(on_progress, f"Trying {name}"))
-    if (best := Race(answers).best) == START:
-        return Race(answers)
-    winner = candidates[best](list(slides)).calibrated_on(evidence_of[best])
-    is_proven = require_better_than_chance(winner.info, evidence_of[best])
-    return Race(answers, replace(winner, info=winner.info.model_copy(update={"is_unproven": not is_proven})))
+    for name, train in candidates.items():
+        answers[name], evidence_of[name] = cross_validate(train, split, partial(on_progress, f"Trying {name}"))
+    if (best := Selection(answers).best) == START:
+        return Selection(answers)
+    chosen = candidates[best](list(slides)).calibrated_on(evidence_of[best])
+    is_proven = require_better_than_chance(chosen.info, evidence_of[best])
+    return Selection(answers, replace(chosen, info=chosen.info.model_copy(update={"is_unproven": not is_proven})))
 
 
-def added_layer(start: Bundle, slides: Mapping[Entry, Examined], scores: Mapping[Entry, Score | None]) -> Candidate:
-    lessons = {
-        entry: Lesson.of(entry, scores[entry], slide.examination(start.info), read_features(slide.features))
+def added_layer(
+    start: Bundle, slides: Mapping[Entry, StoredSlide], scores: Mapping[Entry, Score | None]
+) -> TrainCandidate:
+    samples = {
+        entry: TrainingCells.of(entry, scores[entry], slide.examination(start.info), read_features(slide.features))
         for entry, slide in slides.items()
         if slide.features
     }
-    return lambda entries: Trained.on(slides, start, fit_layer([lessons[each] for each in entries if each in lessons]))
+
+    def train(entries: Sequence[Entry]) -> Candidate:
+        return Candidate.on(slides, start, fit_layer([samples[each] for each in entries if each in samples]))
+
+    return train
 
 
 def allows_a_head(scores: Mapping[Entry, Score | None]) -> bool:
@@ -160,7 +168,7 @@ def allows_a_head(scores: Mapping[Entry, Score | None]) -> bool:
     return min(patients[pattern] for pattern in (0, *PATTERNS)) >= MIN_PATIENTS
 
 
-def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnStage) -> Candidate:
+def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnStage) -> TrainCandidate:
     """Needs the `train` extra."""
     import gleason.training.extra  # noqa: F401
     from gleason.training.from_scores.method import FromScores
@@ -173,19 +181,19 @@ def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnS
     def examine(model: Model, entry: Entry, info: ModelInfo) -> Examination:
         return examine_file(method.rows.get(entry, entry), replace(model, info=info))
 
-    def train(entries: Sequence[Entry]) -> Trained:
+    def train(entries: Sequence[Entry]) -> Candidate:
         usable = [entry for entry in entries if entry in method.slides]
         identity = checksum(f"{method.data_id} {start.checksum} {usable}")
         run = Run(folder / identity[:12], identity, recipe.seed, "Training a head", on_progress)
         bundle = method.fit(Split(usable, [], []), run).save(run.folder / "draft", usable, [])
         model = load_model(bundle.folder)
-        return Trained(bundle, bundle.info, None, partial(examine, model))
+        return Candidate(bundle, bundle.info, None, partial(examine, model))
 
     return train
 
 
 def cross_validate(
-    candidate: Candidate, split: Split, on_fold: OnCount
+    train: TrainCandidate, split: Split, on_fold: OnCount
 ) -> tuple[list[Observation], list[HeldOutSlide]]:
     """For each validation image, the answer and the evidence of a model that never saw its patient."""
     sources = independent_sources(split.validation)
@@ -193,12 +201,12 @@ def cross_validate(
     folds = [
         [each for each in split.validation if fold_of[sources[each]] == fold] for fold in sorted({*fold_of.values()})
     ]
-    models: list[Trained] = []
+    models: list[Candidate] = []
     evidence: dict[Entry, HeldOutSlide] = {}
     answers: dict[Entry, Observation] = {}
     for fold in folds:
         on_fold(len(models), 2 * len(folds))
-        models.append(candidate([*split.train, *(each for each in split.validation if each not in fold)]))
+        models.append(train([*split.train, *(each for each in split.validation if each not in fold)]))
         evidence |= models[-1].evidence(fold)
     for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
         on_fold(len(folds) + number, 2 * len(folds))

@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Examined:
+class StoredSlide:
     result: Path
     features: Path | None
     """None if the model gives only probabilities."""
@@ -44,7 +44,7 @@ class Examined:
         return found
 
 
-def examine_all(entries: Sequence[Entry], start: Bundle, run: Path, on_progress: OnStage) -> dict[Entry, Examined]:
+def examine_all(entries: Sequence[Entry], start: Bundle, run: Path, on_progress: OnStage) -> dict[Entry, StoredSlide]:
     """Those that can be graded. A rerun resumes."""
     rows: dict[Entry, Entry] = {}
     with suppress(UsageError):
@@ -57,7 +57,7 @@ def examine_all(entries: Sequence[Entry], start: Bundle, run: Path, on_progress:
     slides = {}
     for entry, (folder, result) in zip(entries, results.items(), strict=True):
         if result.status == "graded":
-            slides[entry] = Examined(run / "graded" / folder, features.get(entry.image))
+            slides[entry] = StoredSlide(run / "graded" / folder, features.get(entry.image))
         else:
             _log.warning("Left out: %s: %s", entry.image, result.message)
     return slides

@@ -25,7 +25,7 @@ _ROUNDS, _STEPS, _MOMENTUM = 3, 40, 0.8
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingCells:
     """Some cells of one slide."""
 
     features: Array
@@ -38,7 +38,7 @@ class Lesson:
     """Whether only some of them are cancer, and no outline says which."""
 
     @classmethod
-    def of(cls, entry: Entry, score: Score | None, examination: Examination, tiles: TileFeatures) -> "Lesson":
+    def of(cls, entry: Entry, score: Score | None, examination: Examination, tiles: TileFeatures) -> "TrainingCells":
         """The starting model's errors are drawn apart from the rest, so that the smallest of them counts."""
         tile_of = np.zeros(examination.examined.shape, np.int32)
         for index, window in enumerate(tile_windows(tiles, examination.box)):
@@ -80,23 +80,23 @@ def _classes_in(score: Score) -> Array:
     return CLASSES.allowed[score.primary or BENIGN] | CLASSES.allowed[score.secondary or BENIGN]
 
 
-def fit_layer(lessons: Sequence[Lesson]) -> Array:
+def fit_layer(samples: Sequence[TrainingCells]) -> Array:
     """The weights of a layer, by a logistic regression that is drawn towards no change."""
-    features = np.concatenate([each.features for each in lessons], dtype=np.float32)
+    features = np.concatenate([each.features for each in samples], dtype=np.float32)
     before, allowed = (
-        np.concatenate([getattr(each, name) for each in lessons]) for name in ("probabilities", "allowed")
+        np.concatenate([getattr(each, name) for each in samples]) for name in ("probabilities", "allowed")
     )
     centre, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).mean()) + 1e-6
     inputs = np.column_stack([(features - centre) / scale, np.ones(len(features), np.float32)])
     pulls = np.append(np.full(len(centre), _PULL), _BIAS_PULL)[:, None]
-    is_rehearsed, called, ties = allowed.sum(axis=1) == 0, before.argmax(axis=1), _ties(lessons)
+    is_rehearsed, called, ties = allowed.sum(axis=1) == 0, before.argmax(axis=1), _ties(samples)
     rehearsal = _REHEARSAL / np.bincount(called[is_rehearsed], minlength=before.shape[1]).clip(min=1)[called]
-    ends = np.cumsum([len(each.weights) for each in lessons])
+    ends = np.cumsum([len(each.weights) for each in samples])
 
     layer = np.zeros((inputs.shape[1], before.shape[1]), np.float32)
     for _ in range(_ROUNDS):
         now = np.split(shifted(before, inputs @ layer), ends[:-1])
-        labelled = np.concatenate([each.weights_under(own) for each, own in zip(lessons, now, strict=True)])
+        labelled = np.concatenate([each.weights_under(own) for each, own in zip(samples, now, strict=True)])
         weights = np.where(is_rehearsed, rehearsal, labelled).astype(np.float32)[:, None]
         # The loss never curves more than this, so no step overshoots.
         inverse_curvature = np.linalg.inv((inputs * weights).T @ inputs / 2 + np.diagflat(pulls))
@@ -112,9 +112,9 @@ def fit_layer(lessons: Sequence[Lesson]) -> Array:
     return layer
 
 
-def _ties(lessons: Sequence[Lesson]) -> Array:
+def _ties(samples: Sequence[TrainingCells]) -> Array:
     """Which classes move together. A pattern that the labels lack keeps its odds against the nearest."""
-    shown = np.sum([each.allowed[~each.allowed[:, 1:].all(axis=1)].any(axis=0) for each in lessons], axis=0)
+    shown = np.sum([each.allowed[~each.allowed[:, 1:].all(axis=1)].any(axis=0) for each in samples], axis=0)
     taught = [index for index in range(1, len(shown)) if shown[index] >= _LEAST_SLIDES] or [1]
     leaders = np.array([0, *(min(taught, key=lambda other: abs(other - index)) for index in range(1, len(shown)))])
     return (leaders[:, None] == leaders).astype(np.float32)

@@ -14,7 +14,7 @@ TEST_ONE_IN = 4
 _FILE = "rounds.json"
 
 
-class Rounds(Record):
+class PatientSides(Record):
     """What earlier rounds settled. It is kept in the output folder, and in the run folder of each round."""
 
     test: frozenset[str] = frozenset()
@@ -22,13 +22,13 @@ class Rounds(Record):
     """These two hold hashes of patients and of their images, so that renaming either changes no side."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Rounds":
+    def read(cls, folder: Path) -> "PatientSides":
         return cls.model_validate_json((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else cls()
 
     def write(self, folder: Path) -> None:
         """Add these to what `folder` remembers."""
-        known = Rounds.read(folder)
-        both = Rounds(**{name: getattr(known, name) | own for name, own in self})
+        known = PatientSides.read(folder)
+        both = PatientSides(**{name: getattr(known, name) | own for name, own in self})
         write_atomically(folder / _FILE, both.model_dump_json(indent=2), durable=True)
 
 
@@ -42,9 +42,9 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
 
     A model can be judged neither on patients that it has learnt from, nor on images that could be anyone's.
     """
-    Rounds.read(run_folder(start.folder)).write(run)
-    Rounds.read(folder).write(run)
-    earlier, sources = Rounds.read(run), independent_sources(entries)
+    PatientSides.read(run_folder(start.folder)).write(run)
+    PatientSides.read(folder).write(run)
+    earlier, sources = PatientSides.read(run), independent_sources(entries)
     learnt = start.patient_ids.union(start.card.training_data.images)
     ids = {entry: ids_of(entry) for entry in entries}
     seen = {sources[each] for each in entries if not each.patient or ids[each] & learnt}
@@ -59,7 +59,7 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     test |= {source for source, fold in assign_folds(new, TEST_ONE_IN, seed=0).items() if fold == turn}
     aside = [each for each in entries if sources[each] in test]
     free = [each for each in entries if sources[each] not in test]
-    settled = Rounds(test=earlier.test | ids_of(*aside), training=earlier.training | ids_of(*free))
+    settled = PatientSides(test=earlier.test | ids_of(*aside), training=earlier.training | ids_of(*free))
     settled.write(folder)
     settled.write(run)
     return Split(

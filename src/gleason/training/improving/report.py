@@ -15,7 +15,7 @@ from gleason.evaluation.summary import Evaluation, Predictor
 from gleason.files import write_atomically
 from gleason.models import Bundle
 from gleason.report.document import Document
-from gleason.training.improving.candidates import START, Race
+from gleason.training.improving.candidates import START, Selection
 from gleason.training.improving.verdict import AGREEMENT, Verdict, judged, verdict_on
 
 REPORT, CHANGES = "report.html", "changes.csv"
@@ -27,9 +27,9 @@ _DESIGN = "{} is that model with {}, chosen by cross-validation and fitted on no
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Round:
     start: Bundle
-    race: Race
+    selection: Selection
     before: Sequence[Observation] = ()
     after: Sequence[Observation] = ()
     """Of the test patients. They are left unseen if no candidate beat the starting model."""
@@ -47,20 +47,20 @@ class Outcome:
     @property
     def is_kept(self) -> bool:
         """A model that does less well on the test patients is not kept, even where that may be chance."""
-        return bool(self.race.winner) and (self.verdict.gain.value or 0) >= 0 and self.unbiased.word != "worse"
+        return bool(self.selection.chosen) and (self.verdict.gain.value or 0) >= 0 and self.unbiased.word != "worse"
 
     @property
     def sentences(self) -> list[str]:
         """The verdict comes last."""
-        if not self.race.winner:
-            verdict = self.race.verdict(START)
+        if not self.selection.chosen:
+            verdict = self.selection.verdict(START)
             cause = f"In cross-validation on {verdict.patients} patients, nothing beat {self.start.card.name}"
             advice = "Review both benign slides and cancers, of patients who are new to it."
             return [f"Verdict: {verdict.word}. {cause}, so the test patients were left unseen. {advice}"]
         origins = Counter(each.entry.label_origin or "from a manifest" for each in judged(self.before) if each.call)
         labels = ", ".join(f"{count} {origin}" for origin, count in origins.items())
         said = [f"Not tested: {each.entry.image.name}: {each.failure}" for each in self.before if each.failure]
-        said.append(f"Chosen: {self.race.best}. Test labels: {labels or 'none'}.")
+        said.append(f"Chosen: {self.selection.best}. Test labels: {labels or 'none'}.")
         if origins.keys() & _LEANING:
             said.append("A label that was accepted or corrected leans to the model that the reviewer saw.")
             if self.unbiased.patients:
@@ -69,8 +69,8 @@ class Outcome:
 
     def write(self, run: Path, name: str) -> None:
         """Write `report.html`, `changes.csv`, and the new model's `predictions.csv` for each way of judging it."""
-        classes, answers = (self.race.winner or self.start).info.classes, self.race.answers
-        sides = {"test": (self.before, self.after), "cross-validation": (answers[START], answers[self.race.best])}
+        classes, answers = (self.selection.chosen or self.start).info.classes, self.selection.answers
+        sides = {"test": (self.before, self.after), "cross-validation": (answers[START], answers[self.selection.best])}
         for side, (_, after) in sides.items():
             write_predictions(run / side / "predictions.csv", Predictor(name, after, classes), Path())
         pairs = [(old, new, side) for side, both in sides.items() for old, new in zip(*both, strict=True)]
@@ -82,9 +82,9 @@ class Outcome:
         *details, verdict = self.sentences
         page.warning(f"{verdict} {'The model was written.' if self.is_kept else 'No model was written.'}")
         page.text(" ".join([*details, AGREEMENT]))
-        page.table("Cross-validation, which chose the model and so flatters it", ("", "Agreement"), self.race.rows)
+        page.table("Cross-validation, which chose the model and so flatters it", ("", "Agreement"), self.selection.rows)
         if self.after:
-            made = f"{described(self.start.card.name, self.start.card)} {_DESIGN.format(name, self.race.best)}"
+            made = f"{described(self.start.card.name, self.start.card)} {_DESIGN.format(name, self.selection.best)}"
             tested = Predictor(name, self.after, classes, description=made)
             page.facts({"Methods": methods(Evaluation(predictor=name, sections={}), [tested])})
         page.heading("Slides whose answer changes")

@@ -1,4 +1,4 @@
-"""One round: gather the labels, set patients aside, race the candidates, and test the winner."""
+"""One round: gather the labels, set patients aside, compare the candidates, and test the best."""
 
 import logging
 import os
@@ -26,10 +26,10 @@ from gleason.results.folder import LAST_MODEL
 from gleason.running.runner import Runner
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.held_out import OnStage
-from gleason.training.improving.candidates import race
+from gleason.training.improving.candidates import select_model
 from gleason.training.improving.examined import examine_all
 from gleason.training.improving.patients import set_aside
-from gleason.training.improving.report import CHANGES, REPORT, Outcome
+from gleason.training.improving.report import CHANGES, REPORT, Round
 
 _REHEARSED = 4  # unreviewed slides of each Grade Group, by the model
 _LISTED = ("patient", "case", "part", "site", "split", "part_score", "case_score")  # which a manifest adds to a review
@@ -44,7 +44,7 @@ def improve(
     manifests: Sequence[StrPath] = (),
     start_from: StrPath | None = None,
     on_progress: OnStage = lambda stage, done, total: None,
-) -> Outcome:
+) -> Round:
     """Learn from the reviews in `out` and from `manifests`, and write `bundle` if it beats its start."""
     cohort, bundle, run = Cohort.open(out), Path(bundle), run_folder(bundle)
     require_no_bundle(bundle)
@@ -60,11 +60,11 @@ def improve(
     if test:
         write_manifest(run / "test.csv", test)
     slides = examine_all([*split.train, *split.validation], start, run, on_progress)
-    outcome = Outcome(start, race(start, split, slides, run, on_progress))
+    outcome = Round(start, select_model(start, split, slides, run, on_progress))
     learnt, name = list(filter(has_truth, [*split.train, *split.validation])), bundle.resolve().name
     with TemporaryDirectory() as scratch:  # it is tested just as it will grade, and kept only if it passes
-        if winner := outcome.race.winner:
-            draft = winner.save(Path(scratch), name=name, training_data=training_data(learnt, "", start))
+        if chosen := outcome.selection.chosen:
+            draft = chosen.save(Path(scratch), name=name, training_data=training_data(learnt, "", start))
             on_slide = partial(on_progress, "Testing")
             before, after = (
                 observe_all(test, load_model(each.folder), Settings(), Runner(), run / "test", on_slide)

@@ -5,10 +5,10 @@ from gleason.training.networks.common import Output
 from gleason.training.networks.segmenter import Segmenter
 from gleason.training.recipe import Recipe
 
-__all__ = ["Classifier", "Network", "Output", "Segmenter", "build_network"]
+__all__ = ["Classifier", "Output", "Segmenter", "TorchNetwork", "build_network"]
 
-Network = Segmenter | Classifier
+TorchNetwork = Segmenter | Classifier
 
 
-def build_network(recipe: Recipe) -> Network:
+def build_network(recipe: Recipe) -> TorchNetwork:
     return Segmenter(recipe) if recipe.task == "segmentation" else Classifier(recipe)

@@ -57,7 +57,7 @@ class Classifier(nn.Module):
         self.input_size = tile = architecture.input_size or size or int(config["input_size"][-1])
         margin = max(0, round(tile * (1 - patches.step / patches.patch) / 2))
         inner = tile - 2 * margin
-        self.tiling = Tiling(mpp=patches.side_um / tile, tile=tile, margin=margin, stride=inner, grain=inner)
+        self.tiling = Tiling(mpp=patches.side_um / tile, tile=tile, margin=margin, stride=inner, square=inner)
 
     def encode(self, pixels: Tensor) -> Tensor:
         return self.encoder(self.normalise(pixels))

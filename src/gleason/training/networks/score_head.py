@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gleason.models.feature_model import Verdict
+from gleason.models.feature_model import HeadAnswer
 from gleason.training.networks.novelty import MahalanobisDistance
 from gleason.training.onnx.program import onnx_program, without_source_paths
 from gleason.training.recipe import HeadSettings
@@ -73,14 +73,14 @@ def export_head(head: ScoreHead, novelty: MahalanobisDistance) -> bytes:
         _HeadGraph(head, novelty).eval(),
         (torch.zeros((3, len(novelty.centre))), torch.zeros((3, 8), dtype=torch.int64)),
         input_names=["features", "neighbours"],
-        output_names=Verdict._fields,
+        output_names=HeadAnswer._fields,
         dynamic_shapes=[{0: tiles}, {0: tiles}],
     )
     return without_source_paths(program.model_proto).SerializeToString()
 
 
 class _HeadGraph(nn.Module):
-    """What a bundle runs on one slide: the fields of a `Verdict`."""
+    """What a bundle runs on one slide: the fields of a `HeadAnswer`."""
 
     def __init__(self, head: ScoreHead, novelty: MahalanobisDistance) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ _DECODERS = {
     "dsrl": DSRLDecoder,
 }
 _BLOCK_SIDE = 768  # without margins. Larger blocks waste less on margins, but are no faster and take much more memory
-_GRAIN = 32  # the encoder's largest stride: blocks that start on it all see the same lattice
+_SQUARE = 32  # the encoder's largest stride: blocks that start on it all see the same lattice
 _MAX_CELL_UM = 8
 
 
@@ -47,6 +47,6 @@ class Segmenter(nn.Module):
 
 def _tiling(patches: Patching, margin: int) -> Tiling:
     if margin:
-        return Tiling(mpp=patches.mpp, tile=_BLOCK_SIDE + 2 * margin, margin=margin, stride=8, grain=_GRAIN)
+        return Tiling(mpp=patches.mpp, tile=_BLOCK_SIDE + 2 * margin, margin=margin, stride=8, square=_SQUARE)
     cells = [size for size in range(1, int(_MAX_CELL_UM / patches.mpp) + 1) if patches.patch % size == 0]
-    return Tiling(mpp=patches.mpp, tile=patches.patch, margin=0, stride=max(cells, default=1), grain=patches.patch)
+    return Tiling(mpp=patches.mpp, tile=patches.patch, margin=0, stride=max(cells, default=1), square=patches.patch)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from gleason.geometry import Array
 from gleason.inference.graphs import with_fourth_channel
 from gleason.inference.sessions import import_runtime
-from gleason.training.networks import Network, Segmenter
+from gleason.training.networks import Segmenter, TorchNetwork
 from gleason.training.networks.common import Normalise, resize
 from gleason.training.networks.novelty import MahalanobisDistance
 from gleason.training.onnx.first_layer import shorten
@@ -32,7 +32,7 @@ class Graph(nn.Module):
     """What a bundle runs: RGB bytes in; the core's probabilities, novelty and pooled features out, channels last."""
 
     def __init__(
-        self, network: Network, temperature: float = 1.0, distances: Sequence[MahalanobisDistance] = ()
+        self, network: TorchNetwork, temperature: float = 1.0, distances: Sequence[MahalanobisDistance] = ()
     ) -> None:
         """`distances` are one for each of the encoder's maps, and novelty is the largest of them.
 
@@ -49,7 +49,7 @@ class Graph(nn.Module):
         return (logits.float() / self.temperature).permute(0, 2, 3, 1).softmax(dim=3), novelty, features[-1]
 
     def logits_and_features(self, pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The core's logits, and each of the encoder's maps with a vector for each grain, channels last."""
+        """The core's logits, and each of the encoder's maps with a vector for each square, channels last."""
         tiling, output = self.network.tiling, self.network(pixels)
         maps = output.maps
         if tiling.is_fixed or not isinstance(self.network, Segmenter):
@@ -60,10 +60,10 @@ class Graph(nn.Module):
             logits = resize(output.logits, (pixels.shape[1] // tiling.stride, pixels.shape[2] // tiling.stride))
             logits = _trimmed(logits, tiling.margin // tiling.stride)
             reduced = [functional.avg_pool2d(each, 2 ** (len(maps) - depth)) for depth, each in enumerate(maps[:-1], 1)]
-            # A cell for each grain, which takes in a little of its neighbours: several glands say more than one.
-            grain, margin = (size // self.network.feature_stride for size in (tiling.grain, tiling.margin))
+            # A cell for each square, which takes in a little of its neighbours: several glands say more than one.
+            square, margin = (size // self.network.feature_stride for size in (tiling.square, tiling.margin))
             pooled = [
-                functional.avg_pool2d(_trimmed(each, margin - 1), grain + 2, grain) for each in (*reduced, maps[-1])
+                functional.avg_pool2d(_trimmed(each, margin - 1), square + 2, square) for each in (*reduced, maps[-1])
             ]
         return logits, [each.float().permute(0, 2, 3, 1) for each in pooled]
 
@@ -91,12 +91,12 @@ def with_fast_stem(graph: Module) -> Module:
 
 def export_float(graph: Graph) -> onnx.ModelProto:
     tiling = graph.network.tiling
-    side = tiling.tile if tiling.is_fixed else 2 * tiling.margin + 4 * tiling.grain
+    side = tiling.tile if tiling.is_fixed else 2 * tiling.margin + 4 * tiling.square
     axes: dict[int, object] = {0: torch.export.Dim("batch")}
     if not tiling.is_fixed:
-        fewest = 2 * tiling.margin // tiling.grain + 2
+        fewest = 2 * tiling.margin // tiling.square + 2
         axes |= {
-            axis: tiling.grain * torch.export.Dim(name, min=fewest) for axis, name in ((1, "rows"), (2, "columns"))
+            axis: tiling.square * torch.export.Dim(name, min=fewest) for axis, name in ((1, "rows"), (2, "columns"))
         }
     program = onnx_program(
         with_fast_stem(graph),
