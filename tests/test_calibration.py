@@ -8,8 +8,7 @@ import pytest
 from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.results import ModelInfo
 from gleason.scoring import parse_score
-from gleason.scoring.likelihood import cancer_probability
-from gleason.scoring.ordinal import recalibrated
+from gleason.scoring.likelihood import cancer_probability, recalibrated
 from gleason.scoring.patterns import TumourCells
 from gleason.thresholds import Certainty
 

@@ -19,7 +19,7 @@ from gleason.features.tiles import find_neighbours
 from gleason.grading.corrections import corrected
 from gleason.models import load_bundle
 from gleason.results import Corrections
-from gleason.scoring.ordinal import recalibrated
+from gleason.scoring.likelihood import recalibrated
 from gleason.synthetic import draw_tissue
 from gleason.thresholds import Certainty
 

@@ -277,6 +277,15 @@ def file_stamp(*paths: Path) -> str:
     return xxhash.xxh3_64_hexdigest(repr(marks).encode())
 
 
+def file_marks(path: StrPath) -> tuple[int, int, int, int] | None:
+    """For caches of what is cheap to read again: they change with the file. None if it is gone."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (making a Path of each doubles the time for ten thousand slides)
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+
+
 def sampled_id(path: Path) -> str:
     """An id of a file's size, start, middle and end.
 

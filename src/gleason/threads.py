@@ -11,8 +11,10 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-OnCount = Callable[[int, int], None]
-"""Told how many items are done, and how many there are."""
+OnCount = Callable[[float, int], None]
+"""Told how many items are done, and how many there are; a fraction while a lone one is under way."""
+OnStage = Callable[[str, float, int], None]
+"""As `OnCount`, but first told what is under way."""
 OnProgress = Callable[[float], None]
 """Told the share of the work that is done."""
 

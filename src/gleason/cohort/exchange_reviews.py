@@ -21,7 +21,6 @@ from gleason.errors import GleasonError, SlideError, UsageError, explain, listin
 from gleason.files import StrPath
 from gleason.geometry import Array, Raster
 from gleason.grading.corrections import is_cancer
-from gleason.grading.drawing import tissue_of
 from gleason.grading.imported_maps import mask_as_values, with_map
 from gleason.grading.subtypes import subtype_contradictions
 from gleason.labels import GLASS
@@ -185,7 +184,7 @@ def _with_maps(
         if result.maps is None:
             continue
         whole = whole or _read_masks(entry, result)
-        values = whole.crop(result.maps.box, GLASS).values * tissue_of(result.maps)
+        values = whole.crop(result.maps.box, GLASS).values * result.maps.examination.all_tissue
         is_cancer_on_tissue |= bool(is_cancer(values).any())
         if not is_outlines:
             values = mask_as_values(result, values, is_scored=entry.score is not None)

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 from gleason.cohort.reviews import review_files, review_path, reviews_or_none
 from gleason.cohort.storage import is_stored, load_record, read_result, result_or_stand_in
 from gleason.errors import GleasonError
-from gleason.files import READY, atomic, checksum, names_in
+from gleason.files import READY, atomic, checksum, file_marks, names_in
 from gleason.records import Record
 from gleason.results import Row
 from gleason.results.folder import FAILED, HIDDEN, MAP_FILES, MAPS, RECORD, REPORT, RESULT
@@ -132,15 +132,6 @@ def _folder_stamp(out: Path, name: str, record: SlideRecord, reviews: Iterable[P
             names = [each for each in names_in(f"{out}/{folder}") if each == READY or not each.startswith(".")]
             marks += [folder, names, *(file_marks(f"{out}/{folder}/{file}") for file in (RESULT, MAPS))]
     return checksum(repr(marks))[:16]
-
-
-def file_marks(path: str | Path) -> tuple[int, int, int] | None:
-    """Paths are strings here, which halves the time for ten thousand slides."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return stat.st_size, stat.st_mtime_ns, stat.st_ino
 
 
 def _failure(top: Path) -> str:

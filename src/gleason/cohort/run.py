@@ -28,9 +28,9 @@ from gleason.results import Result, Row, Settings
 from gleason.results.folder import CASES, CORES, FAILED, INDEX, LAST_MODEL, SUMMARY
 from gleason.results.row import rows_by_slide
 from gleason.running.inputs import find_inputs
-from gleason.running.runner import OnSlides, Runner
+from gleason.running.runner import Runner
 from gleason.scoring import Rule, Specimen
-from gleason.threads import usable_cpus
+from gleason.threads import OnCount, usable_cpus
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def grade_cohort(
     cores: int | None = None,
     timeout: float | None = None,
     cluster: str | None = None,
-    on_progress: OnSlides = lambda done, total: None,
+    on_progress: OnCount = lambda done, total: None,
 ) -> dict[str, Result]:
     """This run's results, without their maps, by their folder in `out`. A bad slide gets a failed result.
 
@@ -66,7 +66,7 @@ def grade_cohort(
     return {folder: _with_shapes(options.out, row) for folder, row in rows.items()}
 
 
-def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_progress: OnSlides) -> dict[str, Row]:
+def grade_slides(paths: Iterable[StrPath], options: Options, runner: Runner, on_progress: OnCount) -> dict[str, Row]:
     """The rows of each file, in the order of the inputs. A slide that failed has its failure, not an earlier result.
 
     The keys are their folders. Identical files share one, which is spelled `./NAME` for the first copy, and so on.
@@ -119,7 +119,7 @@ def _record(cohort: Cohort, jobs: Sequence[GradingJob], pending: Sequence[Gradin
         mark.unlink(missing_ok=True)
 
 
-def _run(cohort: Cohort, jobs: Sequence[GradingJob], runner: Runner, on_progress: OnSlides) -> list[Result | None]:
+def _run(cohort: Cohort, jobs: Sequence[GradingJob], runner: Runner, on_progress: OnCount) -> list[Result | None]:
     """The tables are written before the first slide, and then now and again."""
     tables_due = 0.0
 

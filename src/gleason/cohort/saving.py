@@ -13,9 +13,10 @@ from gleason.cohort.reviews import review_files, review_path
 from gleason.cohort.storage import load_array, load_result
 from gleason.errors import UsageError
 from gleason.files import StrPath, Written, as_bytes, replacing, stage_removal, write_atomically
+from gleason.geometry import MAP_MPP, Raster
 from gleason.grading import GradedFile
 from gleason.grading.corrections import as_reviewed
-from gleason.report.exports import to_asap, to_geojson, to_ome_tiff, whole_slide_mask
+from gleason.report.exports import to_asap, to_geojson, to_ome_tiff
 from gleason.report.slide import array_report, slide_report
 from gleason.results import ArrayPicture, Result, Row
 from gleason.results import folder as names
@@ -132,10 +133,9 @@ def _write_result(result: Result, folder: Path, report: str, *, asap: bool) -> N
 def write_maps(result: Result, folder: Path, *, asap: bool = False) -> None:
     """In the formats of other programs."""
     if (maps := result.maps) and (slide := result.slide):
-        mask = maps.classes if result.core else whole_slide_mask(maps.classes, maps.box, slide)
-        mask_box = maps.box if result.core else maps.box.moved(-maps.box.x, -maps.box.y)
+        mask = Raster(maps.classes, maps.box, MAP_MPP).crop(maps.box if result.core else slide.box)
         (folder / names.GEOJSON).write_bytes(to_geojson(result, slide))
-        (folder / names.OME_TIFF).write_bytes(to_ome_tiff(mask, mask_box))
+        (folder / names.OME_TIFF).write_bytes(to_ome_tiff(mask.values, mask.box))
         if asap:
             (folder / names.ASAP).write_bytes(to_asap(result, slide))
 

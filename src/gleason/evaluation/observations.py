@@ -23,10 +23,10 @@ from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.records import Record
 from gleason.results import Examination, Maps, Result, Settings
 from gleason.results.findings import Call
-from gleason.running.runner import EntryJob, OnSlides, Runner
+from gleason.running.runner import EntryJob, Runner
 from gleason.scoring import Score, parse_score
 from gleason.slides import Slide, files_by_slide, open_slide
-from gleason.threads import OnProgress
+from gleason.threads import OnCount, OnProgress
 from gleason.tissue import Survey
 from gleason.version import __version__
 
@@ -176,7 +176,7 @@ def _mean_probabilities(examination: Examination) -> Array:
 
 
 def observe_all(
-    entries: Sequence[Entry], model: Model, settings: Settings, runner: Runner, out: Path, on_images: OnSlides
+    entries: Sequence[Entry], model: Model, settings: Settings, runner: Runner, out: Path, on_images: OnCount
 ) -> list[Observation]:
     """An observation for each entry. Each is kept in `out`, so only what is new, changed or failed is graded."""
     files_of, jobs = files_by_slide(entry.image for entry in entries), []

@@ -19,7 +19,8 @@ from gleason.labels import CLASS_SETS
 from gleason.models import Bundle, Model, load_bundle, model_for_run
 from gleason.models.bundle import keep_card
 from gleason.results import Settings
-from gleason.running.runner import OnSlides, Runner
+from gleason.running.runner import Runner
+from gleason.threads import OnCount
 
 REPORT, METRICS, FIGURES = "report.html", "metrics.json", "figures"
 
@@ -35,7 +36,7 @@ def evaluate(
     cores: int | None = None,
     timeout: float | None = None,
     cluster: str | None = None,
-    on_image: OnSlides = lambda done, total: None,
+    on_image: OnCount = lambda done, total: None,
 ) -> Evaluation:
     """The figures of each bundle in `model` and each table in `predictions`, and the differences between them.
 

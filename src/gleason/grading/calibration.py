@@ -9,9 +9,8 @@ import numpy as np
 from gleason.datasets import Entry
 from gleason.errors import NotGradableError
 from gleason.geometry import Array, cells_to_mm2
-from gleason.grading.calls import call_pieces, tumours_or_strongest
+from gleason.grading.calls import call_pieces, pieces_of, tumours_or_strongest
 from gleason.grading.interpretation import interpret
-from gleason.grading.pieces import pieces_of
 from gleason.labels import ClassSet
 from gleason.results import Examination, ModelInfo, Settings
 from gleason.scoring import Grade, Score, Specimen, score_areas
@@ -23,8 +22,9 @@ from gleason.scoring.likelihood import (
     group_shares,
     log_odds,
     logistic,
+    recalibrated,
+    step_log_odds,
 )
-from gleason.scoring.ordinal import recalibrated, step_log_odds
 from gleason.scoring.patterns import TumourCells
 from gleason.scoring.rules import GradeGroupAlone
 from gleason.thresholds import SUSPICIOUS_FROM, Certainty, Thresholds

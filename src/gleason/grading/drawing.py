@@ -42,11 +42,6 @@ def outline_around(cells: Array, label: str, maps: Maps) -> Outline:
     return Outline.of(shape, label=label)
 
 
-def tissue_of(maps: Maps) -> Array:
-    """Every cell that is not glass, examined or not."""
-    return (maps.classes > 0) | (maps.unexamined > 0)
-
-
 def drawn_values(outlines: Sequence[Outline], maps: Maps, *, erased: int = 0) -> Array:
     """The mask value that was last drawn on each cell of tissue: `UNLABELLED` if excluded, and 0 if none.
 
@@ -57,14 +52,14 @@ def drawn_values(outlines: Sequence[Outline], maps: Maps, *, erased: int = 0) ->
     for each in outlines:
         window, inside = cells_in(each, maps)
         np.copyto(drawn[window], np.uint8(values[each.label]), where=inside)
-    return drawn * tissue_of(maps)
+    return drawn * maps.examination.all_tissue
 
 
 def redrawn_cores(regions: Sequence[Region], maps: Maps, cores: Sequence[Core]) -> tuple[Array, list[Core]]:
     """Each cell's core number, and the cores with their axes, once the tissue in each region is one core."""
     if not regions:
         return maps.cores, list(cores)
-    numbers, tissue = maps.cores.astype(np.uint16), tissue_of(maps)
+    numbers, tissue = maps.cores.astype(np.uint16), maps.examination.all_tissue
     changed: set[int] = set()
     for region in regions:
         window, inside = cells_in(region, maps)

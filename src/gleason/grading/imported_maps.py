@@ -9,7 +9,7 @@ import numpy as np
 from gleason.errors import SlideError
 from gleason.geometry import CELL_MM2, Array
 from gleason.grading.corrections import corrected, is_cancer, reviewed_mask
-from gleason.grading.drawing import drawn_values, outline_around, tissue_of
+from gleason.grading.drawing import drawn_values, outline_around
 from gleason.labels import BENIGN, CANCER, GLASS, UNLABELLED, as_patterns
 from gleason.results import Corrections, Result
 from gleason.results.corrections import ERASED, EXCLUDED, TISSUE_CLASSES
@@ -34,7 +34,7 @@ def with_map(result: Result, earlier: Corrections, values: Array) -> Corrections
     """`earlier`, with the outlines that give the map `values`, which is in the terms of `outlines_as_values`."""
     maps = result.maps
     assert maps
-    before, tissue = outlines_as_values(result, earlier), tissue_of(maps)
+    before, tissue = outlines_as_values(result, earlier), maps.examination.all_tissue
     values = values * tissue
     if np.array_equal(values, before):
         return earlier

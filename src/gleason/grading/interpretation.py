@@ -10,9 +10,8 @@ import numpy as np
 
 from gleason.geometry import Array
 from gleason.grading import doubts
-from gleason.grading.calls import PieceCall, call_pieces, tumours_or_strongest
+from gleason.grading.calls import PieceCall, call_pieces, needle_cores, pieces_of, tumours_or_strongest
 from gleason.grading.measure import measured_result
-from gleason.grading.pieces import needle_cores, pieces_of
 from gleason.grading.subtypes import with_called_cribriform
 from gleason.labels import BENIGN
 from gleason.results import Examination, Result, Settings
@@ -31,7 +30,7 @@ def interpret(examination: Examination, settings: Settings) -> Result:
 
 
 def _findings(examination: Examination, settings: Settings) -> Result:
-    if not examination.examined.any() and not examination.unexamined.any():
+    if not examination.all_tissue.any():
         context = {"slide": examination.slide, "model": examination.model, "settings": settings}
         return Result.blank(examination.image, "no_tissue", "no H&E tissue was found", tissue_mm2=0, **context)
 

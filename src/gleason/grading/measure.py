@@ -16,7 +16,7 @@ from gleason.results import Core, Examination, Focus, Maps, Measurements, Nodule
 from gleason.results.findings import LENGTHS
 from gleason.results.scan import area_by_cause
 from gleason.scoring import Grade, grade_areas
-from gleason.scoring.nodules import find_nodules
+from gleason.scoring.tumours import find_nodules
 from gleason.tissue.levels import Likeness, likeness
 from gleason.tissue.needle_cores import positions_along
 
@@ -36,28 +36,6 @@ def measured_result(
 
     Its scores come from `scored`. `cores` need only their numbers, axes and profiles. `core_numbers` marks them.
     """
-    measurements = _measure(examination, settings, classes, scored, core_numbers, cores)
-    focus_numbers, foci = _find_foci(examination, classes, core_numbers)
-    return Result.blank(
-        examination.image,
-        "graded",
-        slide=examination.slide,
-        model=examination.model,
-        settings=settings,
-        foci=foci,
-        maps=Maps(examination, classes, core_numbers, focus_numbers, scored),
-        **dict(measurements),
-    )
-
-
-def _measure(
-    examination: Examination,
-    settings: Settings,
-    classes: Array,
-    scored: Array,
-    core_numbers: Array,
-    cores: Sequence[Core],
-) -> Measurements:
     box, class_set = examination.box, examination.model.classes
 
     def areas(window: Box, cells: Array | np.bool) -> dict[str, Any]:
@@ -93,8 +71,20 @@ def _measure(
         for window, cells in find_nodules(classes > BENIGN):
             fields = areas(window, cells)
             nodules.append(Nodule(bounds=examination.slide.to_bounds(window.moved(box.x, box.y)), **fields))
-    note = _grade(count_values(scored), class_set, settings).note
-    return Measurements(cores=measured, nodules=nodules, grade_note=note, **whole)
+    focus_numbers, foci = _find_foci(examination, classes, core_numbers)
+    return Result.blank(
+        examination.image,
+        "graded",
+        slide=examination.slide,
+        model=examination.model,
+        settings=settings,
+        cores=measured,
+        nodules=nodules,
+        foci=foci,
+        grade_note=_grade(count_values(scored), class_set, settings).note,
+        maps=Maps(examination, classes, core_numbers, focus_numbers, scored),
+        **whole,
+    )
 
 
 def _with_repeats(cores: Sequence[Core]) -> list[Core]:

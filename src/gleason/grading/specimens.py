@@ -112,7 +112,7 @@ class _Grader:
         return GradedFile(results, picture_of_layout(survey, layout, unplaced))
 
     def _core(self, survey: Survey, warnings: list[ReviewReason], notes: list[str]) -> Result:
-        if not survey.tissue.any() and not survey.unexamined.any():  # the position may even lie beyond the scan
+        if not survey.all_tissue.any():  # the position may even lie beyond the scan
             empty = self._ungraded("no_tissue", "no core lies at this position")
             return empty.model_copy(update={"tissue_mm2": 0.0}).with_remarks(notes=notes)
         try:

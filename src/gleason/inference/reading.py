@@ -51,7 +51,7 @@ def for_each_batch(
 def without_damage(slide: Slide, survey: Survey) -> Survey:
     """Damage at full resolution shows only once the network has read the tissue."""
     if damage := slide.damage(MAP_MPP):
-        survey = survey.without(survey.cells_in(damage) & (survey.tissue | (survey.unexamined > 0)), "unreadable")
+        survey = survey.without(survey.cells_in(damage) & survey.all_tissue, "unreadable")
     if not survey.tissue.any() and list(survey.unexamined_mm2) == ["unreadable"]:
         raise SlideError("the file is damaged: no tissue could be read from it")
     return survey

@@ -9,7 +9,7 @@ import shapely
 import tifffile
 from pydantic_core import from_json, to_json
 
-from gleason.geometry import MAP_MPP, Array, Box, Raster
+from gleason.geometry import MAP_MPP, Array, Box
 from gleason.labels import Colour, css_colour
 from gleason.results.corrections import TISSUE_CLASSES
 from gleason.results.provenance import SlideInfo
@@ -105,12 +105,6 @@ def _without_holes(shape: shapely.Geometry) -> list[shapely.Polygon]:
             for half in (shapely.box(left, top, cut, bottom), shapely.box(cut, top, right, bottom)):
                 uncut += list(shapely.get_parts(polygon & half))
     return pieces
-
-
-def whole_slide_mask(classes: Array, box: Box, slide: SlideInfo, fill: int = 0) -> Array:
-    """`classes`, which cover `box`, on a map that starts at the slide's corner and so lies over it exactly."""
-    width, height = slide.to_cells(slide.width, slide.height)
-    return Raster(classes, box, MAP_MPP).crop(Box(0, 0, max(1, round(width)), max(1, round(height))), fill).values
 
 
 def to_ome_tiff(mask: Array, box: Box) -> bytes:

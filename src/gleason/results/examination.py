@@ -6,7 +6,7 @@ from gleason.geometry import Array, Box
 from gleason.results.findings import ReviewReason
 from gleason.results.provenance import ModelInfo, SlideInfo
 from gleason.results.scan import Quality
-from gleason.scoring.ordinal import recalibrated
+from gleason.scoring.likelihood import recalibrated
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,11 @@ class Examination:
     """These two hold under any settings: they are about a core's place in its array, or about a feature file."""
     cribriform: Array | None = None
     """From a model that calls them: whether cribriform glands are each cell's likeliest kind of cancer."""
+
+    @property
+    def all_tissue(self) -> Array:
+        """Every cell that is not glass, examined or not."""
+        return self.examined | (self.unexamined > 0)
 
     @property
     def calibrated_groups(self) -> list[float]:

@@ -88,6 +88,12 @@ class SlideInfo(Record):
         """The scale to open the slide with again, if it did not come from the file."""
         return self.mpp[0] if self.mpp_source == "the user" else None
 
+    @property
+    def box(self) -> Box:
+        """The whole slide, in cells."""
+        width, height = self.to_cells(self.width, self.height)
+        return Box(0, 0, max(1, round(width)), max(1, round(height)))
+
     def to_pixels(self, column: float, row: float) -> Point:
         """From a position on the maps' lattice to level-0 pixels."""
         return round(column * MAP_MPP / self.mpp[0], 1), round(row * MAP_MPP / self.mpp[1], 1)

@@ -13,10 +13,10 @@ from gleason.features.files import SUFFIX, Origin, feature_files, features_folde
 from gleason.files import checksum, content_id, file_stamp
 from gleason.running.inputs import Input
 from gleason.running.job import Job
-from gleason.running.runner import OnSlides, Runner
+from gleason.running.runner import Runner
 from gleason.slides import open_slide
 from gleason.slides.formats import stem_of
-from gleason.threads import OnProgress
+from gleason.threads import OnCount, OnProgress
 
 _ID_MARK = "~"
 """Joins a slide's name to the start of its content id, where another slide has that name too."""
@@ -32,7 +32,7 @@ class Embedded:
 
 
 def embed_slides(
-    inputs: Sequence[Input], out: Path, encoder: Encoder, runner: Runner, on_slides: OnSlides = lambda done, total: None
+    inputs: Sequence[Input], out: Path, encoder: Encoder, runner: Runner, on_slides: OnCount = lambda done, total: None
 ) -> list[Embedded]:
     """The outcome for each input. A slide whose features are in `out` already is not embedded again."""
     folder = features_folder(out.absolute(), encoder.card)

@@ -1,6 +1,6 @@
 """The one runner: `grade`, `embed`, `evaluate` and calibration each give it a job for every slide."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,7 @@ from gleason.inference.graphs import Network
 from gleason.models import Model
 from gleason.running.job import CRASHED, Job, T, attempt
 from gleason.running.pool import run_in_workers
-from gleason.threads import OnProgress, usable_cpus
-
-OnSlides = Callable[[float, int], None]
-"""Told how many slides are done, and how many there are; a fraction while a lone one is under way."""
+from gleason.threads import OnCount, OnProgress, usable_cpus
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Runner:
         elif not all(job.network.can_be_sent for job in jobs):
             raise UsageError("a cluster's workers load the model themselves: give a bundle's folder")
 
-    def run(self, jobs: Sequence[Job[T]], on_slides: OnSlides = lambda done, total: None) -> list[T]:
+    def run(self, jobs: Sequence[Job[T]], on_slides: OnCount = lambda done, total: None) -> list[T]:
         """An outcome for each job. Those that an earlier run finished are not run again."""
         outcomes = {index: found for index, job in enumerate(jobs) if (found := job.earlier_outcome()) is not None}
         indices = [index for index in range(len(jobs)) if index not in outcomes]

@@ -15,6 +15,8 @@ LEANS = (0, -1.356, 1.356, -2.857, 2.857)
 _LEAN_WEIGHTS = (0.534, 0.222, 0.222, 0.011, 0.011)  # with `LEANS`, the five points of Gauss-Hermite quadrature
 _NEVER_SURE = 0.01  # a few dozen slides cannot show that a model is wrong less often
 _MIN_SLOPE = 0.1  # a stronger focus is never less likely to be cancer, whatever a few slides suggested
+_TINY = 1e-12
+_LEAST_PROBABILITY = 0.002  # which keeps log-odds finite
 
 
 def cancer_probability(strength: float, thresholds: Thresholds, certainty: Certainty) -> float:
@@ -31,7 +33,7 @@ def cancer_threshold(thresholds: Thresholds, certainty: Certainty, probability: 
 
 
 def log_odds(probability: float) -> float:
-    probability = min(max(probability, 0.002), 0.998)
+    probability = min(max(probability, _LEAST_PROBABILITY), 1 - _LEAST_PROBABILITY)
     return math.log(probability / (1 - probability))
 
 
@@ -49,3 +51,19 @@ def group_shares(grades: Sequence[Grade]) -> Array:
     """The probabilities of Grade Groups 1 to 5, if there is cancer, from its grade at each of the `LEANS`."""
     shares = np.bincount([grade.grade_group or 0 for grade in grades], _LEAN_WEIGHTS, minlength=6)[1:]
     return (1 - _NEVER_SURE) * shares + _NEVER_SURE / 5
+
+
+def step_log_odds(groups: Sequence[float]) -> Array:
+    """The log-odds that a slide is above benign, if so that it is above Grade Group 1, and so on: five steps."""
+    above = np.cumsum(groups[:0:-1])[::-1]
+    return np.log(above + _TINY) - np.log(np.add(groups[:-1], _TINY))
+
+
+def recalibrated(groups: Sequence[float], certainty: Certainty) -> list[float]:
+    """A model's own six probabilities, with each step put on the line that was fitted for it. None stay none."""
+    if not groups:
+        return []
+    steps = step_log_odds(groups) * certainty.step_slopes + certainty.step_offsets
+    passes = 0.5 + (0.5 - _LEAST_PROBABILITY) * np.tanh(steps / 2)
+    reaches = np.cumprod([1, *passes])
+    return (reaches * [*(1 - passes), 1]).tolist()

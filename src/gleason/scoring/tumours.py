@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from gleason.geometry import CELL_MM2, Array, Box, regions, without_specks
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Box, boxes_by_value, morph, regions, without_specks
 from gleason.labels import ClassSet, count_values
 from gleason.scoring.likelihood import LEANS, grades_of
 from gleason.scoring.patterns import TumourCells
@@ -15,6 +15,8 @@ from gleason.thresholds import Certainty, Thresholds
 _MAX_PLACES = 5
 _SPECK_MM2 = 0.004  # too small to show a pattern
 _LIKELY_LEANS = 3  # the first of `LEANS`
+_NODULE_STEP = 8  # nodules are told apart on every eighth cell
+_NODULE_GAP_MM = 2
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,15 @@ def _without_specks(patterns: Array, values: Array) -> Array:
     solid = np.any([without_specks(patterns == value, _SPECK_MM2 / CELL_MM2) for value in values], axis=0)
     grown = cv2.dilate(patterns * solid, np.ones((9, 9), np.uint8))
     return np.where((patterns > 0) & ~solid & (grown > 0), grown, patterns)
+
+
+def find_nodules(tumour: Array) -> list[tuple[Box, Array]]:
+    """The box of each nodule and its cells within that, largest first. Foci within 2 mm of each other are one."""
+    widened = cv2.dilate(tumour.view(np.uint8), np.ones((_NODULE_STEP, _NODULE_STEP), np.uint8), anchor=(0, 0))
+    reach = round(_NODULE_GAP_MM * 1000 / 2 / MAP_MPP / _NODULE_STEP)
+    joined = morph(widened[::_NODULE_STEP, ::_NODULE_STEP], cv2.MORPH_DILATE, reach)
+    count, coarse = cv2.connectedComponents(joined.view(np.uint8))
+    numbers = coarse.astype(np.min_scalar_type(count)).repeat(_NODULE_STEP, axis=0).repeat(_NODULE_STEP, axis=1)
+    numbers = numbers[: tumour.shape[0], : tumour.shape[1]] * tumour
+    nodules = [(box, numbers[box.within()] == number) for number, box in boxes_by_value(numbers).items()]
+    return sorted(nodules, key=lambda nodule: -np.count_nonzero(nodule[1]))

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from gleason.errors import UsageError
-from gleason.files import StrPath
+from gleason.files import StrPath, file_marks
 from gleason.slides import formats
 
 Files = tuple[Path, ...]
@@ -139,17 +139,12 @@ def _dicom_series(folder: Path) -> dict[Path, Files]:
     series: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("[!.]*")):
         if _format_of(path) is formats.DICOM:
-            series.setdefault(_series_uid(path), []).append(path)
+            series.setdefault(_series_uid(path, file_marks(path)), []).append(path)
     return {path: files for files in map(tuple, series.values()) for path in files}
 
 
-def _series_uid(path: Path) -> str:
-    status = path.stat()
-    return _read_series_uid(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
 @lru_cache(maxsize=100_000)  # opening any slide of a flat folder looks at every file in it
-def _read_series_uid(path: Path, version: tuple[int, ...]) -> str:
+def _series_uid(path: Path, marks: object) -> str:
     from pydicom.filereader import read_partial  # slow to load, and few runs need it
 
     try:

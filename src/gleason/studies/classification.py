@@ -28,10 +28,10 @@ from gleason.studies.trials import (
     recipe_for,
     spread,
 )
+from gleason.threads import OnStage
 from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.patches import Patch
 from gleason.training.from_masks.sampling import list_patches, plan_from_patches
-from gleason.training.held_out import OnStage
 from gleason.training.networks.classifier import PAPER_BACKBONES
 from gleason.training.recipe import Recipe
 

@@ -24,9 +24,9 @@ from gleason.studies.trials import (
     recipe_for,
     spread,
 )
+from gleason.threads import OnStage
 from gleason.training.from_masks.network import TrainedNetwork
 from gleason.training.from_masks.sampling import list_patches, make_plan
-from gleason.training.held_out import OnStage
 from gleason.training.recipe import Decoder, Loss, Recipe
 
 BACKBONES = ("drn", "mobilenet", "vgg16", "resnet50")

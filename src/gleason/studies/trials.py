@@ -20,9 +20,9 @@ from gleason.files import StrPath, Written, checksum, write_atomically
 from gleason.records import Record
 from gleason.report.document import Document
 from gleason.results.provenance import Task
+from gleason.threads import OnStage
 from gleason.training.from_masks.network import FromMasks, TrainedNetwork, seconds_per_patch, train_network
 from gleason.training.from_masks.sampling import Plan
-from gleason.training.held_out import OnStage
 from gleason.training.loop import CHECKPOINT, Curves, Run
 from gleason.training.recipe import Recipe, load_recipe
 

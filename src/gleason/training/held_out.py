@@ -1,7 +1,7 @@
 """Calibrating a model on scored slides, parts and cases, from their pixels or their feature files."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +15,9 @@ from gleason.grading import examine_file
 from gleason.grading.calibration import HeldOutSlide
 from gleason.models import Model
 from gleason.results import ModelInfo
-from gleason.running.runner import EntryJob, OnSlides, Runner
+from gleason.running.runner import EntryJob, Runner
 from gleason.scoring import BENIGN_SCORE, Score
-from gleason.threads import OnProgress
-
-OnStage = Callable[[str, float, int], None]
-"""Told what is under way, how much of it is done, and how much there is."""
+from gleason.threads import OnCount, OnProgress
 
 _Z = 1.96
 _PROMISING_AUC = 0.7  # from here on, more slides may yet show that it is no chance
@@ -35,7 +32,7 @@ def own_score(entry: Entry) -> Score | None:
 
 
 def gather_all(
-    entries: Sequence[Entry], model: Model, on_slide: OnSlides, other_organ_sites: Sequence[str] = ()
+    entries: Sequence[Entry], model: Model, on_slide: OnCount, other_organ_sites: Sequence[str] = ()
 ) -> list[HeldOutSlide]:
     """The evidence of each slide that can be graded."""
     evidence, interrupted = {}, []

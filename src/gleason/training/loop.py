@@ -5,7 +5,7 @@ import itertools
 import math
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from gleason.datasets.tables.rows import write_table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import checksum, write_atomically
+from gleason.threads import OnStage
 from gleason.training.devices import CudaGraph, accelerator, seed_device
 from gleason.training.feed import Batch, Feed, Request, chunks, load_batches, validation_requests
 from gleason.training.objectives import Objective
@@ -37,9 +38,9 @@ class Run:
     identity: str
     seed: int = 0
     stage: str = "Training"
-    on_progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    on_progress: OnStage = lambda stage, done, total: None
 
-    def on_step(self, done: int, total: int) -> None:
+    def on_step(self, done: float, total: int) -> None:
         self.on_progress(self.stage, done, total)
 
     def later_stage(self, stage: str, folder: str) -> "Run":

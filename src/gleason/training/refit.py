@@ -14,9 +14,10 @@ from gleason.grading.calibration import HeldOutSlide, calibrated
 from gleason.models import Bundle, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import RECIPE, require_no_bundle
 from gleason.results import ModelInfo
+from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
-from gleason.training.held_out import OnStage, gather_all, require_better_than_chance
+from gleason.training.held_out import gather_all, require_better_than_chance
 from gleason.training.improving.patients import PatientSides, ids_of
 from gleason.training.recipe import own_recipe
 

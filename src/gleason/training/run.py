@@ -34,12 +34,13 @@ from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, r
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Settings
 from gleason.running.runner import Runner
+from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle
 from gleason.training.devices import accelerator
 from gleason.training.encoders.opening import EncoderChoice, carry_encoder
 from gleason.training.from_masks.network import FromMasks
 from gleason.training.from_scores.method import FromScores
-from gleason.training.held_out import OnStage, gather_all, own_score, require_better_than_chance
+from gleason.training.held_out import gather_all, own_score, require_better_than_chance
 from gleason.training.loop import Run
 from gleason.training.method import Method, TrainedModel
 from gleason.training.recipe import NAMED_RECIPES, Recipe, adapting_recipe, load_recipe

@@ -13,7 +13,7 @@ from gleason.cohort.exchange.manifest import export_manifest
 from gleason.cohort.review_file import ReviewFile
 from gleason.errors import GleasonError
 from gleason.grading.corrections import contradictions, corrected
-from gleason.grading.drawing import outline_around, tissue_of
+from gleason.grading.drawing import outline_around
 from gleason.records import Record
 from gleason.results import Corrections, Reviews, Row
 from gleason.results.corrections import EXCLUDED, MAX_OUTLINES, Coordinate, Outline
@@ -129,7 +129,7 @@ def api_routes(cohort: Cohort, shown: ShownSlides) -> Blueprint:
         edit = sent_edit()
         corrections = edit.corrections()
         maps = corrected(shown.get(folder, corrections.basis).result, corrections).maps or abort(404)
-        cells = np.isin(maps.cores, edit.cores) & tissue_of(maps)
+        cells = np.isin(maps.cores, edit.cores) & maps.examination.all_tissue
         if not cells.any():
             abort(404, "The slide no longer has this core.")
         return {"rings": outline_around(cells, EXCLUDED, maps).rings}

@@ -8,8 +8,8 @@ from cachetools import LRUCache
 from flask import abort, current_app, request
 
 from gleason.cohort import Cohort
-from gleason.cohort.listing import file_marks
 from gleason.errors import GleasonError
+from gleason.files import file_marks
 from gleason.geometry import MAP_MPP, Array, Box, Raster
 from gleason.pictures import from_jpeg
 from gleason.results import Corrections, Result, Row

@@ -84,7 +84,7 @@ def _result_groups(row: Row, source: Dataset) -> Iterator[_Group]:
         corners = shapely.get_coordinates(outline(cells, maps.box).convex_hull)
         return _region([slide.to_pixels(*corner) for corner in corners.tolist()], source)
 
-    tissue = maps.examination.examined | (maps.unexamined > 0)
+    tissue = maps.examination.all_tissue
     name, whole = f"Position {final.core}" if final.core else "Slide", around(tissue)
     yield _group(name, final, state, whole)
     for core in final.cores:

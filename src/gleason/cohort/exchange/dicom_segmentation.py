@@ -11,7 +11,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
-from gleason.geometry import MAP_MPP, Array, Box
+from gleason.geometry import MAP_MPP, Array
 from gleason.grading.corrections import as_reviewed
 from gleason.labels import BENIGN, CRIBRIFORM, UNLABELLED, Colour
 from gleason.results import Row
@@ -105,11 +105,9 @@ def _complete(level: Dataset) -> None:
 
 def _whole_map(mapped: Sequence[Row], slide: SlideInfo) -> Array:
     """Mask values from the slide's corner on."""
-    width, height = slide.to_cells(slide.width, slide.height)
-    whole = Box(0, 0, max(1, round(width)), max(1, round(height)))
-    cells = np.zeros((whole.height, whole.width), np.uint8)
+    cells = np.zeros((slide.box.height, slide.box.width), np.uint8)
     for maps in filter(None, (as_reviewed(row).maps for row in mapped)):
-        shared = maps.box & whole
+        shared = maps.box & slide.box
         own = np.where(maps.unexamined > 0, np.uint8(_NOT_EXAMINED), maps.with_subtypes(maps.classes))
         own = own[shared.within(maps.box)]
         np.copyto(cells[shared.within()], own, where=own > 0)

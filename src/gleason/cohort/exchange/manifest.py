@@ -19,7 +19,6 @@ from gleason.geometry import MAP_MPP, Array, Raster
 from gleason.grading.corrections import reviewed_mask
 from gleason.grading.drawing import drawn_values
 from gleason.labels import CANCER, GROUP_VALUES, PATTERN_4_OR_5, UNLABELLED
-from gleason.report.exports import whole_slide_mask
 from gleason.results import Result, Review, Row
 from gleason.scoring import Score, parse_score
 
@@ -141,9 +140,8 @@ def _mask(result: Result, review: Review, standing: Result) -> Array | None:
         return None
     for value in _VALUES_BEYOND_THE_SCHEME:
         mask[mask == value] = CANCER
-    if result.core:
-        return Raster(mask, result.maps.box, MAP_MPP).crop(standing.maps.box, UNLABELLED).values
-    return whole_slide_mask(mask, result.maps.box, result.slide, UNLABELLED)
+    image = standing.maps.box if result.core else result.slide.box
+    return Raster(mask, result.maps.box, MAP_MPP).crop(image, UNLABELLED).values
 
 
 def _cut_out(cohort: Cohort, row: Row, result: Result) -> tuple[Array, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from gleason.cohort.migrations.results import Fields, with_suspicious_scores
 from gleason.cohort.storage import read_result
 from gleason.errors import GleasonError
-from gleason.grading.drawing import outline_around, tissue_of
+from gleason.grading.drawing import outline_around
 from gleason.results import Maps, Measurements, Review, Reviews
 from gleason.results.corrections import EXCLUDED, Outline
 from gleason.results.folder import REVIEWS
@@ -91,7 +91,7 @@ def _outlines(fields: Fields, maps: Maps) -> list[Outline]:
         numbers = [int(number) for number in labels if labels[number] == label]
         outlines.append(outline_around(np.isin(maps.foci, numbers), label, maps))
     if cores := fields.get("excluded_cores"):
-        outlines.append(outline_around(np.isin(maps.cores, cores) & tissue_of(maps), EXCLUDED, maps))
+        outlines.append(outline_around(np.isin(maps.cores, cores) & maps.examination.all_tissue, EXCLUDED, maps))
     return outlines
 
 

@@ -21,7 +21,7 @@ from gleason.models import Bundle, Model, PixelModel
 from gleason.models.bundle import FLOAT_GRAPH, GRAPH, RECIPE, WEIGHTS
 from gleason.models.pixel_model import Prediction
 from gleason.results import ModelInfo
-from gleason.threads import OnCount
+from gleason.threads import OnCount, OnStage
 from gleason.training.bundles import write_bundle
 from gleason.training.devices import accelerator
 from gleason.training.feed import Feed, load_batches, validation_requests
@@ -32,7 +32,6 @@ from gleason.training.from_masks.loading import PatchFeed
 from gleason.training.from_masks.patches import Patch
 from gleason.training.from_masks.pruning import prune_and_distil
 from gleason.training.from_masks.sampling import Plan, make_plan
-from gleason.training.held_out import OnStage
 from gleason.training.loop import Curves, Run, fit
 from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
 from gleason.training.networks import Classifier, Segmenter, TorchNetwork, build_network

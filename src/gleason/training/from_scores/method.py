@@ -25,14 +25,13 @@ from gleason.models import Bundle, FeatureModel, Model, encoder_of, load_bundle
 from gleason.models.bundle import FLOAT_GRAPH, RECIPE, WEIGHTS
 from gleason.models.encoders import BundledEncoder
 from gleason.results import ModelInfo
-from gleason.scoring.ordinal import recalibrated
-from gleason.threads import map_in_threads, usable_cpus
+from gleason.scoring.likelihood import recalibrated
+from gleason.threads import OnStage, map_in_threads, usable_cpus
 from gleason.training.bundles import write_bundle
 from gleason.training.encoders.opening import EncoderChoice
 from gleason.training.from_scores.bags import Bag, BagFeed, TiledSlide, make_bags, read_bag, sample_features
 from gleason.training.from_scores.sources import find_features, make_features, usable_rows
 from gleason.training.from_scores.tile_labels import CLASSES, label_tiles
-from gleason.training.held_out import OnStage
 from gleason.training.loop import Run, fit
 from gleason.training.method import Method, TrainedModel, load_weights, stored_weights, with_cribriform
 from gleason.training.networks.novelty import MahalanobisDistance, inherited_distances

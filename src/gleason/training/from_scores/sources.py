@@ -15,7 +15,7 @@ from gleason.features.encoders import Encoder
 from gleason.features.files import feature_files, is_feature_file, may_be_of, read_features, read_origin
 from gleason.running.embedding import embed_slides, slide_names
 from gleason.running.inputs import Input
-from gleason.running.runner import OnSlides, Runner
+from gleason.running.runner import Runner
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import files_by_slide, open_slide
 from gleason.slides.formats import names_of
@@ -24,7 +24,7 @@ from gleason.threads import OnCount, map_in_threads, usable_cpus
 _log = logging.getLogger(__name__)
 
 
-def make_features(entries: Sequence[Entry], folder: Path, encoder: Encoder, on_slide: OnSlides) -> dict[Entry, Entry]:
+def make_features(entries: Sequence[Entry], folder: Path, encoder: Encoder, on_slide: OnCount) -> dict[Entry, Entry]:
     """For each row that could be embedded, the same row with its feature file as its image."""
     slides = [entry for entry in entries if not is_feature_file(entry.image)]
     files_of = files_by_slide(entry.image for entry in slides)

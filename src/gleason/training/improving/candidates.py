@@ -27,9 +27,9 @@ from gleason.models import Bundle, Model, load_model
 from gleason.models.bundle import LAYER
 from gleason.results import Examination, ModelInfo, Settings
 from gleason.scoring import Score
-from gleason.threads import OnCount, map_in_threads, usable_cpus
+from gleason.threads import OnCount, OnStage, map_in_threads, usable_cpus
 from gleason.training.bundles import copy_bundle
-from gleason.training.held_out import OnStage, own_score, require_better_than_chance, with_group_scores
+from gleason.training.held_out import own_score, require_better_than_chance, with_group_scores
 from gleason.training.improving.examined import StoredSlide
 from gleason.training.improving.layer import TrainingCells, fit_layer
 from gleason.training.improving.verdict import Verdict, verdict_on

@@ -19,8 +19,8 @@ from gleason.geometry import Array, values_at
 from gleason.models import Bundle, encoder_of
 from gleason.models.pixel_model import shifted, shifts_of
 from gleason.results import Examination, ModelInfo
+from gleason.threads import OnStage
 from gleason.training.from_scores.sources import make_features
-from gleason.training.held_out import OnStage
 
 _log = logging.getLogger(__name__)
 

@@ -24,8 +24,8 @@ from gleason.models.bundle import require_no_bundle
 from gleason.results import Row, Settings
 from gleason.results.folder import LAST_MODEL
 from gleason.running.runner import Runner
+from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle, training_data
-from gleason.training.held_out import OnStage
 from gleason.training.improving.candidates import select_model
 from gleason.training.improving.examined import examine_all
 from gleason.training.improving.patients import set_aside
