@@ -100,6 +100,8 @@ def test_a_case_is_benign_only_once_all_its_tissue_was_seen(benign, failed):
     assert columns([row(inked, reviewer="R"), row(failed, score="benign")], *answer) == ("benign", "benign", False)
     empty = Result.blank("x", "no_tissue", "none was found", model=benign.model, settings=benign.settings)
     assert "No tissue was found, or all of it was excluded, in e.svs" in text_of(row(benign), row(empty, name="e"))
+    assert columns([row(benign), row(empty)], *answer) == ("benign", "benign", True)
+    assert columns([row(benign), row(empty, reviewer="R")], *answer) == ("benign", "benign", False)
     assert columns([row(benign), row(benign, atypical_glands="present")], "call") == ("suspicious",)
     assert "Not examined: x.svs (failed); 0.12 mm² under ink" in text_of(row(inked), row(failed, name="x"))
 

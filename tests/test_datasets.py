@@ -127,6 +127,7 @@ def truth_of(slide, folder, values, **row):
         ([1, 1, 1, 3], {"score": Score(0, 0)}, "mask shows cancer"),
         ([1, 1, 1, 2], {"part_score": Score(0, 0)}, "mask shows cancer"),
         ([0, 3, 3, 0], {"score": Score(5, 5)}, "another pattern"),
+        ([0, 1, 1, 0], {}, "if that is cancer"),
     ],
 )
 def test_a_mask_that_contradicts_its_row_is_no_truth(slide, tmp_path, values, row, cause):
@@ -138,6 +139,8 @@ def test_a_mask_that_contradicts_its_row_is_no_truth(slide, tmp_path, values, ro
     ("values", "row"),
     [
         ([1, 1, 255, 255], {"score": Score(4, 4)}),  # the cancer may lie where nothing is outlined
+        ([0, 1, 1, 0], {"score": Score(0, 0)}),
+        ([1, 1, 1, 1], {}),
         ([1, 1, 1, 1], {"part_score": Score(4, 4)}),  # or on another slide
         ([1, 2, 2, 1], {"score": Score(4, 5)}),
         ([3, 3, 4, 5], {"score": Score(3, 5)}),

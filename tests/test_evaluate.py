@@ -306,7 +306,11 @@ def test_predictors_are_compared_in_pairs_on_the_images_that_both_answered(cli, 
     assert len(roc.findall("{*}polyline")) == len(roc.findall("{*}polygon")) == 2
 
     (tmp_path / "out/predictions-2026.csv").write_bytes((tmp_path / "out/predictions-2.csv").read_bytes())
+    edited = (tmp_path / "out/figures/detection-roc.svg").read_text().replace("ROC curve", "Figure 2")
+    (tmp_path / "out/figures/detection-roc.svg").write_text(edited)
     evaluate(manifest, tmp_path / "out", predictions=tmp_path / "a/p.csv")
+    assert (tmp_path / "out/figures/detection-roc.edited-1.svg").read_text() == edited
+    assert not list((tmp_path / "out/figures").glob("*-2.svg"))
     assert {path.name for path in (tmp_path / "out").glob("*.csv")} == {"predictions.csv", "predictions-2026.csv"}
 
 

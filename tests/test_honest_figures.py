@@ -99,6 +99,14 @@ def test_columns_of_scores_and_of_sums_are_understood_or_refused(tmp_path):
     assert accuracy("6,6", "7,7", "7,8", "0,0") == 0.75
 
 
+def test_benign_is_one_step_below_a_sum_of_six(tmp_path):
+    def kappa(*rows):
+        found = evaluate_columns(table(tmp_path / "t.csv", "a,b", *rows), tmp_path / "out", "a", "b")
+        return found.sections["agreement"].metrics["kappa"].value
+
+    assert kappa("0,0", "0,0", "6,9", "9,6", "7,7") == kappa("0,0", "0,0", "1,4", "4,1", "2,2") < 0.2
+
+
 def test_a_figure_from_one_patient_says_so():
     truth = np.arange(9) < 1
     found = measure_detection(truth, truth, list("abcdefghi"), truth * 0.9).section(20).metrics

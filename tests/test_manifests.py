@@ -53,6 +53,20 @@ def test_a_spreadsheet_reads_as_the_clean_manifest(tmp_path):
     assert read_manifest(tmp_path / "m.xlsx", must_exist=False) == read_text(tmp_path, CLEAN)[:1]
 
 
+def test_a_case_that_goes_on_in_another_sheet_is_not_cut_short(tmp_path):
+    def read(*rows):
+        book = openpyxl.Workbook()
+        for sheet, own in ((book.active, [["image", "patient"], ["a", "p1"]]), (book.create_sheet("More"), rows)):
+            for row in own:
+                sheet.append(row)
+        book.save(tmp_path / "m.xlsx")
+        return [entry.image.name for entry in read_manifest(tmp_path / "m.xlsx", must_exist=False)]
+
+    with pytest.raises(GleasonError, match="the sheet 'More' lists b, which the sheet 'Sheet' does not"):
+        read(["Batch 2"], ["Patient ID", "Slide"], ["p1", "b"])
+    assert read(["scanner", "image"], ["Aperio", "a"], ["none"]) == read(["Slide"], ["Cut in May"]) == ["a"]
+
+
 def test_every_bad_row_is_reported_at_once_by_its_number(tmp_path):
     with pytest.raises(GleasonError, match=r"row 2: .*ambiguous.*\n  row 4: 'fine'.*\n  row 5: there is no file"):
         read_text(tmp_path, "image,score,mpp\na,7,\n\nb,,fine\nc,,\n", must_exist=True)

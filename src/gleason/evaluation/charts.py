@@ -10,8 +10,6 @@ from gleason.evaluation.intervals import bootstrap
 from gleason.evaluation.metrics import FALSE_POSITIVE_RATES, RESAMPLES, Ranking
 from gleason.geometry import Array
 
-CHART_MARK = "<desc>Made by gleason</desc>"
-
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
 _INK, _GRID = "#1c2330", "#dde1e8"
 _LEFT, _TOP, _SIDE, _LINE = 62, 36, 300, 18
@@ -155,7 +153,7 @@ def _svg(title: str, width: int, height: int, shapes: Sequence[str]) -> str:
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
             f'viewBox="0 0 {width} {height}" font-family="Helvetica, Arial, sans-serif">',
-            f"<title>{escape(title)}</title>{CHART_MARK}",
+            f"<title>{escape(title)}</title>",
             f'<rect width="{width}" height="{height}" fill="#fff"/>',
             _text(width / 2, 20, title, size=13, bold=True),
             *shapes,

@@ -26,6 +26,7 @@ from gleason.results.findings import Call
 from gleason.slides.formats import names_of
 
 _MAX_CLASSES = 20
+_SUMS = (0, 6, 7, 8, 9, 10)
 _ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review", *MEASUREMENTS)
 _TRUTH_COLUMNS = ("true_label", "true_score", "true_grade_group", "true_part_score", "true_case_score")
 _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -183,8 +184,10 @@ def compare_columns(path: Path, truth: str, predicted: str) -> Section:
     rows = parse_rows(path, columns, parse, ["patient"])
     pairs = np.array([row[:2] for row in rows])
     patients = [row[2] or f"row {number}" for number, row in enumerate(rows)]
-    names = [str(number) for number in range(pairs.max() + 1)]
-    return measure_classes(pairs[:, 0], pairs[:, 1], patients, names).section()
+    # Benign is one step from a sum of 6. As six steps, it would flatter the kappa of whoever tells it from cancer.
+    classes = _SUMS if class_of is _ordered_class and all(are_sums) else range(pairs.max() + 1)
+    ranks = np.searchsorted(classes, pairs)
+    return measure_classes(ranks[:, 0], ranks[:, 1], patients, list(map(str, classes))).section()
 
 
 def _ordered_class(cell: str) -> int:

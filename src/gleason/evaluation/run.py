@@ -7,13 +7,12 @@ from pathlib import Path
 
 from gleason.datasets import read_manifest
 from gleason.errors import TableError, UsageError
-from gleason.evaluation.charts import CHART_MARK
 from gleason.evaluation.methods import described
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.predictions import compare_columns, predictions_text, read_predictions
 from gleason.evaluation.report import report
 from gleason.evaluation.summary import Evaluation, Predictor, differences, evaluation_of, has_truth
-from gleason.files import StrPath, Written, checksum, write_atomically
+from gleason.files import StrPath, Written, checksum
 from gleason.inference.graphs import Device
 from gleason.labels import CLASS_SETS
 from gleason.models import Bundle, Model, load_bundle, model_for_run
@@ -105,11 +104,11 @@ def write_predictions(path: Path, predictor: Predictor, manifest_folder: Path) -
 def write_evaluation(out: Path, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
     """Write `metrics.json`, `report.html` and `figures/`."""
     page, charts = report(evaluation, predictors)
-    for earlier in (out / FIGURES).glob("*.svg"):
-        if CHART_MARK.encode() in earlier.read_bytes():  # left there, it would pass for one of this run's
-            earlier.unlink()
+    figures = Written(out / FIGURES, f"../.{FIGURES}-written")  # the folder itself holds only charts
+    for earlier in figures.names:  # left there, it would pass for one of this run's
+        figures.remove(earlier)
     for stem, chart in charts.items():
-        write_atomically(out / FIGURES / f"{stem}.svg", chart)
+        figures.write(f"{stem}.svg", chart)
     Written(out).write(REPORT, page)
     Written(out).write(METRICS, evaluation.model_dump_json(indent=2))
 

@@ -1,6 +1,6 @@
 """The needle cores of a case, each with its levels on all the slides of its block or part."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import product, starmap
 
 from gleason.results import Row
@@ -26,6 +26,29 @@ def cores_of(rows: Sequence[Row]) -> list[CaseCore]:
                 rivals = like or [core for core in earlier if _may_be_levels(core.levels[0], levels[0])]
                 cores.append(CaseCore(levels, [core.levels[0] for core in rivals[:1]]))
     return cores
+
+
+def least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, int]:
+    """The fewest positive cores, and the fewest in all, that these slides can hold."""
+    counted: set[Hashable] = set(cores)
+    positive: set[Hashable] = {core for core in cores if core.findings.call == "cancer"}
+    positive_count = len(positive)
+    for row in rows:
+        possible = _possible_cores(row, cores)
+        counted |= possible
+        if row.final.call == "cancer" and not possible & positive:  # a typed score, which one core is enough for
+            positive_count += 1
+            positive |= possible
+    return positive_count, len(counted)
+
+
+def _possible_cores(row: Row, cores: Sequence[CaseCore]) -> set[Hashable]:
+    """The cores on a slide. If none was traced, it holds one all the same, for which its place or its row stands."""
+    if traced := [core for core in cores if any(level.row is row for level in core.levels)]:
+        return set(traced)
+    if row.specimen == "biopsy" and any(row.place):  # it may be a level of any core of its part and block
+        return {core for core in cores if core.levels[0].row.place == row.place} or {row.place}
+    return {id(row)}
 
 
 def _likeness(one: CoreLevel, other: CoreLevel) -> Likeness:

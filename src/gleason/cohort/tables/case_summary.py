@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gleason.cohort.tables.case_cores import cores_of
+from gleason.cohort.tables.case_cores import cores_of, least_counts
 from gleason.grading.global_score import is_score_measured, possible_global_scores
 from gleason.results import Findings, Row
 from gleason.results.case import Case, CaseCore, CoreLevel, Placed, Summary
@@ -42,18 +42,19 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
     graded = [row for row in rows if row.final_status == "graded"]
     cancers = [row for row in graded if row.final.call == "cancer"]
     unexamined_slides = [row for row in rows if row.final_status in UNEXAMINED_STATUSES]
+    empty_slides = [row for row in rows if row.final_status == "no_tissue" and not row.result.core]
     call = _call(graded, unexamined_slides)
     cores = [core for core in case_cores if any(core.levels[0].row is row for row in graded)]
     specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
     scores = [BENIGN_SCORE] if call == "benign" else _pooled_scores(cancers, cores, specimen)
     open_scores = [str(scores[0]), str(scores[-1])] if len(scores) > 1 else []
     counted = [row for row in graded if row.specimen != "resection"]
-    least_positive, least = _least_counts(counted, cores)
+    least_positive, least = least_counts(counted, cores)
     biopsies = [row.final for row in counted if row.specimen == "biopsy"]
     is_measured = all(slide.tumour_mm2 for slide in biopsies if slide.call == "cancer")
     lengths = [core.findings.tumour_length_mm for core in cores if core.findings.tumour_length_mm is not None]
     types = {row.confirmed.histological_type for row in rows if row.confirmed} - {"not assessed"}
-    return Summary(
+    summary = Summary(
         part=part,
         rows=rows,
         call=call,
@@ -67,10 +68,12 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
         most_involved=_most_involved(cores) if is_measured else None,
         longest_tumour_mm=max(lengths, default=None) if is_measured and call else None,
         unexamined_slides=unexamined_slides,
+        empty_slides=empty_slides,
         histological_types=sorted(types),
         assessments={name: _assessment(name, rows) for name in ASSESSMENTS},
-        notes=[*_notes_on_the_call(rows, graded, unexamined_slides), *_notes_on_figures(graded, cores, open_scores)],
+        notes=[],
     )
+    return replace(summary, notes=[*_notes_on_the_call(summary, graded), *_notes_on_figures(summary, graded)])
 
 
 def _call(graded: Sequence[Row], unexamined_slides: Sequence[Row]) -> Call | None:
@@ -202,21 +205,6 @@ def _suspicious_places(row: Row) -> list[str]:
     return cores or ([_where(row)] if row.final.suspicious else [])
 
 
-def _least_counts(rows: Sequence[Row], cores: Sequence[CaseCore]) -> tuple[int, int]:
-    """Of positive cores and of all. A slide of cancer that was only scored has one, which its levels share."""
-    positive: set[object] = {core for core in cores if core.findings.call == "cancer"}
-    count, counted = len(positive), set[object](cores)
-    for index, row in enumerate(rows):
-        own: set[object] = {core for core in cores if any(level.row is row for level in core.levels)}
-        if not own and row.specimen == "biopsy" and any(row.place):  # it may be a level of any core of its place
-            own = {core for core in cores if core.levels[0].row.place == row.place} or {row.place}
-        counted |= own or {index}
-        if row.final.call == "cancer" and not own & positive:
-            count += 1
-            positive |= own
-    return count, len(counted)
-
-
 def _without(levels: Sequence[CoreLevel], rows: Sequence[Row]) -> list[Findings]:
     """The slides' findings, core by core. A slide that loses none of these `levels` stays whole."""
     parts: list[Findings] = []
@@ -239,7 +227,8 @@ def _assessment(name: str, rows: Sequence[Row]) -> Assessment:
     return Assessment.ABSENT if answers == {Assessment.ABSENT} else Assessment.NOT_ASSESSED
 
 
-def _notes_on_the_call(rows: Sequence[Row], graded: Sequence[Row], unexamined_slides: Sequence[Row]) -> Iterator[str]:
+def _notes_on_the_call(summary: Summary, graded: Sequence[Row]) -> Iterator[str]:
+    rows, unexamined_slides = summary.rows, summary.unexamined_slides
     if suspicious := [where for row in graded for where in _suspicious_places(row)]:
         yield f"Suspicious focus: {'; '.join(suspicious)}."
     if disputed := [f"{row.title} ({row.reviews.in_words})" for row in rows if row.reviews.is_disputed]:
@@ -248,11 +237,12 @@ def _notes_on_the_call(rows: Sequence[Row], graded: Sequence[Row], unexamined_sl
         yield f"Images that could not be examined: {len(unexamined_slides)} of {len(rows)}."
     if hiding := [row.title for row in graded if _may_hide_a_focus(row)]:
         yield f"Tissue that could hold a focus was not examined in {', '.join(hiding)}."
-    if empty := [row.title for row in rows if row.final_status == "no_tissue" and not row.result.core]:
+    if empty := [row.title for row in summary.empty_slides]:
         yield f"No tissue was found, or all of it was excluded, in {', '.join(empty)}."
 
 
-def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_scores: Sequence[str]) -> Iterator[str]:
+def _notes_on_figures(summary: Summary, graded: Sequence[Row]) -> Iterator[str]:
+    cores, open_scores = summary.needle_cores, summary.open_scores
     cancers = [row for row in graded if row.final.call == "cancer"]
     if ungraded := [row.title for row in cancers if row.final.grade_group is None]:
         yield f"The cancer in {', '.join(ungraded)} has no grade, so the highest grade is not known."

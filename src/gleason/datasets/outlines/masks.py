@@ -30,6 +30,12 @@ from gleason.slides import Slide
 _PATTERN_CLASSES = CLASS_SETS["patterns"]
 _ROOM_FOR_CANCER = 0.1
 """A mask that leaves this share of the tissue unlabelled may rightly show none of its image's cancer."""
+_MOST_LUMENS = 0.25
+"""Of the tissue. A mask that calls more of it glass may mean something else by 0."""
+_ONE_CLASS = (
+    "its mask marks one class, with {value}; if that is cancer, write '0=benign | {value}=cancer' "
+    "in the class_map column, and if there is none, give the score benign"
+)
 
 
 def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Array:
@@ -56,17 +62,18 @@ def read_truth(entry: Entry, slide: Slide, mpp: float, classes: ClassSet) -> Arr
 def read_correction(entry: Entry, slide: Slide) -> Raster:
     """An entry's masks as a review of its slide. What no outline covers is glass, to tell it from what is ignored."""
     mask = _merged_masks(replace(entry, class_map=(("background", GLASS), *entry.class_map)), slide, MAP_MPP)
-    is_drawn = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
-    has_stated_values = entry.mask_scheme != "gleason" or any(name.isdecimal() for name, _ in entry.class_map)
     values = np.unique(mask).tolist()
     is_binary = values in ([BENIGN], [GLASS, BENIGN], [GLASS, UNLABELLED], [GLASS, BENIGN, UNLABELLED])
-    if is_binary and not (is_drawn or has_stated_values or entry.score == BENIGN_SCORE):
+    if is_binary and not (_has_stated_classes(entry) or entry.score == BENIGN_SCORE):
         marked = next(value for value in values if value)
-        raise SlideError(
-            f"its mask marks one class, with {marked}; if that is cancer, write '0=benign | {marked}=cancer' "
-            "in the class_map column, and if there is none, give the score benign"
-        )
+        raise SlideError(_ONE_CLASS.format(value=marked))
     return Raster(mask, slide.box(MAP_MPP), MAP_MPP)
+
+
+def _has_stated_classes(entry: Entry) -> bool:
+    """Otherwise its mask may be a binary one, whose 1 means cancer where ours means benign."""
+    is_drawn = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
+    return is_drawn or entry.mask_scheme != "gleason" or any(name.isdecimal() for name, _ in entry.class_map)
 
 
 def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
@@ -111,9 +118,12 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
         return "the score is benign, but the mask shows cancer" if cancer else ""
     if not entry.score and entry.label in (None, BENIGN):
+        may_be_binary = counts[BENIGN] and not (cancer or entry.label or _has_stated_classes(entry))
+        if may_be_binary and _share_of_tissue(mask, GLASS, slide) > _MOST_LUMENS:
+            return _ONE_CLASS.format(value=BENIGN)
         return ""
     stated = f"the score is {entry.score}" if entry.score else "the label says cancer"
-    if not cancer and not (counts[BENIGN] and _unlabelled_share(mask, slide) >= _ROOM_FOR_CANCER):
+    if not cancer and not (counts[BENIGN] and _share_of_tissue(mask, UNLABELLED, slide) >= _ROOM_FOR_CANCER):
         return (
             f"{stated}, but the mask shows no cancer "
             "(if its values mean something else, say so in the class_map column, as in '0=benign | 1=cancer')"
@@ -126,10 +136,10 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     return ""
 
 
-def _unlabelled_share(mask: Raster, slide: Slide) -> float:
-    """The share of the slide's tissue of which the mask says nothing."""
-    if not (mask.values == UNLABELLED).any():
+def _share_of_tissue(mask: Raster, value: int, slide: Slide) -> float:
+    """The share of the slide's tissue to which the mask gives this value."""
+    if value not in mask.values:
         return 0
     tissue = overview_and_tissue(slide)[1].stained
-    unlabelled = mask.resampled(slide.box(MAP_MPP), MAP_MPP, nearest=True).values == UNLABELLED
-    return float((unlabelled & tissue).sum() / max(1, tissue.sum()))
+    cells = mask.resampled(slide.box(MAP_MPP), MAP_MPP, nearest=True).values == value
+    return float((cells & tissue).sum() / max(1, tissue.sum()))

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Cells, Sheet, read_sheets
 from gleason.errors import TableError, UsageError, listing
-from gleason.files import write_atomically
+from gleason.files import Written
 
 T = TypeVar("T")
 
@@ -121,14 +121,30 @@ def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -
             header = [column_name(cell) for cell in cells]
             if all(name in header or _variants(name, header) for name in required):
                 candidates.append((sheet, start, header))
-    if candidates:
-        # A lone word, such as "Slide", is more likely a title than a header.
-        sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
+    # A lone word, such as "Slide", is more likely a title than a header.
+    candidates = [each for each in candidates if sum(map(bool, each[2])) > 1] or candidates
+    for sheet in [candidates[0][0]] if candidates else sheets:
         _require_whole(path, sheet)
-        return sheet.rows, start, _renamed(path, header, [*required, *optional])
-    for sheet in sheets:
-        _require_whole(path, sheet)
-    raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+    if not candidates:
+        raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+    _require_one_sheet(path, candidates, required[0])
+    sheet, start, header = candidates[0]
+    return sheet.rows, start, _renamed(path, header, [*required, *optional])
+
+
+def _require_one_sheet(path: Path, tables: Sequence[tuple[Sheet, int, list[str]]], column: str) -> None:
+    """Only the first sheet is read. A case that went on in another would lose slides, and perhaps its cancer."""
+    listed: dict[str, set[str]] = {}
+    for sheet, start, header in tables:
+        index = header.index(column if column in header else _variants(column, header)[0])
+        listed.setdefault(sheet.title, {cell for row in sheet.rows[start:] for cell in row[index : index + 1] if cell})
+    first, *others = listed
+    for other in others:
+        if more := listed[other] - listed[first]:
+            raise TableError(
+                f"{path}: the sheet {other!r} lists {min(more)}, which the sheet {first!r} does not; "
+                "put all the rows on one sheet, or hide the sheet that is not meant"
+            )
 
 
 def _require_whole(path: Path, sheet: Sheet) -> None:
@@ -238,7 +254,8 @@ def parse_answer(record: TableRow, column: str) -> bool | None:
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
-    write_atomically(path, table_text(rows, columns))
+    """A table that somebody has edited is kept beside the new one."""
+    Written(path.parent).write(path.name, table_text(rows, columns))
 
 
 def table_text(rows: Iterable[Mapping[str, object]], columns: Sequence[str] | None = None) -> str:

@@ -37,6 +37,8 @@ class Sheet:
     rows: Cells
     fault: str = ""
     """Why rows are missing, if this is the right way to read the file."""
+    title: str = ""
+    """Of a worksheet."""
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -130,7 +132,7 @@ def _read_workbook(path: Path) -> list[Sheet]:
                 rows[line][column] = UNCALCULATED
             count(sum(len(columns) * len(rows[lines.start : lines.stop]) for lines, columns in ranges))
             _fill_merged(rows, ranges)
-            sheets.append(Sheet(rows))
+            sheets.append(Sheet(rows, title=worksheet.title))
     return sheets
 
 

@@ -12,7 +12,7 @@ from gleason.evaluation.methods import described, methods
 from gleason.evaluation.observations import Observation, kept_pictures
 from gleason.evaluation.run import write_predictions
 from gleason.evaluation.summary import Evaluation, Predictor
-from gleason.files import write_atomically
+from gleason.files import Written
 from gleason.models import Bundle
 from gleason.report.document import Document
 from gleason.training.improving.candidates import START, Selection
@@ -95,7 +95,7 @@ class Round:
             if (earlier := kept_pictures(old)) and (later := kept_pictures(new)):
                 caption = f"{old.entry.image.name}: from {_answer(old)} to {_answer(new)}"
                 page.pictures(caption, {"Image": earlier[0], "Before": earlier[-1], "After": later[-1]})
-        write_atomically(run / REPORT, page.html())
+        Written(run).write(REPORT, page.html())
 
 
 def _row(old: Observation, new: Observation, side: str) -> tuple[Path, str, str, str, str, str, str]:

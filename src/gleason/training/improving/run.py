@@ -18,7 +18,7 @@ from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.errors import BundleError, GleasonError, SlideError, UsageError, listing
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.summary import has_truth
-from gleason.files import StrPath
+from gleason.files import StrPath, Written
 from gleason.models import Bundle, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
 from gleason.results import Row, Settings
@@ -49,7 +49,7 @@ def improve(
     cohort, bundle, run = Cohort.open(out), Path(bundle), run_folder(bundle)
     require_no_bundle(bundle)
     for name in (REPORT, CHANGES):  # if this round is refused, an earlier one's must not pass for its own
-        (run / name).unlink(missing_ok=True)
+        Written(run).remove(name)
     start = _starting_model(cohort) if start_from is None else load_bundle(start_from)
     entries = _entries(cohort, manifests, run)
     entries = mark_twins(entries, run / "fingerprints.json", partial(on_progress, "Looking for duplicates"))
