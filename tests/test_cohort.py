@@ -136,9 +136,8 @@ def test_names_stay_text_in_pages_and_spreadsheets(lab, monkeypatch):
     assert "<img src=x" not in pages
 
 
-def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, lab, monkeypatch):
+def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, lab):
     command = ("grade", lab.scan("a.bmp", 1), "-o", lab.top)
-    monkeypatch.setattr("gleason.cohort.locks._RUN_WAIT_SECONDS", 0)
     with FileLock(lab.top / ".lock"):
         assert "another run" in cli(*command).text
     for name in ("summary.csv", "cases.csv", "index.html"):

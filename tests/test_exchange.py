@@ -279,16 +279,19 @@ def test_the_cores_of_a_microarray_go_out_and_come_back(cli, tmp_path):
     assert "whole microarray" in cli("review", graded.table("image,score", "array.png,3+3"), "-o", graded.out).text
 
 
-def write_dicom_slide(path, mpp=PAINTED_MPP):
-    """With the gaps that converters leave in a header."""
+def write_dicom_slide(path, mpp=PAINTED_MPP, is_large=False):
+    """With the gaps that converters leave in a header. A large one has over 100 million pixels, mostly of glass."""
+    pixels = paint(core_mask())
+    if is_large:
+        pixels = np.pad(pixels, ((0, 10_240 - 400), (0, 10_240 - 1600), (0, 0)), constant_values=255)
     origin = dataset(XOffsetInSlideCoordinateSystem=20)
     measures = dataset(PixelSpacing=[mpp / 1000] * 2, SliceThickness=0, SpacingBetweenSlices=0)
     specimen = dataset(SpecimenIdentifier="s", SpecimenUID="1.2.3.7")
     write_dicom(
         path,
-        paint(core_mask()),
+        pixels,
         PAINTED_MPP,
-        pydicom.uid.ExplicitVRLittleEndian,
+        pydicom.uid.JPEGLSLossless if is_large else pydicom.uid.ExplicitVRLittleEndian,
         Modality="SM",
         SpecificCharacterSet="ISO_IR 100",
         PatientName="Müller^X",
@@ -303,11 +306,10 @@ def write_dicom_slide(path, mpp=PAINTED_MPP):
     )
 
 
-@pytest.mark.parametrize(("most_pixels", "pixels_per_cell"), [(10**8, 4), (1000, 1)], ids=["a level", "too large"])
-def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkeypatch, most_pixels, pixels_per_cell):
-    highdicom = pytest.importorskip("highdicom")
-    monkeypatch.setattr("gleason.cohort.exchange.dicom_segmentation._MAX_PIXELS", most_pixels)
-    write_dicom_slide(tmp_path / "scan/a.dcm")
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.ci])])
+def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, is_large):
+    highdicom, pixels_per_cell = pytest.importorskip("highdicom"), 1 if is_large else 4
+    write_dicom_slide(tmp_path / "scan/a.dcm", is_large=is_large)
     graded = Graded(tmp_path, "scan/a.dcm", "b.png")
     graded.confirm(outlines=[square(300, 340, "5")])
     finished = cli("export", graded.out, "-o", tmp_path / "dicom", "--format", "dicom")
@@ -317,7 +319,9 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkey
     labels = [segment.SegmentLabel for segment in segments.SegmentSequence]
     assert labels == ["Other tissue examined", "Gleason 3", "Gleason 4", "Gleason 5"]
     read = np.array([0, 1, 3, 4, 5])[segments.get_total_pixel_matrix(combine_segments=True)]
-    assert np.array_equal(read, graded.classes().repeat(pixels_per_cell, 0).repeat(pixels_per_cell, 1))
+    expected = graded.classes().repeat(pixels_per_cell, 0).repeat(pixels_per_cell, 1)
+    glass = np.subtract(read.shape, expected.shape) * is_large
+    assert np.array_equal(read, np.pad(expected, ((0, glass[0]), (0, glass[1]))))
     assert segments.get_volume_geometry().pixel_spacing == pytest.approx([0.008 / pixels_per_cell] * 2)
 
     report = highdicom.sr.srread(tmp_path / "dicom/a.sr.dcm")
@@ -344,10 +348,11 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, monkey
         assert [line for line in said if "Error" in line] == []
 
 
-def test_a_segmentation_off_the_slides_levels_has_a_whole_multiple_of_its_spacing(cli, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_segmentation_off_the_slides_levels_has_a_whole_multiple_of_its_spacing(cli, tmp_path):
     highdicom = pytest.importorskip("highdicom")
-    monkeypatch.setattr("gleason.cohort.exchange.dicom_segmentation._MAX_PIXELS", 1000)
-    write_dicom_slide(tmp_path / "a.dcm", mpp=2.2)
+    write_dicom_slide(tmp_path / "a.dcm", mpp=2.2, is_large=True)
     gleason.grade_cohort([tmp_path / "a.dcm"], tmp_path / "out", model=ORACLE)
     assert cli("export", tmp_path / "out", "-o", tmp_path / "dicom", "--format", "dicom").status == 0
     segments = highdicom.seg.segread(tmp_path / "dicom/a.seg.dcm")
@@ -357,9 +362,7 @@ def test_a_segmentation_off_the_slides_levels_has_a_whole_multiple_of_its_spacin
 
 
 def test_a_missing_extra_names_its_install_command(graded, cli, tmp_path, monkeypatch):
-    for name in [
-        name for name in sys.modules if name.startswith(("gleason.results.dicom", "gleason.cohort.exchange.dicom"))
-    ]:
+    for name in [name for name in sys.modules if name.startswith("gleason.cohort.exchange.dicom")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "highdicom", None)
     assert 'pip install "highdicom>=' in cli("export", graded.out, "-o", tmp_path / "d", "--format", "dicom").text

@@ -18,7 +18,6 @@ from gleason.models import load_bundle
 def device(monkeypatch):
     """The stand-in. Only this process has it: a worker that opened a session of its own would find no GPU."""
     monkeypatch.setattr(gpu, "PROVIDER", "CPUExecutionProvider")
-    monkeypatch.setattr(gpu, "_sessions", {})
 
 
 def test_workers_grade_through_their_parents_device_as_the_cpu_does(device, core_pixels, tmp_path):

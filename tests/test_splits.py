@@ -10,6 +10,7 @@ import pytest
 from helpers import save
 from hypothesis import given
 from hypothesis import strategies as st
+from labs import age_files
 
 from gleason import GleasonError
 from gleason.datasets import Entry, cross_validation_splits, mark_twins, parted_twins, split_entries
@@ -102,7 +103,7 @@ def test_copies_and_near_copies_are_twins_and_other_biopsies_are_not(tmp_path):
 
 
 def test_only_new_and_changed_images_are_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("gleason.files._CLOCK_TICK_SECONDS", 0)  # or files this new are never taken on trust
+    age_files(monkeypatch)
     entries = [Entry(save(tmp_path / f"{seed}.png", biopsy(seed)), mpp=20) for seed in range(3)]
     assert not any(entry.twin_group for entry in mark_twins(entries, tmp_path / "cache.json"))
     save(entries[2].image, biopsy(0)[::-1])

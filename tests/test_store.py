@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import multiprocessing
 import os
 import shutil
 from contextlib import contextmanager
@@ -86,11 +87,16 @@ def test_an_edited_summary_is_kept_and_changes_nothing(lab, reviewed, edit, capl
     assert lab.cases("images", "highest_score") == {"007": ("2", "5+4")}
 
 
-def test_an_untouched_slide_is_not_read_again(lab, reviewed, monkeypatch):
-    monkeypatch.setattr("gleason.files._remembered_id", never_run)  # as in a new process
-    on_opening(monkeypatch, "a.bmp", AssertionError("the slide was read again"))
-    assert [result.status for result in lab.grade(model=BLIND).values()] == ["graded"]
-    assert Cohort.open(lab.out).slide_path(reviewed) == lab.scans / "a.bmp"
+def grade_without_reading(lab, folder):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        age_files(monkeypatch)
+        on_opening(monkeypatch, "a.bmp", AssertionError("the slide was read again"))
+        return [result.status for result in lab.grade(model=BLIND).values()], Cohort.open(lab.out).slide_path(folder)
+
+
+def test_an_untouched_slide_is_not_read_again_by_a_new_process(lab, reviewed):
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        assert fresh.apply(grade_without_reading, [lab, reviewed]) == (["graded"], lab.scans / "a.bmp")
 
 
 def test_a_copied_project_counts_once_and_is_not_examined_again(lab, reviewed, tmp_path):
@@ -432,22 +438,32 @@ def test_a_table_that_excel_holds_stops_no_review(lab, reviewed, caplog):
     assert [path.name for path in lab.out.glob("summary*")] == ["summary.csv"]
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_it_works_where_flock_does_not_and_still_admits_one_run(lab, monkeypatch, code):
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def without_flock(request, monkeypatch):
     def refuse(*arguments):
-        raise OSError(code, os.strerror(code))
+        raise OSError(request.param, os.strerror(request.param))
 
-    def start_another(done, total):
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+
+
+def test_it_works_where_flock_does_not(lab, without_flock):
+    lab.scan("a.bmp", 3)
+    (folder,) = lab.grade({"a.bmp": "p1"})
+    lab.confirm(folder, "3+4")
+    assert lab.cases("highest_score") == {"p1": ("3+4",)}
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("without_flock", [errno.ENOLCK], indirect=True)
+def test_only_one_run_is_admitted_where_flock_does_not_work(lab, without_flock):
+    def start_another():
         with pytest.raises(gleason.GleasonError, match="another run"):
             lab.grade()
 
-    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
-    monkeypatch.setattr("gleason.cohort.locks._RUN_WAIT_SECONDS", 0)
-    monkeypatch.setattr("gleason.cohort.locks._LEASE_SECONDS", 0.3)
     lab.scan("a.bmp", 3)
-    (folder,) = lab.grade({"a.bmp": "p1"}, on_progress=lambda done, total: done or start_another(done, total))
-    lab.confirm(folder, "3+4")
-    assert lab.cases("highest_score") == {"p1": ("3+4",)}
+    lab.grade({"a.bmp": "p1"}, on_progress=lambda done, total: done or start_another())
+    assert lab.summary("score") == [("3+3",)]
 
 
 def test_a_review_that_is_saved_during_a_run_reaches_the_tables(lab, reviewed):

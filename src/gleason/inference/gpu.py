@@ -73,6 +73,11 @@ class OneShape:
 
 def _open(graph: bytes | Path, tiling: Tiling | None) -> str:
     """The key of the graph's session, which is opened only for the first who asks."""
+    if PROVIDER not in import_runtime().get_available_providers():
+        raise UsageError(
+            '--device cuda needs onnxruntime-gpu: run pip install "onnxruntime-gpu[cuda,cudnn]". If you have it, '
+            "onnxruntime was written over it: run pip install --force-reinstall --no-deps onnxruntime-gpu"
+        )
     key = f"{graph if isinstance(graph, Path) else checksum(graph)} {tiling}"
     with _opening:
         if key not in _sessions:
@@ -81,13 +86,7 @@ def _open(graph: bytes | Path, tiling: Tiling | None) -> str:
 
 
 def _session_for(graph: bytes | Path, tiling: Tiling | None) -> Session:
-    runtime = import_runtime()
-    if PROVIDER not in runtime.get_available_providers():
-        raise UsageError(
-            '--device cuda needs onnxruntime-gpu: run pip install "onnxruntime-gpu[cuda,cudnn]". If you have it, '
-            "onnxruntime was written over it: run pip install --force-reinstall --no-deps onnxruntime-gpu"
-        )
-    runtime.preload_dlls()  # pip puts NVIDIA's libraries where the system would not look
+    import_runtime().preload_dlls()  # pip puts NVIDIA's libraries where the system would not look
     if isinstance(graph, Path) or tiling is None:
         return _on_device(graph, _OPTIONS)
 
