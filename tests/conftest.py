@@ -1,3 +1,4 @@
+import gc
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from gleason.cli import main
 from gleason.running.job import attempt
 from gleason.synthetic import draw_tissue, write_pyramid
 
+gc.set_threshold(300_000)  # or the collector walks all of torch again and again
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

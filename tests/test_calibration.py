@@ -46,6 +46,8 @@ def test_the_line_for_benign_falls_until_faint_cancers_are_not_passed():
     assert 0.05 < model.thresholds.suspicious_from <= cancer_probability(0.3, model.thresholds, model.certainty) < 0.2
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_second_pattern_needs_just_the_share_that_pure_tumours_do_not_reach():
     def share(false_percent):
         low = held_out("3+3", 0.9, pattern_4=np.where(np.arange(100) < false_percent, 0.85, 0.15))
@@ -54,6 +56,8 @@ def test_a_second_pattern_needs_just_the_share_that_pure_tumours_do_not_reach():
     assert (share(false_percent=0), share(false_percent=12)) == (0.05, 0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_network_that_understates_pattern_4_is_put_right_by_enough_slides():
     slides = [held_out("3+3", 0.9, pattern_4=0.05), held_out("4+4", 0.9, pattern_4=0.42)]
     assert fitted(*BENIGN, *slides * 10).thresholds.higher_probability <= 0.4
@@ -64,6 +68,8 @@ def test_a_handful_of_slides_moves_the_threshold_only_as_far_as_it_must():
     assert fitted(held_out("benign", 0.71), held_out("3+3", 0.9)).thresholds.cancer_probability == pytest.approx(0.725)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_an_overconfident_model_of_whole_slides_is_calibrated():
     random, slides = np.random.default_rng(0), []
     for groups in random.dirichlet(np.ones(6), 2000):

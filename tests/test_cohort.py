@@ -136,6 +136,8 @@ def test_names_stay_text_in_pages_and_spreadsheets(lab, monkeypatch):
     assert "<img src=x" not in pages
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, lab):
     command = ("grade", lab.scan("a.bmp", 1), "-o", lab.top)
     with FileLock(lab.top / ".lock"):
@@ -147,8 +149,10 @@ def test_a_folder_in_use_and_somebody_elses_files_are_left_alone(cli, lab):
         (lab.top / name).unlink()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @posix_only
-@pytest.mark.parametrize("stop", [pytest.param("SIGINT", marks=pytest.mark.slow), "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_stopped_run_has_true_tables_and_resumes_to_the_same_results(slides, tmp_path, stop):
     folder, out = slides(*(f"{number}.tif" for number in range(12))), tmp_path / "out"
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C

@@ -117,6 +117,8 @@ def test_each_preset_has_its_makers_scale_colours_and_pooling(
     assert len(PRESETS) == 12, "a new preset needs a case here"
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
 def test_embedded_features_are_those_of_the_model_itself(tmp_path, cli, core_pixels, architecture):
     model = timm_folder(tmp_path / "tiny", architecture)
@@ -141,6 +143,8 @@ def test_embedded_features_are_those_of_the_model_itself(tmp_path, cli, core_pix
     assert b"Quantize" in graph.read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_bundle_refers_to_its_encoder_by_checksum(tmp_path, cli, core_slide, without_workers):
     """The fixture's head takes any 16 features, so it is pointed at a tiny encoder of that width."""
     transformers_folder(tmp_path / "tiny", "dinov2", hidden_size=16, image_size=112)
@@ -203,6 +207,8 @@ def test_a_bundle_carries_its_encoder_if_the_terms_allow(tmp_path, cli, without_
     assert cli(*grading[:-1], tmp_path / "again").status == 0
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_long_work_is_announced_and_what_cannot_fit_is_refused(tmp_path, cli, core_pixels, monkeypatch):
     def embed(out, memory):
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))

@@ -56,6 +56,8 @@ def kill_after(command, condition, seconds):
         return run.wait()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_grading_killed_at_random_moments_leaves_only_whole_results_and_resumes(core_pixels, tmp_path):
     slide = tmp_path / "0.tif"
     write_pyramid(slide, core_pixels[200:600, 600:1400], 1)
@@ -127,6 +129,8 @@ def test_slides_past_the_limits_are_refused_with_little_memory_and_time(core_pix
     assert (status, text.count("past the limit")) == (1, 7)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_annotations_past_the_limits_are_refused_with_little_memory_and_time(tmp_path):
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
     files = {
@@ -150,6 +154,8 @@ def test_annotations_past_the_limits_are_refused_with_little_memory_and_time(tmp
         assert any(name in line and cause in line for line in text.splitlines()), name
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_spreadsheet_is_read_as_far_as_it_is_filled_and_refused_if_it_unpacks_past_the_limit(core_slide, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["image"])

@@ -32,6 +32,8 @@ def reference(core_slide):
     return gleason.grade(core_slide)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_demo_grades_a_synthetic_biopsy_and_says_so(cli, tmp_path):
     finished = cli("demo", "-o", tmp_path)
     (row,) = rows_of(tmp_path / "summary.csv")
@@ -160,6 +162,8 @@ def test_a_corrupt_tile_in_the_pyramid_is_read_from_full_resolution(core_slide, 
     assert result.tissue_mm2 == pytest.approx(reference.tissue_mm2, rel=0.01)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_every_real_file_is_graded_or_refused_with_its_cause(shared, tmp_path):
     results = gleason.grade_cohort(shared / "formats", tmp_path).values()
     expected = {

@@ -39,6 +39,8 @@ def test_panda_centres_have_their_own_mask_values(cli, imported, tmp_path):
     assert "would be replaced" in cli("import", "panda", tmp_path, "-o", tmp_path / "train.csv").text
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_real_sicapv2_tables_give_labels_patients_and_the_split(imported, shared, tmp_path):
     shutil.copytree(shared / "formats/sicapv2", tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
     tmp_path.chmod(0o700)

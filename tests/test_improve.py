@@ -119,6 +119,8 @@ def test_a_few_reviews_are_too_few_to_tell_and_need_no_torch(tmp_path):
     assert finished.returncode == int(not (tmp_path / "new").exists())
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_reversed_scores_and_a_folder_without_reviews_give_no_model(cli, tmp_path):
     reports = write_lab(tmp_path, range(16), (1, 4), {1: "4+4", 4: "benign"})
     gleason.grade_cohort(tmp_path / "0.png", tmp_path / "out", 1)
@@ -199,6 +201,8 @@ def two_slides_each(folder, patients):
     return rows[1::2]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_table_of_scores_takes_its_patients_scale_and_specimen_from_the_folder(cli, tmp_path):
     cancers = two_slides_each(tmp_path, 4)
     (tmp_path / "scores.csv").write_text("\n".join(["image,score", *(f"{name},3+3" for name, _ in cancers)]))
@@ -228,6 +232,8 @@ def test_a_round_names_the_slides_whose_readers_disagree(cli, tmp_path):
     assert "readers disagree" in said and disputed.title in said
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_refit_leaves_out_the_test_patients_and_a_round_says_when_a_model_has_not(cli, tmp_path):
     reports = write_lab(tmp_path, range(8), (1, 3))
     gleason.grade_cohort(reports, tmp_path / "out")

@@ -104,6 +104,8 @@ def follow(lab, cli, tmp_path, monkeypatch, without_workers):
     return run_page
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if has_examples(page) and not needs_torch(page)])
 def test_a_page_s_examples_run(follow, name):
     if name in NEED_A_MODEL:

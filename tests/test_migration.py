@@ -102,6 +102,8 @@ def test_only_a_damaged_results_patient_depends_on_the_summary(lab, edit):
     assert contents(lab).items() >= {(key, value) for key, value in EXPECTED.items() if key[0] != "damaged.png"}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_migration_that_is_killed_at_any_step_is_finished_by_the_next_command(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda file: None)
     for step in itertools.count():

@@ -106,10 +106,14 @@ def assert_equal_answers(graph, exported, *sizes):
         assert predict(pixels(*size).numpy()).probabilities == pytest.approx(expected, abs=0.02)
 
 
+@slow
+@pytest.mark.ci
 def test_the_compact_graph_takes_blocks_of_any_size(compact):
     assert_equal_answers(*compact, (160, 160), (192, 352))
 
 
+@slow
+@pytest.mark.ci
 def test_rewriting_the_first_layer_changes_no_answer(compact, monkeypatch):
     _, exported = compact
     calibration, block = [pixels(192, 192).numpy()], pixels(224, 288).numpy()

@@ -44,6 +44,8 @@ def test_pruning_finds_the_channels_that_carry_the_answer():
     assert (found - wanted).std() < 0.3 * wanted.std(dim=(0, 2, 3)).mean()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_pruned_run_resumes_and_its_model_stays_pruned_under_a_wider_recipe(tmp_path):
     start = load_bundle()
     recipe = adapting_recipe(start).changed(**BRIEF, channel_share=0.25, decoder_steps=1, distilling_steps=2)

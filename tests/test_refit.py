@@ -33,6 +33,8 @@ def scored(slides, scores):
     return slides / "scores.csv"
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_refitting_needs_no_torch_and_narrows_nothing_that_was_familiar(slides, tmp_path):
     program = "import sys; sys.modules.update(torch=None, sklearn=None, scipy=None); import gleason.__main__"
     arguments = [scored(slides, SCORES), "-o", tmp_path / "ours"]

@@ -94,6 +94,8 @@ def test_scores_alone_teach_which_region_has_which_pattern(lab, tmp_path):
         assert result.tumour_mm2 == pytest.approx(0 if score == "benign" else 24 * 0.128**2, rel=0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_grade_groups_alone_are_enough_to_train_on(lab, tmp_path):
     rows = (f"s{number}.svs,{(0, 2, 0, 3, 5)[number % 5]},p{number}" for number in range(40))
     (tmp_path / "groups.csv").write_text("\n".join(["image,isup_grade,patient", *rows]))
@@ -244,6 +246,8 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
     assert after == pytest.approx(before)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_head_that_wrong_scores_have_spoilt_is_refused(lab, tmp_path):
     taught = {"benign": "4+3", "3+4": "benign", "4+3": "benign"}
     lines = ["image,score,patient,split"]
@@ -312,6 +316,8 @@ def test_training_replaces_no_bundle_that_it_did_not_make(lab, tmp_path):
         gleason.train(lab / "scores.csv", received, changes=QUICK, features=lab / "features")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_score_may_belong_to_a_case_of_several_slides(tmp_path):
     """These slides are from a scanner whose 20x is 0.4415 µm/px."""
     lines = ["image,case_score,patient,mpp"]
@@ -332,6 +338,8 @@ def test_a_score_may_belong_to_a_case_of_several_slides(tmp_path):
         assert gleason.grade(new, model=bundle.folder).grade_group == group
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_refitting_changes_probabilities_and_keeps_the_network(lab, tmp_path, cli):
     # This lab's pathologists call 4+3 what the first called 3+4.
     (tmp_path / "ours.csv").write_text((lab / "scores.csv").read_text().replace("3+4", "4+3").replace("patient-", "x"))
@@ -358,6 +366,8 @@ def synthetic_core(path, bands, seed):
     return mask
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_built_in_encoder_learns_patterns_from_synthetic_slides_of_mixed_scores(tmp_path, cli):
     bands = {"benign": [(1, 1280)], "3+4": [(1, 384), (3, 640), (4, 256)], "4+3": [(1, 384), (3, 256), (4, 640)]}
     lines = ["image,mask,score,patient,mpp"]

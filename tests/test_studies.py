@@ -18,6 +18,8 @@ def manifest(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("dataset"), patients=15)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_patients_apart(
     manifest, tmp_path, monkeypatch
 ):
@@ -40,6 +42,8 @@ def test_a_frozen_encoder_sees_each_patch_once_across_folds_and_the_folds_keep_p
     )
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_segmentation_study_resumes_and_reports_its_spread(manifest, tmp_path):
     recipe = load_recipe("segmentation-small", TINY | {"epochs": 1, "steps_per_epoch": 2})
     grid = {"backbones": ["drn"], "decoders": ["paper", "fcn8"], "losses": ["dice"], "ablations": [], "seeds": 2}

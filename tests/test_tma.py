@@ -120,7 +120,9 @@ def test_a_diagram_of_an_array_is_named_but_not_graded(tmp_path):
     }
 
 
-@pytest.mark.parametrize("degrees", [10, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, -10))])
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("degrees", [10, 0, -10])
 def test_the_real_array_has_94_cores(shared, tmp_path, degrees):
     image = Image.open(shared / "formats/overviews/tma_spots.jpeg").crop((0, 1100, 1331, 2700))
     image.rotate(degrees, Image.Resampling.BILINEAR, expand=True, fillcolor="white").save(tmp_path / "array.bmp")

@@ -48,6 +48,8 @@ def manifest(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("dataset"), patients=15)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli, manifest, tmp_path, without_workers):
     changes = TINY | {
         "augmentation": "none",
@@ -78,6 +80,8 @@ def test_the_hybrid_loss_learns_the_synthetic_masks_and_the_bundle_is_whole(cli,
     )
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_cross_validation_judges_each_image_once_by_a_model_that_never_saw_it(cli, manifest, tmp_path, without_workers):
     changes = TINY | {"epochs": 1, "steps_per_epoch": 2, "folds": 2, "margin": 0}
     finished = cli("train", manifest, "-o", tmp_path / "bundle", *settings(changes))
@@ -252,6 +256,8 @@ def in_two_processes(*arguments):
             process.kill()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @linux_only
 def test_two_processes_with_micro_batches_reach_the_weights_of_one_with_whole_batches(tmp_path):
     in_two_processes(toy_training.__file__, tmp_path)

@@ -138,6 +138,8 @@ def test_missed_cancer_is_drawn_measured_confirmed_and_exported(viewer, open_tab
     shows(page, verdict="5+5", case_report="Reader 1")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_cores_are_regrouped_and_undoing_everything_leaves_no_draft(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"))
     cores = page.locator("#cores tbody tr")
@@ -161,6 +163,8 @@ def test_cores_are_regrouped_and_undoing_everything_leaves_no_draft(viewer, open
     assert viewer.reviews("one.tif").latest is None
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_two_tabs_lose_nothing(viewer, open_tab):
     first, second = open_tab(viewer.address("one.tif")), open_tab(viewer.address("one.tif"))
     first.get_by_label("Score").select_option("4+4")
@@ -187,6 +191,8 @@ def test_two_tabs_lose_nothing(viewer, open_tab):
     assert viewer.reviews("one.tif").history[-1].review.note == "typed after the conflict"
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_regrade_is_only_a_second_opinion(viewer, open_tab, tmp_path):
     page = open_tab(viewer.address(ODD_NAME))
     press(page, "c")
@@ -217,6 +223,8 @@ def test_a_regrade_is_only_a_second_opinion(viewer, open_tab, tmp_path):
     shows(page, verdict="No cancer", notices="Look at the model's result")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_draft_of_a_result_that_was_replaced_unseen_moves_to_the_new_one(viewer, open_tab, tmp_path):
     page = open_tab(viewer.address("one.tif"))
     gleason.grade_cohort(tmp_path / "one.tif", viewer.out, model=seeing(4))
@@ -231,6 +239,8 @@ def test_a_draft_of_a_result_that_was_replaced_unseen_moves_to_the_new_one(viewe
     assert viewer.reviews("one.tif").draft is None
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_two_blind_readers_disagree_and_settle(viewer, open_tab):
     viewer.stop()
     viewer.start(blind=True)
@@ -260,6 +270,8 @@ def test_two_blind_readers_disagree_and_settle(viewer, open_tab):
     shows(third, verdict="No cancer marked", count="0 confirmed")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_links_keep_the_filter_and_a_case_opens_at_its_top(viewer, open_tab):
     page = open_tab(f"{viewer.address('one.tif')}&state=open")
     page.set_viewport_size({"width": 1300, "height": 400})
@@ -277,6 +289,8 @@ def test_links_keep_the_filter_and_a_case_opens_at_its_top(viewer, open_tab):
         shows(page, title="one.tif")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_nothing_is_confirmed_by_accident_or_without_a_name(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"), reader="")
     page.locator("#assessments summary").click()
@@ -308,6 +322,8 @@ def test_nothing_is_confirmed_by_accident_or_without_a_name(viewer, open_tab):
     shows(page, versions="1 outline; Present: intraductal, intraductal in grade; 8 absent; “typed just before”")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_worklist_holds_still_and_finds_a_mended_slide(viewer, open_tab, tmp_path):
     page = open_tab(viewer.address("broken.tif"))
     write_slide(tmp_path / "broken.tif", two_cores([4, 4, 4]))
@@ -332,6 +348,8 @@ def test_the_worklist_holds_still_and_finds_a_mended_slide(viewer, open_tab, tmp
     expect(page.get_by_label("Heat map")).to_be_checked()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_failed_save_is_marked_and_outlasts_a_reload_and_a_restart(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"))
     page.route("**/api/reviews/**", lambda route: route.abort())
@@ -350,6 +368,8 @@ def test_a_failed_save_is_marked_and_outlasts_a_reload_and_a_restart(viewer, ope
     assert viewer.reviews("one.tif").confirmed.measured.score == "5+5"
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_edits_reach_only_the_slide_on_screen(viewer, open_tab):
     (viewer.out / viewer.folders[ODD_NAME] / "maps.npz").write_bytes(b"damaged")
     page = open_tab(viewer.address("one.tif"))
@@ -372,6 +392,8 @@ def test_edits_reach_only_the_slide_on_screen(viewer, open_tab):
     assert [row.title for row in Cohort.open(viewer.out).rows if row.review_state] == ["broken.tif"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_place_search_and_zoom_outlast_a_reload_and_back(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"))
     names = page.locator("#worklist .name")
@@ -400,6 +422,8 @@ def test_the_place_search_and_zoom_outlast_a_reload_and_back(viewer, open_tab):
     shows(page, title=ODD_NAME)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_suspicious_focus_is_found_and_drawn_by_keyboard_on_a_small_screen(viewer, open_tab, tmp_path):
     page = open_tab(viewer.address("ten.tif"))
     page.set_viewport_size({"width": 390, "height": 780})
@@ -426,6 +450,8 @@ def test_a_suspicious_focus_is_found_and_drawn_by_keyboard_on_a_small_screen(vie
     shows(page, verdict="3+3", notices="Look at the model's result")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_an_array_and_its_cores_link_to_each_other(tmp_path, open_tab):
     disc = (np.hypot(*np.ogrid[-50:50, -50:50]) < 36).astype(np.uint8)
     write_slide(tmp_path / "array.tif", np.block([[disc, 3 * disc], [4 * disc, disc]]))
@@ -493,6 +519,8 @@ def test_a_review_in_firefox(viewer, firefox):
     wait_to_show("sheet", "Highest grade")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_cribriform_glands_are_drawn_measured_and_answer_their_own_assessment(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"))
     press(page, "p", "6")
@@ -516,6 +544,8 @@ def test_cribriform_glands_are_drawn_measured_and_answer_their_own_assessment(vi
     assert (review.assessed.cribriform, review.measured.cribriform_percent) == ("present", pytest.approx(50, abs=3))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_worklist_starts_with_the_least_sure_slide_but_not_for_a_blind_reader(viewer, open_tab):
     page = open_tab(viewer.address("one.tif"))
     page.get_by_label("Order").select_option("learning")
