@@ -69,11 +69,8 @@ def _print_results(rows: list["Row"], out: Path) -> None:
     from gleason.cli.display import print_table, say
     from gleason.results import NOTICE
 
-    shown = rows
-    if len(rows) > _ROWS_SHOWN:
-        shown = sorted(rows, key=lambda row: (row.result.status != "failed", not row.flags, not row.copies))[
-            :_ROWS_SHOWN
-        ]
+    odd_ones_first = sorted(rows, key=lambda row: (row.result.status != "failed", not row.flags, not row.copies))
+    shown = odd_ones_first[:_ROWS_SHOWN] if len(rows) > _ROWS_SHOWN else rows
     header = ("Image", "Result", "Group", "Tissue\nmm²", "Tumour\nmm²", "Unexamined\nmm²", "Review")
     print_table(header, map(_cells, shown))
     if len(shown) < len(rows):

@@ -77,7 +77,7 @@ def train(
         _print_changes(load_bundle(start_from), bundle)
     for name, title in _REPORTS.items():
         if name in metrics:
-            _print_figures({"Before": metrics.get(f"{name}_before", {}), title: metrics[name]})
+            _print_figures(title, metrics[name], metrics.get(f"{name}_before", {}))
             for warning in metrics[f"{name}_warnings"]:
                 say(warning)
     say(f"\nWrote {out}. Its curves, reports, checkpoint and lists of images are in {run_folder(out)}.")
@@ -244,13 +244,13 @@ def _print_changes(start: "Bundle", bundle: "Bundle") -> None:
     print_table(("Changed", "Before", "Now"), rows or [("No threshold", "", "")])
 
 
-def _print_figures(columns: dict[str, dict[str, Any]]) -> None:
-    """Each column is a set of sections, as a card holds them. The last says which are shown."""
+def _print_figures(title: str, now: dict[str, Any], before: dict[str, Any]) -> None:
+    """Both are sections by name, as a card holds them."""
     from gleason.evaluation.sections import Section
     from gleason.evaluation.tables import SECTION_TITLES, side_by_side
 
-    for name in next(reversed(columns.values()), ()):
-        sections = {title: Section(**found[name]) for title, found in columns.items() if name in found}
-        (*_, count), *rows = side_by_side(sections.values(), "")
+    for name in now:
+        columns = {head: Section(**each[name]) for head, each in (("Before", before), (title, now)) if name in each}
+        _counts, *rows = side_by_side(columns.values(), "")
         say("")
-        print_table((f"{SECTION_TITLES[name]} ({count} held out)", *sections), rows)
+        print_table((f"{SECTION_TITLES[name]} ({columns[title].count:,} held out)", *columns), rows)

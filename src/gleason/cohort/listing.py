@@ -72,7 +72,7 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
     )
 
 
-def read_cache(out: Path) -> tuple[dict[str, Listing], dict[str, list[str]]]:
+def read_cache(out: Path) -> tuple[dict[str, Listing], dict[str, Sequence[str]]]:
     """The listings by name, to be checked by their stamps, and `Tables.made`. Empty if it is missing or damaged."""
     try:
         with gzip.open(out / HIDDEN / _CACHE) as lines:
@@ -82,7 +82,7 @@ def read_cache(out: Path) -> tuple[dict[str, Listing], dict[str, list[str]]]:
         return {}, {}
 
 
-def write_cache(out: Path, listings: Iterable[Listing], made: dict[str, list[str]]) -> None:
+def write_cache(out: Path, listings: Iterable[Listing], made: dict[str, Sequence[str]]) -> None:
     with suppress(OSError), atomic(out / HIDDEN / _CACHE) as scratch, gzip.open(scratch, "wb", compresslevel=1) as file:
         file.write(to_json(made))
         for listing in listings:

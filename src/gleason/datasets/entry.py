@@ -72,6 +72,11 @@ class Entry:
         return self.has_mask or self.label is not None or (self.score is not None and not self.score.primary)
 
     @property
+    def any_score(self) -> Score | None:
+        """Its own, or else that of its part or its case."""
+        return self.score or self.part_score or self.case_score
+
+    @property
     def source(self) -> str:
         """Who or what this image shares with no other source. Without a patient, that is its whole site."""
         return f"patient {self.patient}" if self.patient else f"site {self.site}"

@@ -129,8 +129,7 @@ def diagnoses(entries: Sequence[Entry], sources: Mapping[Entry, str]) -> dict[st
 
 
 def _severity(entry: Entry) -> tuple[int, str]:
-    score = entry.score or entry.part_score or entry.case_score
-    return score.grade_group if score else -1, _diagnosis(entry)
+    return entry.any_score.grade_group if entry.any_score else -1, _diagnosis(entry)
 
 
 def _twins_name(entry: Entry) -> str:
@@ -172,7 +171,7 @@ def assign_folds(strata: dict[T, str], folds: int, seed: int) -> dict[T, int]:
 
 
 def _diagnosis(entry: Entry) -> str:
-    return f"{entry.score or entry.part_score or entry.case_score or ''} {entry.label or ''} {entry.site}"
+    return f"{entry.any_score or ''} {entry.label or ''} {entry.site}"
 
 
 def _stated_parts(entries: Sequence[Entry], by: Unit) -> dict[str, str]:

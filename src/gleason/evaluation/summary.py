@@ -206,7 +206,7 @@ def _answers(observations: Sequence[Observation]) -> dict[str, dict[str, int]]:
 
 def has_truth(entry: Entry) -> bool:
     has_finding = any(getattr(entry, name) is not None for name in ("cribriform", *MEASUREMENTS))
-    return bool(entry.has_pixel_truth or entry.score or entry.part_score or entry.case_score or has_finding)
+    return bool(entry.has_pixel_truth or entry.any_score or has_finding)
 
 
 def _amount(observation: Observation, name: str) -> float | None:

@@ -70,6 +70,6 @@ def _model_and_graph(
     graph = PixelGraph(source(device), device, tiling)
     predict: PixelGraph | AddedLayer = graph
     if (layer := bundle.layer) is not None:
-        by_output = layer[:, [0, 1, 2, 3, 2][: info.outputs]]  # cribriform glands move with pattern 4
+        by_output = layer[:, [0, 1, 2, 3, 2]] if info.calls_cribriform else layer  # those glands move with pattern 4
         predict = AddedLayer(graph, by_output, squares_per_tile(tiling))
     return PixelModel(info=info, tiling=tiling, graph_checksum=checksum, device=device, predict=predict), graph

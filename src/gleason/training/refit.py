@@ -34,8 +34,7 @@ def refit(
     """Write the bundle `out`: the network of `model`, with thresholds that suit the manifests' slides."""
     start, out = load_bundle(model), Path(out)
     require_no_bundle(out)
-    entries = read_manifests(manifests, must_exist=features is None)
-    entries = [entry for entry in entries if entry.score or entry.part_score or entry.case_score]
+    entries = [entry for entry in read_manifests(manifests, must_exist=features is None) if entry.any_score]
     sides = PatientSides.read(run_folder(start.folder))
     if aside := {entry.patient_or_image for entry in entries if ids_of(entry) & sides.test}:
         _log.warning("%d patients are left out, since `gleason improve` set them aside for testing.", len(aside))

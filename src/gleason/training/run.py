@@ -218,20 +218,23 @@ class _Calibration:
         held_out = [(models[name], self.splits[name].validation) for name in self._judges(_FINAL)]
         start = self.start if self.start and self.start.card.task == self.recipe.task else None
         tested, predictors = [(models[_FINAL], self.splits[_FINAL].test)], {}
+        has_test = bool(self.splits[_FINAL].test)
         if self.recipe.split.folds:  # the final model has seen every fold, but gives none of these answers
             predictors["cross_validation"] = self._predictor("cross_validation", held_out, self.start, final)
-        elif self.method.reports_validation or (start and not self.splits[_FINAL].test):
+        elif self.method.reports_validation or (start and not has_test):
             predictors["validation"] = self._predictor("validation", held_out, final, final)
-        if self.splits[_FINAL].test:
+        if has_test:
             predictors["test"] = self._predictor("test", tested, final, final)
+        compared = "test" if has_test else "cross_validation" if self.recipe.split.folds else "validation"
         if start:
-            last, new = [*predictors.items()][-1]
-            again = [(load_model(start.folder), entries) for _, entries in (tested if last == "test" else held_out)]
-            predictors[f"{last}_before"] = self._predictor(f"{last}_before", again, start, start)
-        metrics = {key: value for each in predictors.items() for key, value in self._report(*each).items()}
+            again = [(load_model(start.folder), entries) for _, entries in (tested if has_test else held_out)]
+            predictors[f"{compared}_before"] = self._predictor(f"{compared}_before", again, start, start)
+        metrics: Metrics = {}
+        for name, predictor in predictors.items():
+            metrics |= self._report(name, predictor)
         self.method.write_notes(run_folder(self.out), models[_FINAL], [*held_out, *tested])
         if start:
-            _require_no_worse(predictors[f"{last}_before"], new)
+            _require_no_worse(predictors[f"{compared}_before"], predictors[compared])
         return metrics
 
     def _predictor(

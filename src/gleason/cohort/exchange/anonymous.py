@@ -97,7 +97,7 @@ class _Codes:
     def code(self, kind: str, name: str, *within: str) -> str:
         code = f"{kind[0].upper()}{secrets.token_hex(6)}"  # without a letter, a spreadsheet might take it for a number
         line = {"code": code, "kind": kind, "name": name, "of": " / ".join(filter(None, dict.fromkeys(within)))}
-        return name and self.key.setdefault((kind, name, *within), line)["code"]
+        return self.key.setdefault((kind, name, *within), line)["code"] if name else ""
 
     def row(self, row: Row) -> Row:
         """Without its drafts, history and copies."""

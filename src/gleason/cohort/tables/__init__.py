@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gleason.cohort.storage import stand_in
 from gleason.cohort.tables.case_cores import cores_of
@@ -23,6 +24,7 @@ from gleason.files import Written, as_bytes, checksum, names_in
 from gleason.report.case import case_file_stem, case_page, case_text
 from gleason.report.slide import cohort_index, index_line
 from gleason.results import Row
+from gleason.results.case import Case
 from gleason.results.folder import CASE_PAGES, CASES, CORES, HIDDEN, INDEX, SUMMARY
 from gleason.results.slide_record import SlideRecord
 
@@ -34,57 +36,54 @@ _UNRECORDED = "unrecorded-"
 _NOT_RECORDED = "a run stopped before it could put this case's new slides on record, and must be run again"
 
 
+class _RowLines(NamedTuple):
+    summary: str
+    index_page: str
+    cores: str
+
+
+class _CaseLines(NamedTuple):
+    cases: str
+    cores: str
+    pages_checksum: str
+
+
 class Tables:
-    def __init__(self, out: Path, made: dict[str, list[str]]) -> None:
+    def __init__(self, out: Path, made: dict[str, Sequence[str]]) -> None:
         self._out = out
         self.made = made
-        """By what they were made from: a row's three lines, or a case's lines and the checksums of its pages."""
+        """The lines of each row and of each case, by what they were made from."""
 
     def write(self, rows: Sequence[Row], *, check_pages: bool) -> None:
         """Without `check_pages`, the cases' pages are taken to be as this object left them."""
         earlier, self.made = self.made, {}
-        tables, pages = Written(self._out), Written(self._out / CASE_PAGES)
-        carried = carried_columns(rows)
-        columns, case_columns = (*COLUMNS, *carried), (*CASE_COLUMNS, *carried)
-        layout = checksum(repr([carried, CORE_COLUMNS]))[:16]
-        lines = []
+        tables, pages, carried = Written(self._out), Written(self._out / CASE_PAGES), carried_columns(rows)
+        layout = checksum(repr([carried, CORE_COLUMNS, _RowLines._fields, _CaseLines._fields]))[:16]
+        of_rows, of_cases, page_names = [], [], set[str]()
         for row in rows:
             source = f"{layout} {_source(row)}"
-            made = earlier.get(source) or [
-                _without_header(summary_rows(row, carried), columns),
-                index_line(row),
-                _without_header(core_rows(cores_of([] if row.result.case else [row])), CORE_COLUMNS),
-            ]
-            self.made[source] = made
-            lines.append(made)
-
-        case_lines, core_lines = [], [cores for _, _, cores in lines]
-        page_names: set[str] = set()
+            of_rows.append(_RowLines(*earlier[source]) if source in earlier else _row_lines(row, carried))
+            self.made[source] = of_rows[-1]
         for key, members in rows_by_case(self._out, rows).items():
             stem = case_file_stem(key)
             source, names = checksum(" ".join([layout, stem, *map(_source, members)])), (f"{stem}.html", f"{stem}.txt")
-            made = earlier.get(source, [])
-            if not made or (check_pages and made[2:] != [self._page_checksum(name) for name in names]):
-                case = summarise_case(members)
-                made = [_without_header(case_rows(case, carried), case_columns)]
-                made.append(_without_header(core_rows(case.whole.needle_cores), CORE_COLUMNS))
-                for name, text in zip(names, (case_page(case), case_text(case)), strict=True):
-                    _write(pages, name, text)
-                    made.append(checksum(as_bytes(text)))
-            self.made[source] = made
-            case_lines.append(made[0])
-            core_lines.append(made[1])
+            lines = _CaseLines(*earlier[source]) if source in earlier else None
+            if not lines or (check_pages and lines.pages_checksum != checksum(b"".join(map(self._page, names)))):
+                lines = _write_case(summarise_case(members), pages, names, carried)
+            self.made[source] = lines
+            of_cases.append(lines)
             page_names.update(names, map(_beside, names))
-
         for name in pages.names - page_names:
             _remove(pages, name)
-        if case_lines:
-            _write(tables, CASES, table_text([], case_columns) + "".join(case_lines))
+
+        if of_cases:
+            _write(tables, CASES, _table((*CASE_COLUMNS, *carried), (lines.cases for lines in of_cases)))
         else:
             _remove(tables, CASES)
-        _write(tables, CORES, table_text([], CORE_COLUMNS) + "".join(core_lines))
-        _write(tables, SUMMARY, table_text([], columns) + "".join(csv for csv, _, _ in lines))
-        _write(tables, INDEX, cohort_index(rows, [html for _, html, _ in lines]))
+        cores = [lines.cores for lines in of_rows] + [lines.cores for lines in of_cases]
+        _write(tables, CORES, _table(CORE_COLUMNS, cores))
+        _write(tables, SUMMARY, _table((*COLUMNS, *carried), (lines.summary for lines in of_rows)))
+        _write(tables, INDEX, cohort_index(rows, [lines.index_page for lines in of_rows]))
 
     def remove_cases(self) -> None:
         """For when they cannot be written, as on a full disk: left as they were, they might say benign."""
@@ -93,9 +92,24 @@ class Tables:
         for name in pages.names:
             _remove(pages, name)
 
-    def _page_checksum(self, name: str) -> str:
+    def _page(self, name: str) -> bytes:
         path = self._out / CASE_PAGES / name
-        return checksum(path.read_bytes()) if path.exists() else ""
+        return path.read_bytes() if path.exists() else b""
+
+
+def _row_lines(row: Row, carried: Mapping[str, str]) -> _RowLines:
+    cores = [] if row.result.case else cores_of([row])  # those of a case are listed with it
+    summary = _lines(summary_rows(row, carried), (*COLUMNS, *carried))
+    return _RowLines(summary, index_line(row), _lines(core_rows(cores), CORE_COLUMNS))
+
+
+def _write_case(case: Case, pages: Written, names: Sequence[str], carried: Mapping[str, str]) -> _CaseLines:
+    texts = case_page(case), case_text(case)
+    for name, text in zip(names, texts, strict=True):
+        _write(pages, name, text)
+    cases = _lines(case_rows(case, carried), (*CASE_COLUMNS, *carried))
+    cores = _lines(core_rows(case.whole.needle_cores), CORE_COLUMNS)
+    return _CaseLines(cases, cores, checksum(as_bytes("".join(texts))))
 
 
 def unrecorded_marks(out: Path, records: Iterable[SlideRecord]) -> list[Path]:
@@ -152,5 +166,9 @@ def _remove(files: Written, name: str) -> None:
         log.warning("%s is open in another program, or is protected, and is out of date.", name)
 
 
-def _without_header(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:
+def _table(columns: Sequence[str], lines: Iterable[str]) -> str:
+    return table_text([], columns) + "".join(lines)
+
+
+def _lines(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:
     return table_text(rows, columns).partition("\n")[2]

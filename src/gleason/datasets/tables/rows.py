@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Cells, Sheet, read_sheets
 from gleason.errors import TableError, UsageError, listing
@@ -51,6 +51,17 @@ TableRow = dict[str, str]
 """A row's filled cells, by column. An id that is said to be unknown is there, as the empty text."""
 
 
+class _Table(NamedTuple):
+    sheet: Sheet
+    start: int
+    """The number of its header among the sheet's rows."""
+    header: list[str]
+
+    def cells(self, column: str) -> set[str]:
+        index = self.header.index(column if column in self.header else _variants(column, self.header)[0])
+        return {row[index] for row in self.sheet.rows[self.start :] if index < len(row)} - {""}
+
+
 def visible_text(cell: str) -> str:
     """The cell as it looks, so that ids which look the same are the same: a non-breaking space becomes a space."""
     if cell.isascii():
@@ -83,7 +94,8 @@ def read_table(
     A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
     headings, or are not read.
     """
-    grid, start, header = _find_header(path, required, optional)
+    sheet, start, header = _find_table(path, required)
+    grid, header = sheet.rows, _renamed(path, header, [*required, *optional])
     if not others:
         header = [name if name in (*required, *optional) else "" for name in header]
     records, too_long = {}, []
@@ -98,7 +110,8 @@ def read_table(
 
 def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[int, dict[str, str]]:
     """By row, the cells of all but these columns and patients' names, as typed. A repeated heading gains a `_`."""
-    grid, start, header = _find_header(path, required, optional)
+    sheet, start, header = _find_table(path, required)
+    grid, header = sheet.rows, _renamed(path, header, [*required, *optional])
     columns: dict[str, int] = {}
     for index, (name, cell) in enumerate(zip(header, grid[start - 1], strict=True)):
         if name and name not in (*required, *optional) and _letters(name) not in _PATIENT_NAMES:
@@ -112,39 +125,27 @@ def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[s
     }
 
 
-def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Cells, int, list[str]]:
-    """The table's rows, the number of its header among them, and the names of its columns."""
-    sheets = read_sheets(path)
-    candidates = []
+def _find_table(path: Path, required: Sequence[str]) -> _Table:
+    sheets, tables = read_sheets(path), []
     for sheet in sheets:
         for start, cells in enumerate(sheet.rows[:_HEADER_WITHIN_ROWS], 1):
             header = [column_name(cell) for cell in cells]
             if all(name in header or _variants(name, header) for name in required):
-                candidates.append((sheet, start, header))
-    # A lone word, such as "Slide", is more likely a title than a header.
-    candidates = [each for each in candidates if sum(map(bool, each[2])) > 1] or candidates
-    for sheet in [candidates[0][0]] if candidates else sheets:
-        _require_whole(path, sheet)
-    if not candidates:
+                tables.append(_Table(sheet, start, header))
+    if not tables:
+        for sheet in sheets:
+            _require_whole(path, sheet)
         raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
-    _require_one_sheet(path, candidates, required[0])
-    sheet, start, header = candidates[0]
-    return sheet.rows, start, _renamed(path, header, [*required, *optional])
-
-
-def _require_one_sheet(path: Path, tables: Sequence[tuple[Sheet, int, list[str]]], column: str) -> None:
-    """Only the first sheet is read. A case that went on in another would lose slides, and perhaps its cancer."""
-    listed: dict[str, set[str]] = {}
-    for sheet, start, header in tables:
-        index = header.index(column if column in header else _variants(column, header)[0])
-        listed.setdefault(sheet.title, {cell for row in sheet.rows[start:] for cell in row[index : index + 1] if cell})
-    first, *others = listed
-    for other in others:
-        if more := listed[other] - listed[first]:
+    # A lone word, such as "Slide", is more likely a title than a header.
+    first, *others = [table for table in tables if sum(map(bool, table.header)) > 1] or tables
+    _require_whole(path, first.sheet)
+    for other in others:  # a case that went on in another sheet would lose slides, and perhaps its cancer
+        if other.sheet.title != first.sheet.title and (more := other.cells(required[0]) - first.cells(required[0])):
             raise TableError(
-                f"{path}: the sheet {other!r} lists {min(more)}, which the sheet {first!r} does not; "
-                "put all the rows on one sheet, or hide the sheet that is not meant"
+                f"{path}: the sheet {other.sheet.title!r} lists {min(more)}, which the sheet {first.sheet.title!r} "
+                "does not; put all the rows on one sheet, or hide the sheet that is not meant"
             )
+    return first
 
 
 def _require_whole(path: Path, sheet: Sheet) -> None:

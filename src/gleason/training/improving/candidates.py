@@ -3,7 +3,7 @@
 import io
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -48,7 +48,6 @@ class Candidate:
     info: ModelInfo
     layer: Array | None
     examine: Callable[[Entry, ModelInfo], Examination]
-    keeps_thresholds: bool = False
     threshold_slides: int = 0
 
     @classmethod
@@ -62,12 +61,6 @@ class Candidate:
         return with_group_scores(
             entries, dict(zip(entries, map_in_threads(gather, entries, usable_cpus()), strict=True))
         )
-
-    def calibrated_on(self, evidence: Sequence[HeldOutSlide]) -> "Candidate":
-        if self.keeps_thresholds:  # without their scores, the slides only widen what is familiar
-            evidence = [replace(each, score=None) for each in evidence]
-        info, count = calibrated(self.info, evidence)
-        return replace(self, info=info, threshold_slides=count)
 
     def answers(self, entries: Sequence[Entry]) -> list[Observation]:
         def answer(entry: Entry) -> Observation:
@@ -87,6 +80,41 @@ class Candidate:
 
 TrainCandidate = Callable[[Sequence[Entry]], Candidate]
 """Trains on these images."""
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    train: TrainCandidate
+    folds: list[tuple[list[Entry], Candidate]]
+    """The images of each fold, with a model that never saw their patients."""
+    evidence: dict[Entry, HeldOutSlide]
+    keeps_thresholds: bool = False
+
+    @classmethod
+    def of(cls, train: TrainCandidate, split: Split, on_fold: OnCount) -> "CrossValidation":
+        sources = independent_sources(split.validation)
+        fold_of = assign_folds(diagnoses(split.validation, sources), _FOLDS, seed=0)
+        numbers, folds = sorted(set(fold_of.values())), []
+        evidence: dict[Entry, HeldOutSlide] = {}
+        for done, number in enumerate(numbers):
+            on_fold(done, len(numbers))
+            fold = [each for each in split.validation if fold_of[sources[each]] == number]
+            model = train([*split.train, *(each for each in split.validation if each not in fold)])
+            folds.append((fold, model))
+            evidence |= model.evidence(fold)
+        return cls(train, folds, evidence)
+
+    def calibrate(self, model: Candidate, unseen: Collection[Entry] = ()) -> Candidate:
+        evidence = [slide for entry, slide in self.evidence.items() if entry not in unseen]
+        if self.keeps_thresholds:  # without their scores, the slides only widen what is familiar
+            evidence = [replace(each, score=None) for each in evidence]
+        info, count = calibrated(model.info, evidence)
+        return replace(model, info=info, threshold_slides=count)
+
+    def answers(self, entries: Sequence[Entry]) -> list[Observation]:
+        """Each by a model whose weights and thresholds both come from other patients."""
+        found = {each.entry: each for fold, model in self.folds for each in self.calibrate(model, fold).answers(fold)}
+        return [found[entry] for entry in entries]
 
 
 @dataclass(frozen=True)
@@ -122,25 +150,29 @@ def select_model(
         return Selection(answers)
 
     scores = {entry: each.score for entry, each in evidence.items()}
-    candidates: dict[str, TrainCandidate] = {"new thresholds": lambda entries: unchanged}
+
+    def cross_validated(name: str, train: TrainCandidate) -> CrossValidation:
+        return CrossValidation.of(train, split, partial(on_progress, f"Trying {name}"))
+
+    tried = {"new thresholds": cross_validated("new thresholds", lambda entries: unchanged)}
     if any(slide.features for slide in slides.values()):
         if not start.card.encoder and start.card.class_set == "patterns":
-            with_layer = added_layer(start, slides, scores)
+            with_layer = cross_validated("an added layer", added_layer(start, slides, scores))
             # Thresholds that rest on a few slides can undo what the layer gains.
-            candidates["an added layer"] = lambda entries: replace(with_layer(entries), keeps_thresholds=True)
-            candidates["an added layer and new thresholds"] = with_layer
+            tried["an added layer"] = replace(with_layer, keeps_thresholds=True)
+            tried["an added layer and new thresholds"] = with_layer
         try:
             if allows_a_head(scores):
-                candidates["a head"] = head(start, list(slides), run, on_progress)
+                tried["a head"] = cross_validated("a head", head(start, list(slides), run, on_progress))
         except UsageError as error:
             _log.warning("A head was not tried: %s", error)
-    evidence_of = {}
-    for name, train in candidates.items():
-        answers[name], evidence_of[name] = cross_validate(train, split, partial(on_progress, f"Trying {name}"))
-    if (best := Selection(answers).best) == START:
+    for done, (name, each) in enumerate(tried.items()):
+        on_progress("Comparing", done, len(tried))
+        answers[name] = each.answers(held_out)
+    if not (best := tried.get(Selection(answers).best)):
         return Selection(answers)
-    chosen = candidates[best](list(slides)).calibrated_on(evidence_of[best])
-    is_proven = require_better_than_chance(chosen.info, evidence_of[best])
+    chosen = best.calibrate(best.train(list(slides)))
+    is_proven = require_better_than_chance(chosen.info, list(best.evidence.values()))
     return Selection(answers, replace(chosen, info=chosen.info.model_copy(update={"is_unproven": not is_proven})))
 
 
@@ -190,26 +222,3 @@ def head(start: Bundle, entries: Sequence[Entry], folder: Path, on_progress: OnS
         return Candidate(bundle, bundle.info, None, partial(examine, model))
 
     return train
-
-
-def cross_validate(
-    train: TrainCandidate, split: Split, on_fold: OnCount
-) -> tuple[list[Observation], list[HeldOutSlide]]:
-    """For each validation image, the answer and the evidence of a model that never saw its patient."""
-    sources = independent_sources(split.validation)
-    fold_of = assign_folds(diagnoses(split.validation, sources), _FOLDS, seed=0)
-    folds = [
-        [each for each in split.validation if fold_of[sources[each]] == fold] for fold in sorted({*fold_of.values()})
-    ]
-    models: list[Candidate] = []
-    evidence: dict[Entry, HeldOutSlide] = {}
-    answers: dict[Entry, Observation] = {}
-    for fold in folds:
-        on_fold(len(models), 2 * len(folds))
-        models.append(train([*split.train, *(each for each in split.validation if each not in fold)]))
-        evidence |= models[-1].evidence(fold)
-    for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
-        on_fold(len(folds) + number, 2 * len(folds))
-        others = [slide for entry, slide in evidence.items() if entry not in fold]
-        answers |= dict(zip(fold, model.calibrated_on(others).answers(fold), strict=True))
-    return [answers[entry] for entry in split.validation], list(evidence.values())
