@@ -52,6 +52,14 @@ def test_cores_side_by_side_stay_apart(one, other, degrees):
     assert numbers in ([1] * len(one) + [2] * len(other), [2] * len(one) + [1] * len(other))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_crumbs_are_a_core_when_alone_and_part_of_the_core_that_they_continue(seed):
+    random = np.random.default_rng(seed)
+    crumbs = [(1.5 * index, 0, *random.uniform(0.02, 0.3, 2)) for index in range(random.integers(1, 4))]
+    assert any(cores_among(crumbs, random.uniform(0, 30)))
+    assert cores_among([(0, 0, 3, 0.5), (3.3, 0.1, 0.25, 0.25)], random.uniform(0, 30)) == [1, 1]
+
+
 @pytest.mark.parametrize(
     "seeds", [range(3 * len(LAYOUTS)), pytest.param(range(10_000, 10_420), marks=pytest.mark.slow)], ids=["few", "many"]
 )

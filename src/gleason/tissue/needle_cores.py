@@ -124,10 +124,11 @@ def _coarse(values: Array) -> Array:
 
 def _outlines(box: Box, cells: Array) -> list[shapely.Polygon]:
     """In mm, without small holes."""
-    shapes = shapely.transform(shapely.get_parts(outline(cells, box)), lambda points: points / _COARSE_PER_MM)
+    parts = shapely.transform(shapely.get_parts(outline(cells, box)), lambda points: points / _COARSE_PER_MM)
+    shapes = shapely.simplify(parts, 1 / _COARSE_PER_MM)
     return [
         shapely.Polygon(shape.exterior, [ring for ring in shape.interiors if ring.length > 2 * _MIN_SLIT_MM])
-        for shape in shapely.simplify(shapes, 1 / _COARSE_PER_MM)
+        for shape in shapes
         if shape.area >= min(_MIN_CORE_MM2, shapely.area(shapes).max())
     ]
 
