@@ -102,6 +102,8 @@ def test_a_case_is_benign_only_once_all_its_tissue_was_seen(benign, failed):
     assert "No tissue was found, or all of it was excluded, in e.svs" in text_of(row(benign), row(empty, name="e"))
     assert columns([row(benign), row(empty)], *answer) == ("benign", "benign", True)
     assert columns([row(benign), row(empty, reviewer="R")], *answer) == ("benign", "benign", False)
+    graded_since = Row.of(row(inked).result, "e", row(empty, reviewer="R").reviews)
+    assert columns([row(benign), graded_since], *answer) == (None, None, True)
     assert columns([row(benign), row(benign, atypical_glands="present")], "call") == ("suspicious",)
     assert "Not examined: x.svs (failed); 0.12 mm² under ink" in text_of(row(inked), row(failed, name="x"))
 

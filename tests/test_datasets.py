@@ -128,6 +128,7 @@ def truth_of(slide, folder, values, **row):
         ([1, 1, 1, 2], {"part_score": Score(0, 0)}, "mask shows cancer"),
         ([0, 3, 3, 0], {"score": Score(5, 5)}, "another pattern"),
         ([0, 1, 1, 0], {}, "if that is cancer"),
+        ([0, 1, 1, 0], {"class_map": (("255", 255),)}, "if that is cancer"),
     ],
 )
 def test_a_mask_that_contradicts_its_row_is_no_truth(slide, tmp_path, values, row, cause):

@@ -105,6 +105,9 @@ def test_benign_is_one_step_below_a_sum_of_six(tmp_path):
         return found.sections["agreement"].metrics["kappa"].value
 
     assert kappa("0,0", "0,0", "6,9", "9,6", "7,7") == kappa("0,0", "0,0", "1,4", "4,1", "2,2") < 0.2
+    assert kappa("benign,benign", "0,benign", "6,9", "9,6", "7,7") == kappa("0,0", "0,0", "6,9", "9,6", "7,7")
+    with pytest.raises(GleasonError, match="row 6: '5' is not a Gleason sum"):
+        kappa("0,0", "6,9", "9,6", "7,7", "5,6")
 
 
 def test_a_figure_from_one_patient_says_so():

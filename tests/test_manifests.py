@@ -62,9 +62,11 @@ def test_a_case_that_goes_on_in_another_sheet_is_not_cut_short(tmp_path):
         book.save(tmp_path / "m.xlsx")
         return [entry.image.name for entry in read_manifest(tmp_path / "m.xlsx", must_exist=False)]
 
-    with pytest.raises(GleasonError, match="the sheet 'More' lists b, which the sheet 'Sheet' does not"):
-        read(["Batch 2"], ["Patient ID", "Slide"], ["p1", "b"])
+    for rows in ([["Batch 2"], ["Patient ID", "Slide"], ["p1", "b"]], [["b.svs", "p1"]], [["image"], ["b.SVS"]]):
+        with pytest.raises(GleasonError, match="the sheet 'More' has rows that the sheet 'Sheet' lacks"):
+            read(*rows)
     assert read(["scanner", "image"], ["Aperio", "a"], ["none"]) == read(["Slide"], ["Cut in May"]) == ["a"]
+    assert read(["Column", "Meaning"], ["image", "the scan's file"], ["patient", "the study's id"]) == ["a"]
 
 
 def test_every_bad_row_is_reported_at_once_by_its_number(tmp_path):

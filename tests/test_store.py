@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import PAINTED_MPP, paint
-from labs import MODEL, Lab, age_files, draw_array, killed_at
+from labs import MODEL, Lab, age_files, draw_array, killed_at, seeing
 from PIL import Image
 
 import gleason
@@ -85,6 +85,42 @@ def test_an_edited_summary_is_kept_and_changes_nothing(lab, reviewed, edit, capl
     lab.scan("b.bmp", 1, variant=1)
     lab.grade({"b.bmp": "007"})
     assert lab.cases("images", "highest_score") == {"007": ("2", "5+4")}
+
+
+@pytest.mark.parametrize("name", ["report.html", "patterns.geojson"])
+def test_an_edited_file_in_a_slide_s_folder_outlives_reviews_and_other_models(lab, name):
+    lab.scan("a.bmp", 3)
+    (folder,) = lab.grade({"a.bmp": "007"})
+    path = lab.out / folder / name
+    edited = path.read_bytes() + b" "
+    path.write_bytes(edited)
+    lab.confirm(folder, "4+5")
+    for value in (4, 5):
+        lab.grade(model=seeing(value))
+    assert [kept.read_bytes() for kept in path.parent.glob("*.e*-[0-9].*")] == [edited]
+    assert path.read_bytes() != edited
+
+
+def test_a_slide_confirmed_with_no_answer_and_graded_since_leaves_its_case_open(lab):
+    lab.scan("a.bmp", 1)
+    lab.scan("b.bmp", 4)
+    patients = {"a.bmp": "007", "b.bmp": "007"}
+    manifest = lab.manifest(patients)
+    manifest.write_text(manifest.read_text().replace(f"b.bmp,007,{PAINTED_MPP}", "b.bmp,007,0.1"))
+    _, (folder, result) = lab.grade(manifest).items()
+    assert result.status == "not_gradable"
+    lab.confirm(folder, None)
+    lab.grade(patients)
+    assert lab.cases("highest_score", "needs_review") == {"007": ("", "true")}
+
+
+def test_a_case_asks_for_review_when_a_file_of_no_case_takes_its_slide_s_place(lab):
+    lab.scan("a.bmp", 1)
+    lab.grade({"a.bmp": "007"})
+    assert lab.cases("needs_review") == {"007": ("false",)}
+    lab.scan("a.bmp", 4)
+    lab.grade(mpp=PAINTED_MPP)
+    assert lab.cases("needs_review")["007"] == ("true",)
 
 
 def grade_without_reading(lab, folder):
@@ -375,7 +411,7 @@ def test_a_failed_write_leaves_the_earlier_result_whole(lab, reviewed, monkeypat
     assert "No space left" in lab.summary("message")[0][0]
     lab.grade()
     assert lab.cases("needs_review") == {"007": ("false",)}
-    assert not list(lab.out.glob(f"{reviewed}/.*"))
+    assert [path.name for path in lab.out.glob(f"{reviewed}/.*")] == [".checksums"]
 
 
 def test_a_damaged_file_flags_its_slide_alone(lab, reviewed):
@@ -423,7 +459,7 @@ def test_an_export_that_is_held_open_is_named_and_follows_later(lab, reviewed):
         assert gleason.load_result(lab.out / reviewed).settings.rule == "max"
     assert "patterns.ome.tif" in failure.message
     Cohort.open(lab.out)
-    assert not list(lab.out.glob(f"{reviewed}/.*"))
+    assert [path.name for path in lab.out.glob(f"{reviewed}/.*")] == [".checksums"]
 
 
 def test_a_table_that_excel_holds_stops_no_review(lab, reviewed, caplog):

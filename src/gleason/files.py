@@ -180,7 +180,7 @@ class Written:
         path, content = self._folder / name, as_bytes(text)
         is_current = path.exists() and path.read_bytes() == content
         if not is_current:
-            self._keep_if_edited(name)
+            self.keep_if_edited(name)
         self.add(name, content)
         if not is_current:
             write_atomically(path, content)
@@ -188,10 +188,10 @@ class Written:
     def remove(self, name: str) -> None:
         """A file that gleason never wrote stays, and one that was edited is kept under another name."""
         if name in self._checksums:
-            self._keep_if_edited(name)
+            self.keep_if_edited(name)
             (self._folder / name).unlink(missing_ok=True)
 
-    def _keep_if_edited(self, name: str) -> None:
+    def keep_if_edited(self, name: str) -> None:
         if self.is_edited(name):
             path, is_listed = self._folder / name, name in self._checksums
             kept = path.rename(unused_name(path, "edited" if is_listed else "earlier"))

@@ -99,6 +99,8 @@ def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
         others = {listing.name: graded_as.get(_name_and_part(listing)) for listing in never_found}
         flags |= {name: _never_found_flag(name, other) for name, other in others.items() if other}
     for group in _sharing(graded, lambda listing: listing.record.path):
+        if _parts_of(group[-2]) and not _parts_of(group[-1]):
+            flags[group[-2].name] = _replaced_flag(group[-1])
         for scans in _sharing(group, _parts_of):
             flags |= {listing.name: _same_name_flag(_another(listing, scans)) for listing in scans}
     for group in _sharing(graded, lambda listing: listing.record.content):
@@ -195,6 +197,10 @@ def _same_name_flag(other: Listing) -> str:
         f"Another file of the same name and case was graded too, in {other.name}, and both count; "
         "if one is a rescan, delete the folder of the result that it replaces."
     )
+
+
+def _replaced_flag(other: Listing) -> str:
+    return f"Its file was replaced by one that has no case, in {other.name}; list that in a manifest, and grade it."
 
 
 def _never_found_flag(name: str, other: Listing) -> str:

@@ -46,7 +46,7 @@ def save_alone(result: Result, folder: StrPath, report: str = "", *, asap: bool 
     with replacing(folder) as staging:
         _write_result(result, staging, report, asap=asap)
         written.add(names.RESULT, (staging / names.RESULT).read_bytes())
-        stage_removal_of_the_rest(folder, staging, [""])
+        replace_results(folder, staging, [""])
 
 
 def save_record(folder: Path, record: SlideRecord) -> None:
@@ -67,7 +67,7 @@ def save_graded(out: Path, name: str, record: SlideRecord, graded: GradedFile, *
         if graded.array:
             _write_array(rows, graded.array, staging)
         save_record(staging, record)
-        stage_removal_of_the_rest(out / name, staging, ["", names.FAILED, *(position.name for position in earlier)])
+        replace_results(out / name, staging, {"", names.FAILED, *(each.name for each in (*earlier, *positions))})
 
 
 def save_failure(out: Path, name: str, record: SlideRecord, graded: GradedFile) -> None:
@@ -79,12 +79,12 @@ def save_failure(out: Path, name: str, record: SlideRecord, graded: GradedFile) 
         if graded.array:
             _write_array([row], graded.array, staging / names.FAILED)
         save_record(staging, record.model_copy(update={"is_pending": False}))
-        stage_removal_of_the_rest(out / name, staging, [names.FAILED])
+        replace_results(out / name, staging, [names.FAILED])
 
 
 def remove_failure(folder: Path, *, with_record: bool = False) -> None:
     with replacing(folder) as staging:
-        stage_removal_of_the_rest(folder, staging, [names.FAILED])
+        replace_results(folder, staging, [names.FAILED])
         if with_record:
             stage_removal(staging / names.RECORD)
     with suppress(OSError):  # it holds more
@@ -98,10 +98,10 @@ def update_reports(out: Path, listing: Listing) -> None:
         path = review_path(out, listing.name, listing.record.position(row.result.core), files)
         if path in files and _is_behind(out / row.folder / names.REPORT, path):
             whole = ReviewFile(out, row.folder, listing.record, load_result(out / row.folder)).whole_row()
-            write_atomically(out / row.folder / names.REPORT, reviewed_report(whole))
+            Written(out / row.folder, names.CHECKSUMS).write(names.REPORT, reviewed_report(whole))
     is_behind = listing.record.positions and any(_is_behind(top / names.REPORT, path) for path in files)
     if is_behind and listing.rows and (picture := load_array(top)):
-        write_atomically(top / names.REPORT, array_report(listing.rows, picture))
+        Written(top, names.CHECKSUMS).write(names.REPORT, array_report(listing.rows, picture))
 
 
 def _is_behind(report: Path, review: Path) -> bool:
@@ -140,9 +140,15 @@ def write_maps(result: Result, folder: Path, *, asap: bool = False) -> None:
             (folder / names.ASAP).write_bytes(to_asap(result, slide))
 
 
-def stage_removal_of_the_rest(folder: Path, staging: Path, inner_folders: Iterable[str]) -> None:
-    """Of our own files, those that nothing replaces. Whatever else the user keeps there stays."""
+def replace_results(folder: Path, staging: Path, inner_folders: Iterable[str]) -> None:
+    """Let what is staged take the place of all our files in these folders. What a user added or edited stays."""
     for inner in inner_folders:
+        earlier, staged = Written(folder / inner, names.CHECKSUMS), Written(staging / inner, names.CHECKSUMS)
+        for name in earlier.names:
+            earlier.keep_if_edited(name)
+        for name in names.EDITABLE_FILES:
+            if (staging / inner / name).exists():
+                staged.add(name, (staging / inner / name).read_bytes())
         for name in names.RESULT_FILES:
             if (folder / inner / name).exists() and not (staging / inner / name).exists():
                 stage_removal(staging / inner / name)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,8 +25,9 @@ from gleason.models.bundle import kept_card
 from gleason.results.findings import Call
 from gleason.slides.formats import names_of
 
-_MAX_CLASSES = 20
-_SUMS = (0, 6, 7, 8, 9, 10)
+_Kind = Literal["number", "sum", "score"]
+_NUMBERS, _SUMS = range(20), (0, 6, 7, 8, 9, 10)
+_BENIGN = ("0", "0.0", "0,0", "benign", "negative")
 _ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review", *MEASUREMENTS)
 _TRUTH_COLUMNS = ("true_label", "true_score", "true_grade_group", "true_part_score", "true_case_score")
 _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -168,36 +169,43 @@ def _call(record: dict[str, str], group: int | None) -> Call | None:
 
 
 def compare_columns(path: Path, truth: str, predicted: str) -> Section:
-    """Agreement between two columns of one table, holding ordered classes from 0 up, or Gleason scores."""
+    """Agreement between two columns of one table, holding ordered classes from 0 up, Gleason sums or scores."""
     columns = [column_name(truth), column_name(predicted)]
     records = read_table(path, columns).values()
-    cells = [{record.get(column, "0") for record in records} for column in columns]
-    is_numeric = all(re.fullmatch(r"[\d.,]+", cell) for cell in cells[0] | cells[1])
-    are_sums = [all(re.fullmatch(r"(0|[6-9]|10)([.,]0+)?", cell) for cell in own) for own in cells]
-    # Numbers are classes only beside their own kind: 7 beside 3+4, or beside Grade Group 2, is a Gleason sum.
-    class_of = _ordered_class if is_numeric and are_sums[0] == are_sums[1] else _grade_group
+    kinds = [_kind_of([record.get(column, "0") for record in records]) for column in columns]
 
     def parse(record: dict[str, str]) -> tuple[int, int, str]:
-        first, second = (class_of(record.get(column, "")) for column in columns)
+        cells = (record.get(column, "") for column in columns)
+        # Numbers are classes only beside their own kind: 7 beside 3+4, or beside Grade Group 2, needs its group.
+        first, second = map(_rank if kinds[0] == kinds[1] != "score" else _grade_group, cells, kinds)
         return first, second, record.get("patient", "")
 
     rows = parse_rows(path, columns, parse, ["patient"])
     pairs = np.array([row[:2] for row in rows])
     patients = [row[2] or f"row {number}" for number, row in enumerate(rows)]
-    # Benign is one step from a sum of 6. As six steps, it would flatter the kappa of whoever tells it from cancer.
-    classes = _SUMS if class_of is _ordered_class and all(are_sums) else range(pairs.max() + 1)
-    ranks = np.searchsorted(classes, pairs)
-    return measure_classes(ranks[:, 0], ranks[:, 1], patients, list(map(str, classes))).section()
+    classes = _SUMS if kinds == ["sum", "sum"] else range(pairs.max() + 1)
+    return measure_classes(pairs[:, 0], pairs[:, 1], patients, list(map(str, classes))).section()
 
 
-def _ordered_class(cell: str) -> int:
-    if (number := parse_number(cell)) not in range(_MAX_CLASSES):
-        raise ValueError(f"{cell!r} is not a whole number from 0 to {_MAX_CLASSES - 1}")
-    return int(number)
+def _kind_of(cells: Sequence[str]) -> _Kind:
+    """A few stray values do not change a column's kind, so that they are named as errors."""
+    stated = [cell for cell in cells if cell.lower() not in _BENIGN]
+    if not all(re.fullmatch(r"\d+([.,]\d+)?", cell) for cell in stated):
+        return "score"
+    numbers = list(map(parse_number, stated))
+    return "sum" if numbers and np.median(numbers) >= 6 and max(numbers) <= 10 else "number"
 
 
-def _grade_group(cell: str) -> int:
+def _rank(cell: str, kind: _Kind) -> int:
+    """Benign is one step from a sum of 6. As six steps, it would flatter the kappa of whoever tells it from cancer."""
+    number, classes = 0 if cell.lower() in _BENIGN else parse_number(cell), _SUMS if kind == "sum" else _NUMBERS
+    if number not in classes:
+        raise ValueError(f"{cell!r} is not a {'Gleason sum' if kind == 'sum' else 'whole number from 0 to 19'}")
+    return classes.index(int(number))
+
+
+def _grade_group(cell: str, kind: _Kind) -> int:
     """Of a score, a sum or a Grade Group."""
-    column = "grade_group" if re.fullmatch(r"[0-5]([.,]0+)?", cell) else "score"
+    column = "grade_group" if kind != "sum" and re.fullmatch(r"[0-5]([.,]0+)?", cell) else "score"
     score = None if cell.lower() == "suspicious" else read_score({column: cell})
     return score.grade_group if score else 0

@@ -77,7 +77,7 @@ def evaluate(
         "differences": [each for earlier, later in pairs for each in differences(later, earlier)],
     }
     evaluation = evaluations[0].model_copy(update=overall)
-    _remove_earlier_comparison(out, inputs)
+    _remove_earlier_predictions(out, inputs)
     for path, predictor in zip(written, predictors, strict=True):
         write_predictions(path, predictor, manifest.parent)
     write_evaluation(out, evaluation, predictors)
@@ -90,7 +90,7 @@ def evaluate_columns(table: StrPath, out: StrPath, truth: str, predicted: str) -
     section = compare_columns(Path(table), truth, predicted)
     evaluation = Evaluation(predictor=f"{predicted} against {truth}", sections={"agreement": section})
     evaluation = evaluation.model_copy(update=_source(Path(table)))
-    _remove_earlier_comparison(Path(out), {Path(table).resolve()})
+    _remove_earlier_predictions(Path(out), {Path(table).resolve()})
     write_evaluation(Path(out), evaluation, [Predictor(evaluation.predictor, [], CLASS_SETS["patterns"])])
     return evaluation
 
@@ -129,9 +129,9 @@ def _names(bundles: Sequence[Bundle], tables: Sequence[Path]) -> list[str]:
     return [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
 
 
-def _remove_earlier_comparison(out: Path, inputs: set[Path]) -> None:
-    """Remove the further tables that the last run wrote, which would pass for this run's. A user's copies stay."""
-    for table in out.glob("predictions-*.csv"):
+def _remove_earlier_predictions(out: Path, inputs: set[Path]) -> None:
+    """Remove the tables that the last run wrote, which would pass for this run's. A user's copies stay."""
+    for table in out.glob("predictions*.csv"):
         if table.resolve() not in inputs:
             Written(out).remove(table.name)
 

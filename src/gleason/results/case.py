@@ -76,8 +76,6 @@ class Summary:
     longest_tumour_mm: float | None
     unexamined_slides: list[Row]
     """Those that failed, were not reached or could not be graded."""
-    empty_slides: list[Row]
-    """Those with no tissue, which the scanner may have missed. A microarray's lost cores are not among them."""
     histological_types: list[str]
     assessments: dict[str, Assessment]
     """By the names in `ASSESSMENTS`."""
@@ -90,7 +88,7 @@ class Summary:
     @property
     def needs_review(self) -> bool:
         in_doubt = [level.row for core in self.needle_cores if core.doubts for level in (core.levels[0], *core.doubts)]
-        is_unanswered = any(not row.confirmed for row in (*self.unexamined_slides, *self.empty_slides, *in_doubt))
+        is_unanswered = any(not row.confirmed for row in (*self.unexamined_slides, *in_doubt))
         return is_unanswered or any(row.awaits_review for row in self.rows)
 
     @property

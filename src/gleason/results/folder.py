@@ -20,7 +20,10 @@ ARRAY = "array.npz"
 FAILED = "failed"
 """The folder of a slide's last failure, inside its own: an earlier result stays whole beside it."""
 MAP_FILES = (MAPS, THUMBNAIL, GEOJSON, OME_TIFF)
-RESULT_FILES = (RESULT, REPORT, *MAP_FILES, ASAP, ARRAY)
+EDITABLE_FILES = (REPORT, GEOJSON, OME_TIFF, ASAP)
+CHECKSUMS = ".checksums"
+"""Of a result's `EDITABLE_FILES`, by which a user's changes to them are noticed."""
+RESULT_FILES = (RESULT, REPORT, *MAP_FILES, ASAP, ARRAY, CHECKSUMS)
 
 
 def slide_folder(folder: str) -> str:

@@ -1,7 +1,7 @@
 """A result with its reviews and its place in a cohort. Every table, page and export is made of these."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import Field
@@ -29,7 +29,7 @@ class Row(Record):
     version: str = ""
     """What a save of its review must be based on."""
     flags: list[str] = []
-    """Reasons for review that an earlier confirmation does not answer."""
+    """Reasons for review that lie outside its result. A confirmation does not answer them by itself."""
     second_opinion: str = ""
     """How a result that the reviewer did not start from differs from their reading."""
     carried: dict[str, str] = {}
@@ -44,14 +44,14 @@ class Row(Record):
 
     @classmethod
     def of(cls, result: Result, folder: str, reviews: Reviews | None = None, flags: Sequence[str] = ()) -> "Row":
+        """`reviews` must have their outlines."""
         reviews = reviews or Reviews()
-        dispute = [f"The readers disagree ({reviews.in_words})."] if reviews.is_disputed else []
         return cls(
             folder=folder,
             result=result,
             reviews=reviews,
             version=reviews.version(result),
-            flags=[*flags, *dispute],
+            flags=[*flags, *_open_questions(result, reviews)],
             second_opinion=_second_opinion(reviews.confirmed, result) if reviews.confirmed else "",
         )
 
@@ -136,7 +136,9 @@ class Row(Record):
             return "graded"
         if self.final.tissue_mm2 is None and self.result.status != "graded":  # the reading says nothing
             return self.result.status
-        return "no_tissue" if self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2 else "not_gradable"
+        is_empty = self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2
+        is_questioned = self.result.status == "graded" and bool(self.flags)  # so that its case cannot pass for benign
+        return "no_tissue" if is_empty and not is_questioned else "not_gradable"
 
 
 def rows_by_slide(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
@@ -145,6 +147,16 @@ def rows_by_slide(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
     for row in rows:
         slides[row.slide_folder].append(row)
     return slides
+
+
+def _open_questions(result: Result, reviews: Reviews) -> Iterator[str]:
+    reading = reviews.confirmed
+    if reviews.is_disputed:
+        yield f"The readers disagree ({reviews.in_words})."
+    if not reading and result.status == "no_tissue" and result.case and not result.core:
+        yield "The scanner may have missed the tissue: look at the glass, and scan it again or confirm this slide."
+    if reading and result.status == "graded" and not (reading.measured.call or reading.outlines):
+        yield "It was confirmed with no answer, and has been graded since: review the new result."
 
 
 def _second_opinion(reading: Review, result: Result) -> str:

@@ -40,6 +40,10 @@ class Runner:
     """Seconds for one job in a worker. By default, its network says."""
     cluster: str | None = None
 
+    def __post_init__(self) -> None:
+        if min(self.cores or 0, self.timeout or 0) < 0:
+            raise UsageError("cores and timeout cannot be negative; leave them out for the defaults")
+
     def check(self, jobs: Sequence[Job[T]]) -> None:
         """Raise UsageError once, before any slide, if the jobs cannot run."""
         if not self.cluster:

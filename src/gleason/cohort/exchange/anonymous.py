@@ -105,15 +105,16 @@ class _Codes:
         settled_by = self.code("reader", row.reviews.settled_by.strip().casefold())
         reviews = Reviews(confirmed=readings.pop() if readings else None, others=readings, settled_by=settled_by)
         folder = f"{result.image}/{result.core}".rstrip("/")
-        flags = [_WITHHELD] if len(row.flags) > row.reviews.is_disputed else []  # a dispute is flagged anew
+        dispute = [f"The readers disagree ({reviews.in_words})."] if reviews.is_disputed else []
         rest = {
+            "flags": [_WITHHELD, *dispute] if len(row.flags) > len(dispute) else dispute,
             "basis": row.basis and self._result(row.basis, row),
             "second_opinion": row.second_opinion,
             "carried": {name: value for name, value in row.carried.items() if name in self._kept_columns},
             "awaited_by": [self.code("patient", patient) for patient in row.awaited_by],
             "stamp": folder,
         }
-        return Row.of(result, folder, reviews, flags).model_copy(update=rest)
+        return Row.of(result, folder, reviews).model_copy(update=rest)
 
     def _result(self, result: Result, row: Row) -> Result:
         patient, case, part = result.patient, result.case, result.part

@@ -20,7 +20,7 @@ from gleason.cohort.identity import SlideFiles, path_from
 from gleason.cohort.migrations.reviews import Format1Review, reviews_of_format_1, saved_in_turn
 from gleason.cohort.migrations.slides import look_alike
 from gleason.cohort.reviews import review_files, review_path, write_reviews
-from gleason.cohort.saving import save_record, stage_removal_of_the_rest
+from gleason.cohort.saving import replace_results, save_record
 from gleason.cohort.storage import load_record, read_result, reading
 from gleason.datasets.tables.rows import read_table
 from gleason.errors import GleasonError, UsageError
@@ -80,7 +80,7 @@ def upgrade_folder(out: Path, names: Sequence[str], first_order: int) -> list[st
             for each in found:
                 save_record(staging / each.name, each.record)
                 if each.record.has_result and each.is_listed and f"{each.name}/{FAILED}" not in summary:
-                    stage_removal_of_the_rest(out / each.name, staging / each.name, [FAILED])
+                    replace_results(out / each.name, staging / each.name, [FAILED])
             _stage_reviews(out, staging, {each.name: each.record for each in found}, counted_in)
     except OSError as error:
         raise UsageError(

@@ -42,7 +42,6 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
     graded = [row for row in rows if row.final_status == "graded"]
     cancers = [row for row in graded if row.final.call == "cancer"]
     unexamined_slides = [row for row in rows if row.final_status in UNEXAMINED_STATUSES]
-    empty_slides = [row for row in rows if row.final_status == "no_tissue" and not row.result.core]
     call = _call(graded, unexamined_slides)
     cores = [core for core in case_cores if any(core.levels[0].row is row for row in graded)]
     specimen: Specimen = "resection" if all(row.specimen == "resection" for row in cancers) else "biopsy"
@@ -54,7 +53,7 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
     is_measured = all(slide.tumour_mm2 for slide in biopsies if slide.call == "cancer")
     lengths = [core.findings.tumour_length_mm for core in cores if core.findings.tumour_length_mm is not None]
     types = {row.confirmed.histological_type for row in rows if row.confirmed} - {"not assessed"}
-    summary = Summary(
+    return Summary(
         part=part,
         rows=rows,
         call=call,
@@ -68,12 +67,10 @@ def _summarise(part: str, rows: list[Row], case_cores: Sequence[CaseCore]) -> Su
         most_involved=_most_involved(cores) if is_measured else None,
         longest_tumour_mm=max(lengths, default=None) if is_measured and call else None,
         unexamined_slides=unexamined_slides,
-        empty_slides=empty_slides,
         histological_types=sorted(types),
         assessments={name: _assessment(name, rows) for name in ASSESSMENTS},
-        notes=[],
+        notes=[*_notes_on_the_call(rows, graded, unexamined_slides), *_notes_on_figures(graded, cores, open_scores)],
     )
-    return replace(summary, notes=[*_notes_on_the_call(summary, graded), *_notes_on_figures(summary, graded)])
 
 
 def _call(graded: Sequence[Row], unexamined_slides: Sequence[Row]) -> Call | None:
@@ -227,8 +224,7 @@ def _assessment(name: str, rows: Sequence[Row]) -> Assessment:
     return Assessment.ABSENT if answers == {Assessment.ABSENT} else Assessment.NOT_ASSESSED
 
 
-def _notes_on_the_call(summary: Summary, graded: Sequence[Row]) -> Iterator[str]:
-    rows, unexamined_slides = summary.rows, summary.unexamined_slides
+def _notes_on_the_call(rows: Sequence[Row], graded: Sequence[Row], unexamined_slides: Sequence[Row]) -> Iterator[str]:
     if suspicious := [where for row in graded for where in _suspicious_places(row)]:
         yield f"Suspicious focus: {'; '.join(suspicious)}."
     if disputed := [f"{row.title} ({row.reviews.in_words})" for row in rows if row.reviews.is_disputed]:
@@ -237,12 +233,11 @@ def _notes_on_the_call(summary: Summary, graded: Sequence[Row]) -> Iterator[str]
         yield f"Images that could not be examined: {len(unexamined_slides)} of {len(rows)}."
     if hiding := [row.title for row in graded if _may_hide_a_focus(row)]:
         yield f"Tissue that could hold a focus was not examined in {', '.join(hiding)}."
-    if empty := [row.title for row in summary.empty_slides]:
+    if empty := [row.title for row in rows if row.final_status == "no_tissue" and not row.result.core]:
         yield f"No tissue was found, or all of it was excluded, in {', '.join(empty)}."
 
 
-def _notes_on_figures(summary: Summary, graded: Sequence[Row]) -> Iterator[str]:
-    cores, open_scores = summary.needle_cores, summary.open_scores
+def _notes_on_figures(graded: Sequence[Row], cores: Sequence[CaseCore], open_scores: Sequence[str]) -> Iterator[str]:
     cancers = [row for row in graded if row.final.call == "cancer"]
     if ungraded := [row.title for row in cancers if row.final.grade_group is None]:
         yield f"The cancer in {', '.join(ungraded)} has no grade, so the highest grade is not known."

@@ -73,7 +73,8 @@ def read_correction(entry: Entry, slide: Slide) -> Raster:
 def _has_stated_classes(entry: Entry) -> bool:
     """Otherwise its mask may be a binary one, whose 1 means cancer where ours means benign."""
     is_drawn = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
-    return is_drawn or entry.mask_scheme != "gleason" or any(name.isdecimal() for name, _ in entry.class_map)
+    is_mapped = any(name.isdecimal() and value != UNLABELLED for name, value in entry.class_map)
+    return is_drawn or is_mapped or entry.mask_scheme != "gleason"
 
 
 def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:

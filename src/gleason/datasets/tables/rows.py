@@ -5,12 +5,13 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
 from gleason.datasets.tables.sheets import FORMULA_STARTS, UNCALCULATED, Cells, Sheet, read_sheets
 from gleason.errors import TableError, UsageError, listing
 from gleason.files import Written
+from gleason.slides.formats import IMAGE_SUFFIXES
 
 T = TypeVar("T")
 
@@ -51,17 +52,6 @@ TableRow = dict[str, str]
 """A row's filled cells, by column. An id that is said to be unknown is there, as the empty text."""
 
 
-class _Table(NamedTuple):
-    sheet: Sheet
-    start: int
-    """The number of its header among the sheet's rows."""
-    header: list[str]
-
-    def cells(self, column: str) -> set[str]:
-        index = self.header.index(column if column in self.header else _variants(column, self.header)[0])
-        return {row[index] for row in self.sheet.rows[self.start :] if index < len(row)} - {""}
-
-
 def visible_text(cell: str) -> str:
     """The cell as it looks, so that ids which look the same are the same: a non-breaking space becomes a space."""
     if cell.isascii():
@@ -94,8 +84,7 @@ def read_table(
     A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
     headings, or are not read.
     """
-    sheet, start, header = _find_table(path, required)
-    grid, header = sheet.rows, _renamed(path, header, [*required, *optional])
+    grid, start, header = _find_header(path, required, optional)
     if not others:
         header = [name if name in (*required, *optional) else "" for name in header]
     records, too_long = {}, []
@@ -110,8 +99,7 @@ def read_table(
 
 def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[int, dict[str, str]]:
     """By row, the cells of all but these columns and patients' names, as typed. A repeated heading gains a `_`."""
-    sheet, start, header = _find_table(path, required)
-    grid, header = sheet.rows, _renamed(path, header, [*required, *optional])
+    grid, start, header = _find_header(path, required, optional)
     columns: dict[str, int] = {}
     for index, (name, cell) in enumerate(zip(header, grid[start - 1], strict=True)):
         if name and name not in (*required, *optional) and _letters(name) not in _PATIENT_NAMES:
@@ -125,27 +113,48 @@ def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[s
     }
 
 
-def _find_table(path: Path, required: Sequence[str]) -> _Table:
-    sheets, tables = read_sheets(path), []
+def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Cells, int, list[str]]:
+    """The table's rows, the number of its header among them, and the names of its columns."""
+    sheets = read_sheets(path)
+    candidates = []
     for sheet in sheets:
         for start, cells in enumerate(sheet.rows[:_HEADER_WITHIN_ROWS], 1):
             header = [column_name(cell) for cell in cells]
-            if all(name in header or _variants(name, header) for name in required):
-                tables.append(_Table(sheet, start, header))
-    if not tables:
-        for sheet in sheets:
-            _require_whole(path, sheet)
-        raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
-    # A lone word, such as "Slide", is more likely a title than a header.
-    first, *others = [table for table in tables if sum(map(bool, table.header)) > 1] or tables
-    _require_whole(path, first.sheet)
-    for other in others:  # a case that went on in another sheet would lose slides, and perhaps its cancer
-        if other.sheet.title != first.sheet.title and (more := other.cells(required[0]) - first.cells(required[0])):
-            raise TableError(
-                f"{path}: the sheet {other.sheet.title!r} lists {min(more)}, which the sheet {first.sheet.title!r} "
-                "does not; put all the rows on one sheet, or hide the sheet that is not meant"
-            )
-    return first
+            if _has_columns(header, required):
+                candidates.append((sheet, start, header))
+    if candidates:
+        # A lone word, such as "Slide", is more likely a title than a header.
+        sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
+        _require_whole(path, sheet)
+        header = _renamed(path, header, [*required, *optional])
+        for other in sheets:  # a case that went on in another sheet would lose slides, and perhaps its cancer
+            if other.title != sheet.title and _continues(other, sheet, header, lists_images="image" in required):
+                raise TableError(
+                    f"{path}: the sheet {other.title!r} has rows that the sheet {sheet.title!r} lacks; "
+                    "put all the rows on one sheet, or hide the sheet that is not meant"
+                )
+        return sheet.rows, start, header
+    for sheet in sheets:
+        _require_whole(path, sheet)
+    raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+
+
+def _has_columns(header: Sequence[str], columns: Sequence[str]) -> bool:
+    return all(name in header or _variants(name, header) for name in columns)
+
+
+def _continues(other: Sheet, sheet: Sheet, header: Sequence[str], *, lists_images: bool) -> bool:
+    """Whether `other` has the same columns and other rows, or else names a slide's file that `sheet` does not."""
+    columns = [name for name in header if name]
+    headers = ([column_name(cell) for cell in row if cell] for row in other.rows[:_HEADER_WITHIN_ROWS])
+    if any(len(each) == len(columns) and _has_columns(each, columns) for each in headers):
+        return other.rows != sheet.rows
+    return lists_images and not _image_names(other) <= _image_names(sheet)
+
+
+def _image_names(sheet: Sheet) -> set[str]:
+    paths = (PureWindowsPath(cell) for row in sheet.rows for cell in row if "." in cell)
+    return {path.name for path in paths if path.suffix.lower() in IMAGE_SUFFIXES}
 
 
 def _require_whole(path: Path, sheet: Sheet) -> None:
