@@ -58,7 +58,8 @@ class Tables:
         """Without `check_pages`, the cases' pages are taken to be as this object left them."""
         earlier, self.made = self.made, {}
         tables, pages, carried = Written(self._out), Written(self._out / CASE_PAGES), carried_columns(rows)
-        layout = checksum(repr([carried, CORE_COLUMNS, _RowLines._fields, _CaseLines._fields]))[:16]
+        headings = [carried, COLUMNS, CASE_COLUMNS, CORE_COLUMNS, _RowLines._fields, _CaseLines._fields]
+        layout = checksum(repr(headings))[:16]
         of_rows, of_cases, page_names = [], [], set[str]()
         for row in rows:
             source = f"{layout} {_source(row)}"
