@@ -61,14 +61,14 @@ class FeatureModel(Model):
         if not len(tiles.features):
             nothing = np.zeros((*tiles.survey.tissue.shape, self.info.outputs), np.uint8)
             return tiles.survey.examination(image, tiles.slide, self.info, nothing)
-        verdict = self.judge(tiles.features, find_neighbours(tiles))
+        answer = self.judge(tiles.features, find_neighbours(tiles))
         return tiles.survey.examination(
             image,
             tiles.slide,
             self.info,
-            cv2.convertScaleAbs(blend_tiles(tiles, verdict.probabilities), alpha=255),
-            novelty=float(np.median(verdict.novelty)),
-            slide_groups=verdict.groups.tolist(),
+            cv2.convertScaleAbs(blend_tiles(tiles, answer.probabilities), alpha=255),
+            novelty=float(np.median(answer.novelty)),
+            slide_groups=answer.groups.tolist(),
         )
 
 

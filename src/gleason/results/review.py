@@ -109,6 +109,10 @@ class Reviews(Record):
         return not self.settled_by and not all(other.agrees_with(self.readings[-1].measured) for other in self.others)
 
     @property
+    def dispute_flags(self) -> list[str]:
+        return [f"The readers disagree ({self.in_words})."] if self.is_disputed else []
+
+    @property
     def in_words(self) -> str:
         """The readings, as in `A: 3+4, blind; B: 4+3`."""
         return "; ".join(

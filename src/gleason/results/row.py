@@ -151,8 +151,7 @@ def rows_by_slide(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
 
 def _open_questions(result: Result, reviews: Reviews) -> Iterator[str]:
     reading = reviews.confirmed
-    if reviews.is_disputed:
-        yield f"The readers disagree ({reviews.in_words})."
+    yield from reviews.dispute_flags
     if not reading and result.status == "no_tissue" and result.case and not result.core:
         yield "The scanner may have missed the tissue: look at the glass, and scan it again or confirm this slide."
     if reading and result.status == "graded" and not (reading.measured.call or reading.outlines):

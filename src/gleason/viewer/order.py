@@ -22,9 +22,10 @@ def learning_order(rows: Sequence[Row]) -> list[str]:
 
 def audit_in_words(rows: Sequence[Row]) -> str:
     """Only a reading of the present result counts, since a later model may have learnt from an earlier reading."""
-    read = [row for row in _audited(rows) if row.confirmed and row.confirmed.is_for(row.result) and row.final.call]
+    audited = _audited(rows)
+    read = [row for row in audited if row.confirmed and row.confirmed.is_for(row.result) and row.final.call]
     if not read:
-        return f"Audit: no slide is confirmed yet, of {len(_audited(rows))} drawn from those passed without a doubt."
+        return f"Audit: no slide is confirmed yet, of {len(audited)} drawn from those passed without a doubt."
     missed = np.array([row.final.call != "benign" for row in read])
     # A patient counts once, so that the interval is exact.
     patients = np.unique([row.result.patient or row.folder for row in read], return_inverse=True)[1]

@@ -105,7 +105,7 @@ class _Codes:
         settled_by = self.code("reader", row.reviews.settled_by.strip().casefold())
         reviews = Reviews(confirmed=readings.pop() if readings else None, others=readings, settled_by=settled_by)
         folder = f"{result.image}/{result.core}".rstrip("/")
-        dispute = [f"The readers disagree ({reviews.in_words})."] if reviews.is_disputed else []
+        dispute = reviews.dispute_flags  # anew, under the readers' codes
         rest = {
             "flags": [_WITHHELD, *dispute] if len(row.flags) > len(dispute) else dispute,
             "basis": row.basis and self._result(row.basis, row),

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -124,16 +124,17 @@ class Selection:
     chosen: Candidate | None = None
     """Trained on all but the test patients. None if it is the starting model."""
 
-    def verdict(self, name: str) -> Verdict:
-        return verdict_on(self.answers[START], self.answers[name])
+    @cached_property
+    def verdicts(self) -> dict[str, Verdict]:
+        return {name: verdict_on(self.answers[START], answers) for name, answers in self.answers.items()}
 
     @property
     def best(self) -> str:
-        return max(self.answers, key=lambda name: self.verdict(name).gain.value or 0)
+        return max(self.answers, key=lambda name: self.verdicts[name].gain.value or 0)
 
     @property
     def rows(self) -> list[tuple[str, str]]:
-        return [(name.capitalize(), f"{self.verdict(name).after:.3f}".replace("nan", "–")) for name in self.answers]
+        return [(name.capitalize(), f"{each.after:.3f}".replace("nan", "–")) for name, each in self.verdicts.items()]
 
 
 def select_model(

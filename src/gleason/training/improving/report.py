@@ -53,7 +53,7 @@ class Round:
     def sentences(self) -> list[str]:
         """The verdict comes last."""
         if not self.selection.chosen:
-            verdict = self.selection.verdict(START)
+            verdict = self.selection.verdicts[START]
             cause = f"In cross-validation on {verdict.patients} patients, nothing beat {self.start.card.name}"
             advice = "Review both benign slides and cancers, of patients who are new to it."
             return [f"Verdict: {verdict.word}. {cause}, so the test patients were left unseen. {advice}"]
