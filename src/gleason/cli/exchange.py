@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
+from gleason.cli.display import print_table, say
+
 app = Typer()
 
 
@@ -21,7 +23,6 @@ def view(
     import threading
     import webbrowser
 
-    from gleason.cli.display import say
     from gleason.viewer.server import resume_server
 
     server = resume_server(out, port, slides, with_token=token, blind=blind)
@@ -42,7 +43,6 @@ def review(
     ] = False,
 ) -> None:
     """Take corrected outlines, masks or scores as reviews."""
-    from gleason.cli.display import print_table, say
     from gleason.cohort.exchange_reviews import import_reviews
 
     imported = import_reviews(manifest, out, confirm=confirm, reviewer=reviewer, all_rows=all_rows)
@@ -76,7 +76,6 @@ def export(
     keep: Annotated[list[str] | None, Option(help="A column of your manifest to keep in an anonymous export.")] = None,
 ) -> None:
     """Write reviews as a manifest, or results for QuPath, for a DICOM archive or under random codes."""
-    from gleason.cli.display import say
     from gleason.cohort import exchange
 
     exported = exchange.export(out, target, format, slides, keep or ())

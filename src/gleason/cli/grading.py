@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from gleason.cli import options
+from gleason.cli.display import Bar, print_table, say
 from gleason.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ _NAME_WIDTH = 21
 @app.command()
 def demo(out: options.Out = Path("demo")) -> None:
     """Draw a synthetic biopsy and grade it."""
-    from gleason.cli.display import say
     from gleason.synthetic import draw_biopsy, write_pyramid
 
     say("Drawing a synthetic biopsy. It is not tissue, so its grade says nothing about accuracy.")
@@ -46,7 +46,6 @@ def grade(
     cluster: options.Cluster = None,
 ) -> None:
     """Grade slides. A rerun skips those that are unchanged."""
-    from gleason.cli.display import Bar
     from gleason.running.pool import early_worker
 
     with early_worker("gleason.cohort.jobs"), Bar() as bar:
@@ -66,7 +65,6 @@ def grade(
 
 
 def _print_results(rows: list["Row"], out: Path) -> None:
-    from gleason.cli.display import print_table, say
     from gleason.results import NOTICE
 
     odd_ones_first = sorted(rows, key=lambda row: (row.result.status != "failed", not row.flags, not row.copies))
@@ -104,7 +102,6 @@ def info(
     mpp: options.Mpp = None,
 ) -> None:
     """Say what a slide or a model bundle is."""
-    from gleason.cli.display import print_table
     from gleason.models import load_bundle
     from gleason.models.bundle import CARD
     from gleason.slides import slide_facts

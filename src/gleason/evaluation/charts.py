@@ -1,4 +1,4 @@
-"""ROC curves, calibration and Bland-Altman plots, and confusion matrices as SVG, which a journal can scale."""
+"""Curves, calibration and Bland-Altman plots, and confusion matrices as SVG, which a journal can scale."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -11,6 +11,7 @@ from gleason.evaluation.metrics import FALSE_POSITIVE_RATES, RESAMPLES, Ranking
 from gleason.geometry import Array
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's
+_PENS = [f'stroke="{colour}" stroke-dasharray="{dash}"' for dash in ("none", "7 3", "2 3") for colour in _COLOURS]
 _INK, _GRID = "#1c2330", "#dde1e8"
 _LEFT, _TOP, _SIDE, _LINE = 62, 36, 300, 18
 _CELL_WIDTH, _CELL_HEIGHT, _ROW_TITLES = 62, 40, 125
@@ -22,13 +23,13 @@ _DIAGONAL = f'<path d="M{_LEFT} {_TOP + _SIDE}l{_SIDE} -{_SIDE}" stroke="#888" s
 def roc_chart(title: str, curves: Mapping[str, tuple[Ranking, Sequence[str]]]) -> str:
     """A curve for each predictor, by its name, in a 95% band from resampling the patients that come with it."""
     shapes, legend = [_DIAGONAL], []
-    for (name, (ranking, patients)), colour in zip(curves.items(), cycle(_COLOURS)):
+    for (name, (ranking, patients)), colour, pen in zip(curves.items(), cycle(_COLOURS), cycle(_PENS)):
         band = bootstrap(ranking.sensitivities, patients, RESAMPLES).values()
         lows, highs = np.array([(each.value,) * 2 if each.low is None else (each.low, each.high) for each in band]).T
         outline = _points(np.r_[FALSE_POSITIVE_RATES, FALSE_POSITIVE_RATES[::-1]], np.r_[lows, highs[::-1]])
         shapes.append(f'<polygon points="{outline}" fill="{colour}" fill-opacity="0.15"/>')
         negatives, positives = ranking.curve()
-        shapes.append(_polyline(negatives / negatives[-1], positives / positives[-1], colour))
+        shapes.append(_polyline(negatives / negatives[-1], positives / positives[-1], pen))
         legend.append([f"{_shortened(name)}: AUC {ranking.auc():.3f}"])
     return _square(title, "1 − specificity", "Sensitivity", shapes, legend)
 
@@ -36,11 +37,11 @@ def roc_chart(title: str, curves: Mapping[str, tuple[Ranking, Sequence[str]]]) -
 def calibration_chart(title: str, curves: Mapping[str, tuple[Ranking, Sequence[str]]]) -> str:
     """For each predictor, the share with cancer in each fifth of the range of probabilities."""
     shapes, legend = [_DIAGONAL], []
-    for (name, (ranking, _)), colour in zip(curves.items(), cycle(_COLOURS)):
+    for (name, (ranking, _)), colour, pen in zip(curves.items(), cycle(_COLOURS), cycle(_PENS)):
         bins = (ranking.scores * _CALIBRATION_BINS).astype(int).clip(0, _CALIBRATION_BINS - 1)
         filled, counts = np.unique(bins, return_counts=True)
         predicted, observed = (np.bincount(bins, each)[filled] / counts for each in (ranking.scores, ranking.positive))
-        shapes += [_polyline(predicted, observed, colour), _dots(predicted, observed, colour)]
+        shapes += [_polyline(predicted, observed, pen), _dots(predicted, observed, colour)]
         legend.append([_shortened(name), f"n = {', '.join(map(str, counts))}, from left to right"])
     return _square(title, "Mean predicted probability of cancer", "Share that is cancer", shapes, legend)
 
@@ -50,9 +51,17 @@ def bland_altman_chart(title: str, name: str, pairs: Array, lines: Sequence[floa
     means, errors = pairs.mean(axis=0), pairs[1] - pairs[0]
     right, top = _axis_end(means.max()), _axis_end(np.abs([*errors, *lines]).max())
     shapes = [_dots(means / right, (1 + errors / top) / 2, _COLOURS[0])]
-    shapes += [_polyline(np.arange(2), np.full(2, (1 + line / top) / 2), _COLOURS[0]) for line in lines]
+    shapes += [_polyline(np.arange(2), np.full(2, (1 + line / top) / 2), _PENS[0]) for line in lines]
     legend = [[_shortened(name), f"Mean difference and limits: {', '.join(f'{line:z.1f}' for line in lines)}"]]
     return _square(title, "Mean of the two", "Prediction less truth", shapes, legend, (0, right), (-top, top))
+
+
+def line_chart(title: str, x_title: str, y_title: str, xs: Array, lines: Mapping[str, Array]) -> str:
+    """The values at `xs` of each line, by its name. Both axes start at 0."""
+    right, top, shapes = _axis_end(xs.max()), _axis_end(np.max([*lines.values()])), []
+    for ys, colour, pen in zip(lines.values(), cycle(_COLOURS), cycle(_PENS)):
+        shapes.append(_polyline(xs / right, ys / top, pen) if len(xs) > 1 else _dots(xs / right, ys / top, colour))
+    return _square(title, x_title, y_title, shapes, [[_shortened(name)] for name in lines], (0, right), (0, top))
 
 
 def confusion_chart(title: str, names: Sequence[str], matrix: Array, digits: int = 0) -> str:
@@ -104,8 +113,8 @@ def _square(
     frame.append(_text(_LEFT + _SIDE / 2, bottom + 38, x_title, bold=True))
     frame.append(_text(18, _TOP + _SIDE / 2, y_title, bold=True, upright=True))
     y = bottom + 44
-    for lines, colour in zip(legend, cycle(_COLOURS)):
-        frame.append(f'<path d="M{_LEFT} {y + _LINE - 4}h18" stroke="{colour}" stroke-width="3"/>')
+    for lines, pen in zip(legend, cycle(_PENS)):
+        frame.append(f'<path d="M{_LEFT} {y + _LINE - 4}h18" {pen} stroke-width="3"/>')
         for words in lines:
             y += _LINE
             frame.append(_text(_LEFT + 24, y, words, anchor="start"))
@@ -123,8 +132,8 @@ def _dots(xs: Array, ys: Array, colour: str) -> str:
     return "".join(f'<circle cx="{x}" cy="{y}" r="3.5" fill="{colour}" fill-opacity="0.7"/>' for x, y in places)
 
 
-def _polyline(xs: Array, ys: Array, colour: str) -> str:
-    return f'<polyline points="{_points(xs, ys)}" fill="none" stroke="{colour}" stroke-width="2"/>'
+def _polyline(xs: Array, ys: Array, pen: str) -> str:
+    return f'<polyline points="{_points(xs, ys)}" fill="none" {pen} stroke-width="2"/>'
 
 
 def _text(

@@ -127,12 +127,3 @@ def add_measures(document: Document, caption: str, section: Section) -> None:
     ]
     document.table("By class", ("Class", *(_PER_CLASS[kind][0] for kind in kinds)), rows)
     document.facts(dict(_PER_CLASS[kind] for kind in kinds))
-
-
-def add_confusion(document: Document, caption: str, section: Section) -> None:
-    titles = class_titles(section)
-    document.table(
-        f"{caption}: truth in rows, prediction in columns",
-        ("", *titles[: len(section.classes)]),
-        ((title, *(f"{count:,}" for count in row)) for title, row in zip(titles, section.confusion, strict=True)),
-    )

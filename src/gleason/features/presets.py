@@ -77,7 +77,7 @@ PRESETS = (
 )
 
 
-def plain_name(name: str) -> str:
+def _bare_name(name: str) -> str:
     """A name without its owner, case, punctuation or STAMP's hashes, in which the tools' spellings agree."""
     name = re.sub(r"(-[0-9a-f]{8})+$", "", name)
     return "".join(letter for letter in name.rpartition("/")[2].lower() if letter.isalnum())
@@ -86,10 +86,10 @@ def plain_name(name: str) -> str:
 def find_preset(name: str) -> Preset | None:
     """The preset that a hub name, a folder's name or another tool's name stands for."""
     for preset in PRESETS:
-        if plain_name(name) in map(plain_name, (preset.name, *preset.other_names)):
+        if _bare_name(name) in map(_bare_name, (preset.name, *preset.other_names)):
             return preset
     return None
 
 
 def same_encoder(first: str, second: str) -> bool:
-    return plain_name(first) == plain_name(second) or (find_preset(first) or first) == find_preset(second)
+    return _bare_name(first) == _bare_name(second) or (find_preset(first) or first) == find_preset(second)

@@ -50,7 +50,7 @@ class Document:
         self.blocks.append({"kind": "legend", "classes": classes})
 
     def pictures(self, caption: str, pictures: dict[str, bytes]) -> None:
-        """A row of PNGs or JPEGs, by title."""
+        """A row of JPEGs, by title."""
         self.blocks.append({"kind": "pictures", "caption": caption, "pictures": pictures})
 
     def html(self) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 from gleason.datasets import assign_folds
 from gleason.datasets.splits import independent_sources
 from gleason.errors import UsageError
+from gleason.evaluation.charts import confusion_chart, line_chart
 from gleason.evaluation.metrics import FALSE_POSITIVE_RATES, RESAMPLES, Ranking
 from gleason.evaluation.raters import add_raters, rater_agreement
 from gleason.evaluation.sections import measure_patches
-from gleason.evaluation.tables import add_confusion, title_of
+from gleason.evaluation.tables import class_titles, title_of
 from gleason.files import StrPath
 from gleason.labels import ClassSet
 from gleason.report.document import Document
@@ -24,7 +25,6 @@ from gleason.studies.trials import (
     Trial,
     TrialResult,
     curve_charts,
-    line_chart,
     recipe_for,
     spread,
 )
@@ -152,21 +152,19 @@ def _add_results(document: Document, results: dict[Trial, TrialResult], classes:
     )
     document.heading("Training curves")
     listed = {name: list(runs.values()) for name, runs in groups.items()}
-    document.pictures("Figure 3. Accuracy, as the mean over folds", curve_charts(listed, "accuracy"))
-    document.pictures("Figure 4. Loss, as the mean over folds", curve_charts(listed, "loss"))
+    for caption, measure in (("Figure 3. Accuracy", "accuracy"), ("Figure 4. Loss", "loss")):
+        document.text(f"{caption}, as the mean over folds.")
+        document.charts(curve_charts(listed, measure))
     for name, runs in groups.items():
         document.heading(name)
-        by_class = {
-            title_of(each): [run.roc[each] for run in runs.values() if each in run.roc] for each in classes.names
-        }
-        lines = {
-            title: ([0, *FALSE_POSITIVE_RATES], [0, *np.mean(rates, axis=0)])
-            for title, rates in by_class.items()
-            if rates
-        }
+        by_class = {each: [run.roc[each] for run in runs.values() if each in run.roc] for each in classes.names}
+        lines = {title_of(each): np.append(0, np.mean(rates, axis=0)) for each, rates in by_class.items() if rates}
+        charts = {}
         if lines:
-            chart = line_chart(lines, "False positive rate", "True positive rate")
-            document.pictures("Each class against the rest, as the mean over folds", {"ROC curves": chart})
+            title, rates = "ROC curves, as the mean over folds", np.append(0, FALSE_POSITIVE_RATES)
+            charts[title] = line_chart(title, "False positive rate", "True positive rate", rates, lines)
         for fold, run in runs.items():
             section = run.sections["patches"]
-            add_confusion(document, f"Fold {fold}, accuracy {section.metrics['accuracy']}", section)
+            title = f"Fold {fold}, accuracy {section.metrics['accuracy']}"
+            charts[title] = confusion_chart(title, class_titles(section), np.array(section.confusion))
+        document.charts(charts)

@@ -195,6 +195,5 @@ def _add_figures(document: Document, runs: dict[Setup, list[TrialResult]], base:
         document.pictures(name, dict(zip(("Image", "Truth", "Prediction"), pictures, strict=True)))
     document.heading("Training curves")
     by_loss = {setup.loss: each for setup, each in runs.items() if setup._replace(loss=base.loss) == base}
-    document.pictures(
-        f"The {base.backbone} backbone and {base.decoder} decoder, by loss", curve_charts(by_loss, "accuracy")
-    )
+    document.text(f"The {base.backbone} backbone and {base.decoder} decoder, by loss.")
+    document.charts(curve_charts(by_loss, "accuracy"))

@@ -1,6 +1,5 @@
 """What both studies share: running trials in turn, resuming, estimating the time, tables and charts."""
 
-import io
 import re
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,12 +8,12 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from pydantic import ConfigDict
 
 from gleason.datasets import mark_twins, read_manifests
 from gleason.datasets.tables.rows import table_text
 from gleason.errors import UsageError
+from gleason.evaluation.charts import line_chart
 from gleason.evaluation.sections import Section
 from gleason.files import StrPath, Written, checksum, write_atomically
 from gleason.records import Record
@@ -34,11 +33,6 @@ SMOKE_CHANGES = {"pretrained": False, "epochs": 1, "steps_per_epoch": 2, "batch"
 
 _RESULT = "trial.json"
 _TRAINING_PASSES = 3  # a training step costs about three forward passes
-
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito
-_DASHES = ("-", "--", ":")
-
-Line = tuple[Sequence[float], Sequence[float]]
 
 
 class TrialResult(Record):
@@ -166,31 +160,14 @@ def spread(values: Iterable[float | None]) -> str:
     return f"{statistics.mean(defined):.3f} ±\N{NO-BREAK SPACE}{statistics.stdev(defined):.3f}"
 
 
-def line_chart(lines: Mapping[str, Line], x_label: str, y_label: str) -> bytes:
-    figure = Figure(figsize=(5, 3.4 + 0.1 * len(lines)), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    for index, (name, (xs, ys)) in enumerate(lines.items()):
-        dash, colour = divmod(index, len(_COLOURS))
-        marker = "o" if len(xs) <= 10 else ""
-        axes.plot(xs, ys, _DASHES[dash % len(_DASHES)], color=_COLOURS[colour], label=name, marker=marker, ms=3)
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.locator_params("x", integer=x_label == "Epoch")
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=7)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
-    return picture.getvalue()
-
-
-def curve_charts(groups: Mapping[str, Sequence[TrialResult]], measure: str) -> dict[str, bytes]:
+def curve_charts(groups: Mapping[str, Sequence[TrialResult]], measure: str) -> dict[str, str]:
     """Training and validation curves of `accuracy` or `loss`, each the mean of a group's runs."""
     charts = {}
-    for key, title in ((f"train_{measure}", "Training"), (f"validation_{measure}", "Validation")):
+    for key, title in ((f"train_{measure}", f"Training {measure}"), (f"validation_{measure}", f"Validation {measure}")):
         means = {
-            name: np.mean([[epoch[key] for epoch in run.curves] for run in runs], axis=0).tolist()
+            name: np.mean([[epoch[key] for epoch in run.curves] for run in runs], axis=0)
             for name, runs in groups.items()
         }
-        lines = {name: (range(1, len(values) + 1), values) for name, values in means.items()}
-        charts[f"{title} {measure}"] = line_chart(lines, "Epoch", measure.capitalize())
+        epochs = 1 + np.arange(max(map(len, means.values())))
+        charts[title] = line_chart(title, "Epoch", measure.capitalize(), epochs, means)
     return charts

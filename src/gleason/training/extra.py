@@ -4,5 +4,5 @@ from importlib.util import find_spec
 
 from gleason.errors import UsageError, install_command
 
-if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript", "sklearn", "matplotlib"))):
+if not all(map(find_spec, ("torch", "timm", "accelerate", "onnxscript", "sklearn"))):
     raise UsageError(f"this needs more packages: run {install_command('train')}")

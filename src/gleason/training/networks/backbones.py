@@ -9,7 +9,7 @@ from gleason.errors import UsageError
 from gleason.training.networks.common import Normalise, create_timm, resize
 from gleason.training.recipe import Architecture
 
-PAPER_BACKBONES = {
+_PAPER_BACKBONES = {
     "mobilenet": "mobilenetv1_100.ra4_e3600_r224_in1k",
     "vgg16": "vgg16.tv_in1k",
     "resnet50": "resnet50.a1_in1k",
@@ -28,7 +28,7 @@ class Backbone(nn.Module):
     def __init__(self, architecture: Architecture, side: int) -> None:
         super().__init__()
         is_drn = architecture.backbone == "drn"
-        name = architecture.drn_base if is_drn else PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
+        name = architecture.drn_base if is_drn else _PAPER_BACKBONES.get(architecture.backbone, architecture.backbone)
         self.body = create_timm(
             name, architecture, features_only=True, out_indices=tuple(range(-4, architecture.stages - 4))
         )
