@@ -146,7 +146,7 @@ def test_both_kinds_of_outline_come_back_from_an_export(tmp_path, format):
         assert (entry.cribriform, entry.intraductal, entry.intraductal_in_grade) == (True, True, False)
         assert np.array(Image.open(entry.masks[0]))[50, [30, 50, 175, 190]].tolist() == [3, 41, 1, 42]
     else:
-        (target / ".qupath-maps.json").unlink()  # as if they had been drawn there
+        (target / "qupath-maps.json").unlink()  # as if they had been drawn there
     (row,) = import_reviews(target / "manifest.csv" if format == "qupath" else target, other.out).rows
     assert row.draft.measured.model_dump(exclude={"cores"}) == signed.model_dump(exclude={"cores"})
 

@@ -10,7 +10,7 @@ import numpy as np
 import pydicom
 import pytest
 from helpers import ORACLE, PAINTED_MPP, paint, rows_of, save
-from labs import seeing
+from labs import draw_array, seeing
 from PIL import Image
 from slide_files import dataset, write_dicom
 from viewing import grade_case
@@ -110,9 +110,11 @@ def test_a_focus_that_was_deleted_in_qupath_is_gone(graded, cli, tmp_path):
     assert files_in(tmp_path / "qupath") == before
 
 
-def test_outlines_that_nobody_changed_do_not_undo_a_later_review(graded, cli, tmp_path):
+@pytest.mark.parametrize("checksums", ["qupath-maps.json", ".qupath-maps.json"], ids=["0.3", "0.2"])
+def test_outlines_that_nobody_changed_do_not_undo_a_later_review(graded, cli, tmp_path, checksums):
     graded.confirm(1, reviewer="First")
     cli("export", graded.out, "-o", tmp_path / "qupath", "--format", "qupath")
+    (tmp_path / "qupath/qupath-maps.json").rename(tmp_path / "qupath" / checksums)
     graded.confirm(0, outlines=[square(300, 340, "5")], reviewer="First")
     before = graded.review(0), graded.review(1)
     finished = cli("review", tmp_path / "qupath/manifest.csv", "-o", graded.out, "--confirm", "--reviewer", "Second")
@@ -261,6 +263,17 @@ def test_an_export_keeps_archived_slides_and_drops_replaced_and_withdrawn_ones(g
     graded.cohort.withdraw(graded.results[0])
     assert "no confirmed review" in cli("export", graded.out, "-o", tmp_path / "r.csv").text
     assert not (tmp_path / "r.csv").exists()
+
+
+def test_cancer_that_is_outlined_on_a_marker_is_not_dropped(cli, tmp_path):
+    draw_array(tmp_path / "array.png", (1, 1, 3, 1))
+    (tmp_path / "map.csv").write_text("marker,p2\np3,p4")
+    graded = Graded(tmp_path, "array.png", specimen="tma", tma_map=tmp_path / "map.csv")
+    mask = np.zeros((112, 112), np.uint8)
+    mask[12:100, 12:100], mask[20:40, 20:40], mask[72:92, 20:40] = 1, 4, 3
+    save(tmp_path / "mask.png", mask)
+    finished = cli("review", graded.table("image,mask", "array.png,mask.png"), "-o", graded.out)
+    assert (finished.status, "on a marker" in finished.text) == (2, True)
 
 
 def test_the_cores_of_a_microarray_go_out_and_come_back(cli, tmp_path):

@@ -240,6 +240,16 @@ def test_a_program_that_confirms_the_model_does_not_sign_a_blind_readers_clean_m
     assert world.lab.summary("readings") == [("Al: 4+4, blind; unnamed: 3+3; Bo: benign, blind",)]
 
 
+def test_a_blind_readers_clean_map_is_never_exported_as_the_models_answer_accepted(tmp_path):
+    world = World(tmp_path, blind=True)
+    world.tabs[0].save({"score": "4+4"}, confirmed=True)
+    world.tabs[0].load()
+    world.tabs[0].save({"score": None}, confirmed=True, accepts="benign")
+    export(world.lab.out, tmp_path / "reviewed.csv")
+    (entry,) = read_manifest(tmp_path / "reviewed.csv")
+    assert (entry.label_origin, str(entry.score)) == ("corrected", "benign")
+
+
 def test_an_imported_score_signs_nothing_that_another_reader_entered(tmp_path):
     world = World(tmp_path)
     world.tabs[0].save({"cribriform": "present", "note": "Al's.", "outlines": [band("4", 20)]}, confirmed=True)

@@ -123,6 +123,19 @@ def test_a_case_asks_for_review_when_a_file_of_no_case_takes_its_slide_s_place(l
     assert lab.cases("needs_review")["007"] == ("true",)
 
 
+def test_a_report_follows_a_review_that_comes_back_from_a_backup(lab):
+    lab.scan("a.bmp", 3)
+    (folder,) = lab.grade({"a.bmp": "007"})
+    lab.confirm(folder, "4+5")
+    backup, report = shutil.copytree(lab.out / "reviews", lab.top / "backup"), lab.out / folder / "report.html"
+    signed = report.read_bytes()
+    lab.confirm(folder, "5+3")
+    shutil.copytree(backup, lab.out / "reviews", dirs_exist_ok=True)
+    Cohort.open(lab.out)
+    assert lab.summary("reviewed_score") == [("4+5",)]
+    assert report.read_bytes() == signed
+
+
 def grade_without_reading(lab, folder):
     with pytest.MonkeyPatch.context() as monkeypatch:
         age_files(monkeypatch)
@@ -523,7 +536,7 @@ def test_other_settings_or_thresholds_reuse_the_examination(lab, change):
     assert [result.settings for result in first.values()] == [gleason.Settings()]
 
 
-def test_an_array_keeps_its_patients_and_each_review_stays_on_its_tissue(lab):
+def test_an_array_keeps_its_patients_and_each_review_stays_on_its_tissue(lab, caplog):
     def grade(grid=None, **options):
         if grid:
             (lab.top / "map.csv").write_text(grid)
@@ -539,6 +552,7 @@ def test_an_array_keeps_its_patients_and_each_review_stays_on_its_tissue(lab):
     (lab.top / "map.csv").write_text("q1,q2\nq3,q4")  # now another array's
     grade(model=replace(MODEL, graph_checksum="other").changed(checksum="other"))
     assert lab.summary("core", "patient", "reviewed_score") == expected
+    assert "map.csv has changed, and is not used" in caplog.text
 
     (failed,) = grade("p1,p2,p3,p4,p5", specimen="tma")
     assert Cohort.open(lab.out).rows[0].flags

@@ -120,3 +120,40 @@ def test_an_archived_dicom_series_keeps_its_one_row_however_it_is_named(lab, nam
     (lab.scans / "series").rename(lab.top / "archive")
     lab.grade({named: "p1"})
     assert lab.summary("status", "score") == [("graded", "4+4")]
+
+
+@pytest.mark.parametrize("other", ["p1,second,left", "p1,first,right"])
+def test_a_copy_that_is_listed_for_another_case_or_part_does_not_take_the_slide_out_of_its_own(lab, other):
+    def grade(*rows):
+        (lab.scans / "list.csv").write_text("\n".join(["image,patient,case,part", *rows]))
+        lab.grade(lab.scans / "list.csv", PAINTED_MPP)
+
+    lab.scan("benign.bmp", 1)
+    shutil.copy(lab.scan("cancer.bmp", 4), lab.scans / "copy.bmp")
+    grade("benign.bmp,p1,first,left", "cancer.bmp,p1,first,left")
+    grade(f"copy.bmp,{other}")
+    assert sorted(lab.summary("case", "part", "score", "needs_review")) == [
+        ("first", "left", "4+4", "true"),
+        *sorted([("first", "left", "benign", "false"), (*other.split(",")[1:], "4+4", "true")]),
+    ]
+
+
+@pytest.mark.parametrize("replaced", ["a.bmp", "copy.bmp"])
+def test_a_case_is_not_benign_while_a_file_of_no_case_has_taken_the_place_of_one_of_its_own(lab, replaced):
+    shutil.copy(lab.scan("a.bmp", 1), lab.scans / "copy.bmp")
+    lab.grade({"a.bmp": "p1", "copy.bmp": "p1"})
+    assert lab.cases("highest_score") == {"p1": ("benign",)}
+    lab.scan(replaced, 4)
+    lab.grade(mpp=PAINTED_MPP)
+    assert lab.cases("highest_score", "needs_review")["p1"] == ("", "true")
+    assert lab.tables() == lab.rebuilt_tables()
+    lab.grade({replaced: "p1"})
+    assert lab.cases("highest_score") == {"p1": ("4+4",)}
+
+
+def test_a_summary_that_is_graded_as_a_manifest_keeps_its_blocks(lab):
+    lab.scan("a.bmp", 3)
+    (lab.scans / "list.csv").write_text("image,patient,block\na.bmp,p1,A2")
+    lab.grade(lab.scans / "list.csv", PAINTED_MPP)
+    lab.grade(shutil.copy(lab.out / "summary.csv", lab.top / "again.csv"), PAINTED_MPP)
+    assert lab.summary("patient", "block") == [("p1", "A2")]

@@ -3,6 +3,7 @@
 Never regenerate the fixtures of a released format: add a folder for a new one, and a migration if it needs one.
 """
 
+import os
 import shutil
 from pathlib import Path
 
@@ -86,6 +87,19 @@ def test_a_stored_review_is_frozen_before_its_slide_is_graded_again(tmp_path, st
     lab.grade(mpp=2, model=seeing(1))
     row = Cohort.open(lab.out).whole_row(folder)
     assert (row.result.score, as_reviewed(row).score, as_reviewed(row).foci) == ("benign", "4+5", signed.foci)
+
+
+@pytest.mark.parametrize(("seconds_later", "kept"), [(0, []), (3600, ["Seen by Al"])])
+def test_outlines_of_format_2_are_kept_if_they_were_edited(tmp_path, seconds_later, kept):
+    lab = Lab(shutil.copytree(STORED.parent / "format-2/suspicious", tmp_path / "lab"))
+    (folder,) = lab.out.glob("cancer-*")
+    (folder / "patterns.geojson").write_text("Seen by Al")
+    os.utime(folder / "result.json", (1e9, 1e9))
+    os.utime(folder / "patterns.geojson", (1e9, 1e9 + seconds_later))
+    lab.scans.mkdir()
+    shutil.copy(STORED.with_name("cancer.png"), lab.scans)
+    lab.grade(mpp=2, model=seeing(1))
+    assert [path.read_text() for path in folder.glob("patterns.*.geojson")] == kept
 
 
 def test_a_stored_clean_up_that_its_rule_ignored_is_dropped():

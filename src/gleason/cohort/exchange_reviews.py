@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from pydantic import ValidationError
 
 from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
@@ -19,7 +20,7 @@ from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
 from gleason.datasets.outlines.masks import read_correction
 from gleason.errors import GleasonError, SlideError, UsageError, explain, listing
 from gleason.files import StrPath
-from gleason.geometry import Array, Raster
+from gleason.geometry import CELL_MM2, MAP_MPP, Array, Raster, regions, regions_with
 from gleason.grading.corrections import is_cancer
 from gleason.grading.imported_maps import mask_as_values, with_map
 from gleason.grading.subtypes import subtype_contradictions
@@ -28,6 +29,7 @@ from gleason.results import Corrections, Result, Row
 from gleason.results.corrections import default_reviewer
 from gleason.scoring import BENIGN_SCORE
 from gleason.slides import open_slide, slide_files
+from gleason.thresholds import SMALLEST_FOCUS_MM2
 
 _OF_THE_MAP = {"outlines", "core_outlines", "parted_cores", "score", "rest_is_benign", "intraductal_in_grade"}
 
@@ -175,7 +177,7 @@ def _with_maps(
     cohort: Cohort, entry: Entry, rows: list[Row], reviewer: str
 ) -> Iterator[tuple[Row, Corrections, Result, Array]]:
     """For each result: the entries to change, their basis, and its part of the mask, as in `outlines_as_values`."""
-    whole, is_cancer_on_tissue = None, False
+    whole, tissue = None, []
     is_outlines = all(path.suffix.lower() in ANNOTATION_SUFFIXES for path in entry.masks if path)
     for row in rows:
         file = cohort.review_file(row.folder)
@@ -185,16 +187,30 @@ def _with_maps(
             continue
         whole = whole or _read_masks(entry, result)
         values = whole.crop(result.maps.box, GLASS).values * result.maps.examination.all_tissue
-        is_cancer_on_tissue |= bool(is_cancer(values).any())
+        tissue.append(Raster(result.maps.examination.all_tissue, result.maps.box, MAP_MPP))
         if not is_outlines:
             values = mask_as_values(result, values, is_scored=entry.score is not None)
         yield row, start, result, values
     if whole is None:
         raise SlideError("its result has no map to correct; give it a score alone")
-    if is_cancer(whole.values).any() and not is_cancer_on_tissue:
-        raise SlideError("all the cancer of its mask lies off the tissue; was it drawn on another image?")
-    if entry.score == BENIGN_SCORE and is_cancer_on_tissue:
+    _require_cancer_kept(whole, tissue)
+    if entry.score == BENIGN_SCORE and is_cancer(whole.values).any():
         raise SlideError("its score is benign, but its mask shows cancer")
+
+
+def _require_cancer_kept(mask: Raster, tissues: list[Raster]) -> None:
+    """Raise SlideError if all its cancer, or any focus, touches none of the graded `tissues`."""
+    cancer, graded = is_cancer(mask.values), np.zeros(mask.values.shape, bool)
+    for tissue in tissues:
+        shared = tissue.box & mask.box
+        graded[shared.within(mask.box)] |= tissue.crop(shared).values
+    kept = regions_with(cancer, graded, 1)
+    for box, cells in regions(cancer & ~kept):
+        if not kept.any() or np.count_nonzero(cells) * CELL_MM2 >= SMALLEST_FOCUS_MM2:
+            raise SlideError(
+                f"the cancer at ({box.x * MAP_MPP:.0f}, {box.y * MAP_MPP:.0f}) µm lies off the tissue that was graded; "
+                "was it drawn on another image, or on a marker?"
+            )
 
 
 def _read_masks(entry: Entry, result: Result) -> Raster:

@@ -18,7 +18,7 @@ from gleason.files import READY, atomic, checksum, file_marks, names_in
 from gleason.records import Record
 from gleason.results import Row
 from gleason.results.folder import FAILED, HIDDEN, MAP_FILES, MAPS, RECORD, REPORT, RESULT
-from gleason.results.slide_record import SlideRecord
+from gleason.results.slide_record import PartKey, SlideRecord
 from gleason.version import __version__
 
 _CACHE = f"cache-{__version__}"
@@ -49,6 +49,7 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
     failure = _failure(out / name) if record.has_result else ""
     paths = {folder: review_path(out, name, record.position(folder.partition("/")[2]), files) for folder in folders}
     strays = [_stray_review(out, path, record) for path in sorted(set(files).difference(paths.values()))]
+    replaces_in = [] if record.parts else record.replaces_in
     rows, is_faulty = [], False
     for folder, path in paths.items():
         if not is_changing and not (out / folder).is_dir():  # deleting it is how to take a result off the tables
@@ -56,9 +57,11 @@ def read_listing(out: Path, name: str, known: Listing | None = None, *, is_revie
         result, result_fault = result_or_stand_in(out, folder, record)
         reviews, review_fault = reviews_or_none(out, path, record)
         flags = [flag for flag in (result_fault, review_fault, failure, *strays) if flag]
+        flags += map(_replacing_flag, replaces_in)
         row = Row.of(result, folder, reviews, flags).without_shapes()
         awaited_by = [] if result.core else record.mapped_patients
         place = {"copies": record.copies, "carried": record.carried, "awaited_by": awaited_by}
+        place["replaces_in"] = replaces_in
         rows.append(row.model_copy(update=place | {"stamp": checksum(f"{before} {row.model_dump_json()}")[:16]}))
         is_faulty |= bool(result_fault or review_fault)
 
@@ -99,8 +102,6 @@ def flagged_rows(listings: Iterable[Listing]) -> list[Row]:
         others = {listing.name: graded_as.get(_name_and_part(listing)) for listing in never_found}
         flags |= {name: _never_found_flag(name, other) for name, other in others.items() if other}
     for group in _sharing(graded, lambda listing: listing.record.path):
-        if _parts_of(group[-2]) and not _parts_of(group[-1]):
-            flags[group[-2].name] = _replaced_flag(group[-1])
         for scans in _sharing(group, _parts_of):
             flags |= {listing.name: _same_name_flag(_another(listing, scans)) for listing in scans}
     for group in _sharing(graded, lambda listing: listing.record.content):
@@ -199,8 +200,8 @@ def _same_name_flag(other: Listing) -> str:
     )
 
 
-def _replaced_flag(other: Listing) -> str:
-    return f"Its file was replaced by one that has no case, in {other.name}; list that in a manifest, and grade it."
+def _replacing_flag(part: PartKey) -> str:
+    return f"It took the place of a slide of {part[1]}, but has no case; list it in a manifest, and grade it."
 
 
 def _never_found_flag(name: str, other: Listing) -> str:

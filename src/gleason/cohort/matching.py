@@ -14,7 +14,7 @@ from gleason.cohort.identity import SlideFiles, path_from
 from gleason.cohort.reviews import reviewed_ids
 from gleason.datasets import Entry
 from gleason.files import as_text, checksum
-from gleason.results.slide_record import Copy, SlideRecord
+from gleason.results.slide_record import Copy, PartKey, SlideRecord
 from gleason.running.inputs import Input
 from gleason.threads import map_in_threads
 
@@ -34,6 +34,7 @@ class Match:
     earlier: SlideRecord | None
     inputs: dict[int, Copy | None] = field(default_factory=dict)
     """By their place in the run: its own file as None, and any copies of it."""
+    replaces_in: set[PartKey] = field(default_factory=set)
 
     def record(self, out: Path, new_order: int) -> SlideRecord:
         """Its record, with where it is now and any patient that it is now given."""
@@ -44,6 +45,7 @@ class Match:
             copies = [each.model_copy(update={"carried": carried.get(each.path, each.carried)}) for each in copies]
             entry = replace(entry, carried=record.carried)
         update: dict[str, object] = {"image": as_text(entry.image), "copies": copies, "carried": entry.carried}
+        update["replaces_in"] = sorted(self.replaces_in.union(record.replaces_in))
         if self.earlier is None:
             update["order"] = new_order
         ids = record.ids_at(None)
@@ -84,6 +86,7 @@ def match_inputs(out: Path, inputs: Sequence[Input], records: Mapping[str, Slide
     for index, (entry, files) in enumerate(slides):
         copy = Copy(image=as_text(entry.image), path=as_text(files.path), carried=entry.carried)
         matches[index].inputs[index] = None if files is matches[index].files else copy
+        matches[index].replaces_in |= matcher.parts_at(files, besides=matches[index].name)
     return list({matches[index].name: matches[index] for index in sorted(matches)}.values())
 
 
@@ -104,8 +107,11 @@ def _owner_of(entry: Entry) -> str:
     return entry.patient or entry.case
 
 
-def _may_be_one(first_owner: str, second_owner: str) -> bool:
-    return not first_owner or not second_owner or first_owner == second_owner
+def _may_be_one(entry: Entry, record: SlideRecord) -> bool:
+    """Not if they name different patients, cases or parts. A case that is only its patient's id names none."""
+    cases = ["" if each.case == each.patient else each.case for each in (entry, record)]
+    pairs = [(_owner_of(entry), record.owner), cases, (entry.part, record.part)]
+    return not any(one and other and one != other for one, other in pairs)
 
 
 def _contradict(first: Entry, second: Entry) -> bool:
@@ -123,6 +129,7 @@ class _Matcher:
         self._claimed: dict[str, Match] = {}
         self._at_path: dict[str, list[str]] = defaultdict(list)
         self._once_at_path: dict[str, list[str]] = defaultdict(list)
+        self._copied_at: dict[str, list[str]] = defaultdict(list)
         self._by_id: dict[str, list[str]] = defaultdict(list)  # its content or, until that is read, its sample
         for name, record in sorted(self.records.items(), key=lambda item: -item[1].order):
             # If a record had to be made of a damaged result, only its folder's name tells where the slide was.
@@ -130,6 +137,8 @@ class _Matcher:
                 self._at_path[path].append(name)
             for path in record.former_paths:
                 self._once_at_path[path].append(name)
+            for copy in record.copies:
+                self._copied_at[copy.path].append(name)
             self._by_id[record.content or record.sample].append(name)
 
     def is_untouched(self, files: SlideFiles) -> bool:
@@ -139,7 +148,7 @@ class _Matcher:
     def in_its_place(self, entry: Entry, files: SlideFiles) -> Match | None:
         """The same slide as was last seen at its path. A manifest may then correct its patient."""
         names = [name for name in self._free_at(files) if self.records[name].sample and self._is(files, name)]
-        names.sort(key=lambda name: not _may_be_one(_owner_of(entry), self.records[name].owner))
+        names.sort(key=lambda name: not _may_be_one(entry, self.records[name]))
         return self._claim(names[0], entry, files) if names else None
 
     def by_content(self, entry: Entry, files: SlideFiles) -> Match | None:
@@ -167,8 +176,13 @@ class _Matcher:
     def archived(self, entry: Entry, files: SlideFiles) -> Match:
         """An input that cannot be read: the slide that was once at its path, or else a new one, which will fail."""
         names = [*self._at(files), *self._once_at_path[as_text(files.path)]]
-        names = [name for name in names if _may_be_one(_owner_of(entry), self.records[name].owner)]
+        names = [name for name in names if _may_be_one(entry, self.records[name])]
         return self._claim(names[0] if names else self._new_name(files), entry, files)
+
+    def parts_at(self, files: SlideFiles, besides: str) -> set[PartKey]:
+        """Those of the other slides that were last seen at this path."""
+        names = {*self._at(files), *self._copied_at[as_text(files.path)]} - {besides}
+        return {key for name in names for key in self.records[name].parts or self.records[name].replaces_in}
 
     def _at(self, files: SlideFiles) -> list[str]:
         """The slides last seen at this path, or at this place in a project that has moved; the latest first."""
@@ -182,13 +196,13 @@ class _Matcher:
         return files.are(self.records[name], self._out / name)
 
     def _may_be_for(self, entry: Entry, name: str) -> bool:
-        """Not if the slide is another patient's, or if this run lists it with another case, part, scale or map too."""
+        """Not if it is on record for another case or part, or if this run also lists it with other particulars."""
         listed = self._claimed[name].entry if name in self._claimed else None
         if listed and _contradict(listed, entry):
             return False
         if listed and _owner_of(listed):
             return True
-        return name not in self.records or _may_be_one(_owner_of(entry), self.records[name].owner)
+        return name not in self.records or _may_be_one(entry, self.records[name])
 
     def _claim(self, name: str, entry: Entry, files: SlideFiles) -> Match:
         if match := self._claimed.get(name):  # by an identical file; what only this input says of it still counts

@@ -1,5 +1,6 @@
 """From a run's slides to the jobs that are needed, with what earlier runs knew of each."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -17,6 +18,8 @@ from gleason.results.folder import FAILED
 from gleason.results.slide_record import SlideRecord
 from gleason.running.inputs import with_scale
 from gleason.tma.patient_map import read_tma_map
+
+log = logging.getLogger(__name__)
 
 _MOST_ROWS = 1000  # of a microarray that was not seen, so that no row of its map is taken for a title
 
@@ -39,6 +42,8 @@ def plan_jobs(matches: Sequence[Match], options: Options, first_order: int) -> l
                 record = record.model_copy(update={"mapped_patients": patients_on(tma_map)})
         elif record.tma_map and map_content(Path(record.tma_map)) == content != "missing":
             tma_map = Path(record.tma_map)
+        elif record.tma_map and Path(record.tma_map).is_file():  # it may be corrected, or now be another array's
+            log.warning("%s has changed, and is not used for %s unless you give it again.", record.tma_map, given.image)
 
         mpp, is_mpp_listed = _scale(given, options.mpp, record)
         entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map, specimen=specimen)
@@ -81,7 +86,7 @@ def record_the_plan(
     for job in jobs:
         listing = listings.get(job.name)
         if listing is None:
-            if job.record.case or job.record.mapped_patients:  # without this slide, a case might pass for benign
+            if job.record.parts or job.record.replaces_in:  # without this slide, a case might pass for benign
                 job.store_as_pending()
             continue
         if job.record != listing.record:

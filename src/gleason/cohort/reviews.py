@@ -18,12 +18,13 @@ from gleason.results.folder import FAILED, FROZEN, RECORD, REVIEWS
 from gleason.results.slide_record import Position, SlideRecord
 
 _PLACE = re.compile(r"-x(-?\d+)-y(-?\d+)\.json$")
+_NO_SLIDE = re.compile(rf"^\.|({re.escape(FROZEN)}|\.damaged-\d+)$")
 
 
 def reviewed_slides(out: Path) -> set[str]:
     """The names of the slides' folders that have reviews, whether or not those folders are still there."""
     names = (name.removesuffix(".json") for name in names_in(out / REVIEWS))
-    return {name for name in names if "." not in name}
+    return {name for name in names if not _NO_SLIDE.search(name)}
 
 
 def review_files(out: Path, slide: str) -> list[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gleason.cohort.listing import Listing
+from gleason.cohort.migrations.results import edited_without_checksums
 from gleason.cohort.review_file import ReviewFile
 from gleason.cohort.reviews import review_files, review_path
 from gleason.cohort.storage import load_array, load_result
@@ -105,7 +106,8 @@ def update_reports(out: Path, listing: Listing) -> None:
 
 
 def _is_behind(report: Path, review: Path) -> bool:
-    return not report.exists() or report.stat().st_mtime_ns <= review.stat().st_mtime_ns
+    stat = review.stat()  # one that comes back from a backup has its old modification time
+    return not report.exists() or report.stat().st_mtime_ns <= max(stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def reviewed_report(row: Row) -> str:
@@ -144,7 +146,7 @@ def replace_results(folder: Path, staging: Path, inner_folders: Iterable[str]) -
     """Let what is staged take the place of all our files in these folders. What a user added or edited stays."""
     for inner in inner_folders:
         earlier, staged = Written(folder / inner, names.CHECKSUMS), Written(staging / inner, names.CHECKSUMS)
-        for name in earlier.names:
+        for name in earlier.names.union(edited_without_checksums(folder / inner)):
             earlier.keep_if_edited(name)
         for name in names.EDITABLE_FILES:
             if (staging / inner / name).exists():

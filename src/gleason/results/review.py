@@ -47,14 +47,6 @@ class Review(Corrections):
         """In the answer and the Grade Group."""
         return (self.measured.call, self.measured.grade_group) == (other.call, other.grade_group)
 
-    def origin(self, basis: Result) -> str:
-        """Whether it was read `blind`, or else `corrected` or `accepted` the score and the tumour of `basis`."""
-        if self.blind:
-            return "blind"
-        names = ("call", "score", "grade_group", "tumour_mm2", "percent")
-        is_unchanged = all(getattr(self.measured, name) == getattr(basis, name) for name in names)
-        return "accepted" if is_unchanged else "corrected"
-
 
 class PastReview(Record):
     """A review that no longer counts, or one that was refused because another had been saved first."""
@@ -138,6 +130,15 @@ class Reviews(Record):
         draft = next((each for each in self.blind_drafts if each.is_by(reader)), None)
         history = [past for past in self.history if past.review.blind and past.review.is_by(reader)]
         return Reviews(revision=round(draft.saved_at.timestamp() * 1e6) if draft else 0, draft=draft, history=history)
+
+    def origin(self, reading: Review, basis: Result) -> str:
+        """Whether it was read `blind`, or else `corrected` or `accepted` the model's score and tumour in `basis`."""
+        if reading.blind:
+            return "blind"
+        is_clean_map = any(each.blind and each.basis == reading.basis for each in self.every)
+        names = ("call", "score", "grade_group", "tumour_mm2", "percent")
+        is_unchanged = all(getattr(reading.measured, name) == getattr(basis, name) for name in names)
+        return "accepted" if is_unchanged and not is_clean_map else "corrected"
 
     def version(self, result: Result) -> str:
         """Changes with these reviews and with the result: what a save must be based on."""

@@ -11,7 +11,7 @@ from gleason.results.findings import Measurements
 from gleason.results.folder import slide_folder
 from gleason.results.result import Result, Status
 from gleason.results.review import Review, Reviews
-from gleason.results.slide_record import Copy
+from gleason.results.slide_record import Copy, PartKey
 from gleason.scoring import Specimen
 
 M = TypeVar("M", bound=Measurements)
@@ -39,6 +39,8 @@ class Row(Record):
     """Only in a row from `for_file`: the image that counts in its place."""
     awaited_by: list[str] = []
     """For a microarray whose cores were not graded, the patients on its map."""
+    replaces_in: list[PartKey] = []
+    """For a slide of no case, the parts in which it has replaced a slide's file."""
     stamp: str = ""
     """Changes with all that was read from its slide's folder."""
 
@@ -137,7 +139,8 @@ class Row(Record):
         if self.final.tissue_mm2 is None and self.result.status != "graded":  # the reading says nothing
             return self.result.status
         is_empty = self.final.tissue_mm2 == 0 and not self.final.total_unexamined_mm2
-        is_questioned = self.result.status == "graded" and bool(self.flags)  # so that its case cannot pass for benign
+        # With an open question it is not "no_tissue", or its case could pass for benign.
+        is_questioned = self.result.status in ("graded", "not_gradable") and bool(self.flags)
         return "no_tissue" if is_empty and not is_questioned else "not_gradable"
 
 
@@ -154,8 +157,10 @@ def _open_questions(result: Result, reviews: Reviews) -> Iterator[str]:
     yield from reviews.dispute_flags
     if not reading and result.status == "no_tissue" and result.case and not result.core:
         yield "The scanner may have missed the tissue: look at the glass, and scan it again or confirm this slide."
-    if reading and result.status == "graded" and not (reading.measured.call or reading.outlines):
-        yield "It was confirmed with no answer, and has been graded since: review the new result."
+    if reading and not (reading.measured.call or reading.outlines):
+        is_new = result.status == "not_gradable" and not reading.is_for(result)
+        if result.status == "graded" or is_new:
+            yield "It was confirmed with no answer, and has been graded since: review the new result."
 
 
 def _second_opinion(reading: Review, result: Result) -> str:

@@ -11,6 +11,9 @@ from gleason.results.folder import FAILED
 from gleason.results.result import Circle, Result
 from gleason.scoring import Specimen
 
+PartKey = tuple[str, str, str]
+"""A patient, a case, and its part if it has parts."""
+
 
 class Position(Record):
     """A core of a microarray. Its name may change with the map; its place on the glass does not."""
@@ -76,6 +79,8 @@ class SlideRecord(Record):
     mapped_patients: list[str] = []
     """All that its map names, whether or not their cores were found."""
 
+    replaces_in: list[PartKey] = []
+    """The parts in which it has replaced a slide's file. They are incomplete until it has a case of its own."""
     has_result: bool = False
     """Until it has, its row is that of its last failure, unless it `is_pending`."""
     is_pending: bool = False
@@ -92,6 +97,13 @@ class SlideRecord(Record):
     @property
     def owner(self) -> str:
         return self.patient or self.case
+
+    @property
+    def parts(self) -> set[PartKey]:
+        """Its own, and the cases of a microarray's patients."""
+        patients = {*self.mapped_patients, *(position.patient for position in self.positions)} - {""}
+        own = {(self.patient, self.case, self.part)} if self.case else set()
+        return own | {(patient, patient, self.part) for patient in patients}
 
     @property
     def inner_folders(self) -> list[str]:

@@ -103,7 +103,7 @@ def _entry(cohort: Cohort, row: Row, pictures: _Pictures, readers: list[str]) ->
         rater_scores=tuple(map(_score, readings)) if readers else (),
         raters=tuple(readers),
         specimen="tma-core" if row.result.core else row.specimen,
-        label_origin=review.origin(result),
+        label_origin=file.reviews.origin(review, result),
         cribriform=review.assessed.cribriform.in_tables,
         intraductal=review.assessed.intraductal.in_tables,
         intraductal_in_grade=review.assessed.intraductal_in_grade.in_tables,

@@ -1,6 +1,7 @@
 """Each slide's outlines as GeoJSON for QuPath, with a manifest by which `gleason review` takes them back."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,7 +21,7 @@ from gleason.results.outlines import outline
 from gleason.results.row import rows_by_slide
 
 MANIFEST = "manifest.csv"
-_EXPORTED_MAPS = ".qupath-maps.json"
+_EXPORTED_MAPS = "qupath-maps.json"
 """Lists a checksum of each result's outlines, by which `gleason review` knows those that nobody changed."""
 _CHECKSUMS = TypeAdapter(list[str])
 _OTHER_CLASSES = {
@@ -59,15 +60,15 @@ def export_qupath(cohort: Cohort, target: Path) -> Exported:
 
 def map_checksum(slide_folder: str, core: str, values: Array, *, is_reviewed: bool) -> str:
     """Stands for one result's outlines, given in the terms of `outlines_as_values`."""
-    return checksum(f"{slide_folder}/{core} {is_reviewed}".encode() + values.tobytes())
+    return checksum(f"{slide_folder}/{core}{' reviewed' if is_reviewed else ''}".encode() + values.tobytes())
 
 
 def exported_checksums(folder: Path) -> set[str]:
     """The `map_checksum` of each result that was exported into `folder`."""
-    try:
-        return set(_CHECKSUMS.validate_json((folder / _EXPORTED_MAPS).read_bytes()))
-    except (FileNotFoundError, ValidationError):
-        return set()
+    for path in folder.glob(f"*{_EXPORTED_MAPS}"):  # that of an earlier release is hidden
+        with suppress(ValidationError):
+            return set(_CHECKSUMS.validate_json(path.read_bytes()))
+    return set()
 
 
 def _features(row: Row, values: Array) -> Iterable[Feature]:

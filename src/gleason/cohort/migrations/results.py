@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import astuple
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gleason.geometry import Array, Box
 from gleason.results import Result
+from gleason.results.folder import ARRAY, EDITABLE_FILES, RESULT
 
 Fields = dict[str, Any]
 
 _CLOSE_UP_CELLS = 56
+_WRITING_SECONDS = 5
 _NOT_REACHED = "It is not graded yet: "
 
 
@@ -78,3 +81,11 @@ def upgraded_maps(stored: Mapping[str, Array], result: Result) -> Mapping[str, A
     upgraded["left_out_cores"] = np.zeros_like(stored["left_out"])
     upgraded["readings"] = np.array("{}")
     return upgraded
+
+
+def edited_without_checksums(folder: Path) -> list[str]:
+    """The files of a result of format 1 or 2 that are newer than it. Their times are all there is to go by."""
+    paths = (folder / name for name in (RESULT, ARRAY, *EDITABLE_FILES))
+    times = {path.name: path.stat().st_mtime for path in paths if path.exists()}
+    written = times.get(RESULT) or times.get(ARRAY, 0)
+    return [name for name in EDITABLE_FILES if times.get(name, 0) > written + _WRITING_SECONDS]

@@ -30,9 +30,10 @@ from gleason.results.slide_record import SlideRecord
 
 log = logging.getLogger(__name__)
 
-CaseKey = tuple[str, str]
 
+CaseKey = tuple[str, str]
 _UNRECORDED = "unrecorded-"
+_REPLACED = "this file took the place of one of the case's slides, but has no case; list it in a manifest, and grade it"
 _NOT_RECORDED = "a run stopped before it could put this case's new slides on record, and must be run again"
 
 
@@ -115,9 +116,7 @@ def _write_case(case: Case, pages: Written, names: Sequence[str], carried: Mappi
 
 def unrecorded_marks(out: Path, records: Iterable[SlideRecord]) -> list[Path]:
     """The files that say that these slides' cases are not all on record. Being empty, they fit on a full disk."""
-    cases = set()
-    for record in records:
-        cases |= {(record.patient, record.case), *((patient, patient) for patient in record.mapped_patients)}
+    cases = {(patient, case) for record in records for patient, case, _ in record.parts or record.replaces_in}
     return [out / HIDDEN / f"{_UNRECORDED}{case_file_stem(key)}" for key in cases]
 
 
@@ -132,11 +131,18 @@ def rows_by_case(out: Path, rows: Sequence[Row]) -> dict[CaseKey, list[Row]]:
             if (patient, patient) in cases and row.result.patient != patient:
                 result = row.result.model_copy(update={"patient": patient, "case": patient})
                 cases[patient, patient].append(row.model_copy(update={"result": result}))
+    for image, patient, case, part in sorted({(row.result.image, *key) for row in rows for key in row.replaces_in}):
+        if (patient, case) in cases:
+            cases[patient, case].append(_awaited(_REPLACED, image, patient, case, part))
     if marks := {name.removeprefix(_UNRECORDED) for name in names_in(out / HIDDEN) if name.startswith(_UNRECORDED)}:
-        for patient, case in (key for key in cases if case_file_stem(key) in marks):
-            record = SlideRecord(image="New slides", patient=patient, case=case)
-            cases[patient, case].append(Row.of(stand_in(record, "pending", _NOT_RECORDED), ""))
+        for key in (key for key in cases if case_file_stem(key) in marks):
+            cases[key].append(_awaited(_NOT_RECORDED, "New slides", *key))
     return dict(cases)
+
+
+def _awaited(cause: str, image: str, patient: str, case: str, part: str = "") -> Row:
+    record = SlideRecord(image=image, patient=patient, case=case, part=part)
+    return Row(folder="", result=stand_in(record, "pending", cause), stamp=f"{image} {part}")
 
 
 def _source(row: Row) -> str:

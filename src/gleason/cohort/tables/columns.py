@@ -24,7 +24,7 @@ COLUMNS = (
     *("cancer_probability", "unexamined_mm2"),
     *("reviewed_unexamined_mm2", "reviewer", "reviewed_at", "has_draft", "copy_of"),
     *("blind", "readings", "readers_disagree", "settled_by"),
-    *(*_SUBTYPES, *(f"reviewed_{name}" for name in _SUBTYPES)),
+    *(*_SUBTYPES, *(f"reviewed_{name}" for name in _SUBTYPES), "block"),
 )
 CASE_COLUMNS = (
     *("patient", "case", "part", "images", "graded", "cores", "positive_cores", "highest_score"),
@@ -90,7 +90,7 @@ def _shared_values(rows: Sequence[Row], carried: Mapping[str, str]) -> dict[str,
 
 def _summary_row(row: Row) -> dict[str, str]:
     result = row.result
-    names = ("image", "core", "status", "patient", "case", "part", "cancer_probability")
+    names = ("image", "core", "status", "patient", "case", "part", "block", "cancer_probability")
     fields = {name: getattr(result, name) for name in names} | _findings(result)
     fields |= {"specimen": result.settings.specimen, "model": result.model.name}
     fields |= {"folder": row.folder, "message": row.message, "copy_of": row.copy_of}

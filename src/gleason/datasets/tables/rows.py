@@ -128,7 +128,7 @@ def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -
         _require_whole(path, sheet)
         header = _renamed(path, header, [*required, *optional])
         for other in sheets:  # a case that went on in another sheet would lose slides, and perhaps its cancer
-            if other.title != sheet.title and _continues(other, sheet, header, lists_images="image" in required):
+            if other.title != sheet.title and _continues(other, sheet, header, key=required[0]):
                 raise TableError(
                     f"{path}: the sheet {other.title!r} has rows that the sheet {sheet.title!r} lacks; "
                     "put all the rows on one sheet, or hide the sheet that is not meant"
@@ -143,18 +143,25 @@ def _has_columns(header: Sequence[str], columns: Sequence[str]) -> bool:
     return all(name in header or _variants(name, header) for name in columns)
 
 
-def _continues(other: Sheet, sheet: Sheet, header: Sequence[str], *, lists_images: bool) -> bool:
-    """Whether `other` has the same columns and other rows, or else names a slide's file that `sheet` does not."""
+def _continues(other: Sheet, sheet: Sheet, header: Sequence[str], key: str) -> bool:
+    """Whether `other` has other rows under like columns. One that only says more of the same slides does not."""
     columns = [name for name in header if name]
-    headers = ([column_name(cell) for cell in row if cell] for row in other.rows[:_HEADER_WITHIN_ROWS])
-    if any(len(each) == len(columns) and _has_columns(each, columns) for each in headers):
-        return other.rows != sheet.rows
-    return lists_images and not _image_names(other) <= _image_names(sheet)
+    for start, row in enumerate(other.rows[:_HEADER_WITHIN_ROWS], 1):
+        own = [column_name(cell) for cell in row if cell]
+        shared = [name for name in columns if _has_columns(own, [name])]
+        is_alike = key in shared and len(shared) > 1
+        if len(own) == len(shared) == len(columns) or (is_alike and key != "image"):
+            return other.rows != sheet.rows
+        if is_alike:
+            images = {cells[header.index(key)] for cells in sheet.rows if len(cells) > header.index(key)} - {""}
+            return any(any(cells) and images.isdisjoint(cells) for cells in other.rows[start:])
+    endings = {parts[start:] for parts in _image_paths(sheet) for start in range(len(parts))}
+    return key == "image" and not _image_paths(other) <= endings
 
 
-def _image_names(sheet: Sheet) -> set[str]:
+def _image_paths(sheet: Sheet) -> set[tuple[str, ...]]:
     paths = (PureWindowsPath(cell) for row in sheet.rows for cell in row if "." in cell)
-    return {path.name for path in paths if path.suffix.lower() in IMAGE_SUFFIXES}
+    return {path.parts for path in paths if path.suffix.lower() in IMAGE_SUFFIXES}
 
 
 def _require_whole(path: Path, sheet: Sheet) -> None:
