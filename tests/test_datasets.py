@@ -152,6 +152,13 @@ def test_a_mask_that_can_be_true_beside_its_row_is_used(slide, tmp_path, values,
     assert truth_of(slide, tmp_path, values, **row) == values
 
 
+def test_one_raters_mask_of_0_and_1_is_no_vote_for_benign(slide, tmp_path):
+    rows = {"a.png": [0, 1, 1, 0], "b.png": [0, 1, 1, 0], "c.png": [1, 4, 4, 4]}
+    masks = tuple(save(tmp_path / name, np.tile(np.uint8(values), (4, 1))) for name, values in rows.items())
+    with pytest.raises(ContradictedMaskError, match="a rater's mask"):
+        read_truth(Entry(slide.path, masks), slide, 25, PATTERNS)
+
+
 OUTER, HOLE = [[10, 10], [60, 10], [60, 60], [10, 60]], [[20, 20], [30, 20], [30, 30], [20, 30]]
 FEATURE = {
     "type": "Feature",

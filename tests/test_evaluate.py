@@ -265,6 +265,13 @@ def test_a_mask_that_contradicts_its_score_is_reported_and_only_the_score_counts
     assert sections["pixels"]["metrics"]["accuracy"]["value"] == 1
 
 
+def test_masks_that_show_no_benign_tissue_are_said_to_hide_false_alarms(tmp_path, graded):
+    painted(tmp_path, 4)
+    save(tmp_path / "0-mask.png", np.repeat(np.uint8([0, 4]), 30)[None].repeat(60, axis=0))
+    found = evaluate(table(tmp_path / "m.csv", "image,mask,mpp", "0.png,0-mask.png,2"), tmp_path / "out")
+    assert any("false alarms do not count" in warning for warning in found.warnings)
+
+
 def test_our_own_summary_gives_the_figures_that_evaluating_does(cli, cohort, tmp_path):
     manifest, found = cohort
     assert cli("grade", manifest, "-o", tmp_path / "graded", "--cores", 1).status == 0

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import ORACLE, paint, rows_of, save
+from helpers import ORACLE, PAINTED_MPP, paint, rows_of, save
 from labs import Lab
 
 from gleason import GleasonError, evaluate
@@ -150,3 +150,36 @@ def test_a_difference_that_rests_on_one_benign_patient_has_no_interval(cli, tmp_
     tables = ("--predictions", tmp_path / "old.csv", "--predictions", tmp_path / "new.csv")
     said = cli("evaluate", tmp_path / "truth.csv", *tables, "-o", tmp_path / "check").text.partition(" minus ")[2]
     assert "AUC 0.632 (too few patients)" in said and "Accuracy 0.050 (0.000–0.150)" in said
+
+
+def test_a_summary_s_pending_slides_and_carried_truth_are_no_predictions(tmp_path):
+    def stop(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    lab = Lab(tmp_path)
+    lab.scan("a.bmp", 1), lab.scan("b.bmp", 3)
+    manifest = table(lab.scans / "m.csv", "image,patient,isup_grade,label", "a.bmp,p1,4,4", "b.bmp,p2,1,3")
+    with pytest.raises(KeyboardInterrupt):
+        lab.grade(manifest, PAINTED_MPP, on_progress=stop)
+    assert lab.summary("status") == [("graded",), ("pending",)]
+    found = evaluate(manifest, tmp_path / "e", predictions=lab.out / "summary.csv")
+    assert list(found.failures) == [str(lab.scans / "b.bmp")]
+    assert [(row["call"], row["grade_group"]) for row in rows_of(tmp_path / "e/predictions.csv")] == [
+        ("benign", "0"),
+        ("", ""),
+    ]
+
+
+def test_a_repeated_row_counts_once_and_two_scores_for_one_image_are_refused(tmp_path):
+    predictions = table(tmp_path / "p.csv", "image,score", "a,3+3", "b,3+3")
+    manifest = table(tmp_path / "m.csv", "image,score", "a,3+3", "a,3+3", "b,benign")
+    assert evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].count == 2
+    with pytest.raises(GleasonError, match="listed twice"):
+        evaluate(table(manifest, "image,score", "a,3+3", "a,4+4"), tmp_path / "e", predictions=predictions)
+
+
+def test_one_odd_cell_does_not_turn_a_column_of_sums_into_plain_numbers(tmp_path):
+    rows = ["0,0", "6,7", "7,7", "8,9", "9,9"] * 4
+    with pytest.raises(GleasonError, match="row 22: '17' is not a Gleason sum"):
+        evaluate_columns(table(tmp_path / "t.csv", "a,b", *rows, "17,17"), tmp_path / "out", "a", "b")

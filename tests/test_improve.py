@@ -214,6 +214,34 @@ def test_a_table_of_scores_takes_its_patients_scale_and_specimen_from_the_folder
     assert len(learnt) == 6 and not {row["patient"] for row in learnt} & set_aside_in(tmp_path / "new.run")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_round_tests_on_the_patients_who_were_graded_as_the_test_split(cli, tmp_path):
+    header, *rows = write_lab(tmp_path, range(8), (1, 3)).read_text().splitlines()
+    sides = [f"{row},{'test' if number < 4 else 'train'}" for number, row in enumerate(rows)]
+    (tmp_path / "slides.csv").write_text("\n".join([f"{header},split", *sides]))
+    gleason.grade_cohort(tmp_path / "slides.csv", tmp_path / "out")
+    review(tmp_path / "out", tmp_path / "slides.csv")
+    cli("improve", tmp_path / "out", "-o", tmp_path / "new")
+    assert set_aside_in(tmp_path / "new.run") == {"p0", "p1", "p2", "p3"}
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_case_s_score_is_not_taught_to_its_benign_slide_when_its_cancer_cannot_be_read(cli, tmp_path):
+    header, *rows = write_lab(tmp_path, range(8), (1, 3)).read_text().splitlines()
+    draw(tmp_path / "benign.png", 1, 50)
+    (tmp_path / "cancer.png").write_bytes(b"cut short")
+    case = [f"{name}.png,p50,1,,4+4,train" for name in ("benign", "cancer")]
+    lines = [f"{header},case_score,split", *(f"{row},,train" for row in rows), *case]
+    (tmp_path / "slides.csv").write_text("\n".join(lines))
+    gleason.grade_cohort(tmp_path / "0.png", tmp_path / "out", 1)
+    said = cli("improve", tmp_path / "out", tmp_path / "slides.csv", "-o", tmp_path / "new").text
+    assert "The score of case p50 is not used" in said
+    judged = rows_of(tmp_path / "new.run/cross-validation/predictions.csv")
+    assert {row["patient"] for row in judged} == {f"p{number}" for number in range(8)}
+
+
 def test_a_table_cannot_give_a_patient_of_the_folder_a_second_name(cli, tmp_path):
     two_slides_each(tmp_path, 2)
     draw(tmp_path / "more.png", 3, 9)

@@ -67,6 +67,19 @@ def test_a_case_that_goes_on_in_another_sheet_is_not_cut_short(tmp_path):
             read(*rows)
     assert read(["scanner", "image"], ["Aperio", "a"], ["none"]) == read(["Slide"], ["Cut in May"]) == ["a"]
     assert read(["Column", "Meaning"], ["image", "the scan's file"], ["patient", "the study's id"]) == ["a"]
+    with pytest.raises(GleasonError, match="the sheet 'More' has rows"):
+        read(["image", "patient", "stain"], ["b", "p1", "H&E"])
+    assert read(["image", "patient", "stain"], ["a", "p1", "H&E"]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "used"),
+    [("mask,mask_1,mask_2", ["a"]), ("mask,mask_2,mask_3", ["a", "b", "c"])],
+    ids=["consensus", "rater"],
+)
+def test_a_plain_mask_column_is_the_consensus_only_beside_a_first_raters(tmp_path, columns, used):
+    (entry,) = read_text(tmp_path, f"image,{columns}\nslide,a,b,c")
+    assert [mask.name for mask in entry.masks] == used
 
 
 def test_every_bad_row_is_reported_at_once_by_its_number(tmp_path):

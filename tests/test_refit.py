@@ -72,3 +72,11 @@ def test_a_few_slides_prove_nothing_and_their_predictions_are_known_for_seen(cli
     for table, out in (("out/summary.csv", "first"), ("first/predictions.csv", "second")):
         finished = cli("evaluate", manifest, "--predictions", tmp_path / table, "-o", tmp_path / out)
         assert re.search(r"3 of these images and 3 of these patients .* new patients\.$", finished.text)
+
+
+def test_patients_who_are_listed_for_testing_are_left_out(cli, slides, tmp_path, without_workers):
+    rows = [f"{slides / f'{n}.png'},{SCORES[n]},p{n},1,train" for n in (0, 1, 5, 6)]
+    rows.append(f"{slides / '7.png'},,p6,1,test")
+    (tmp_path / "m.csv").write_text("\n".join(["image,score,patient,mpp,split", *rows]))
+    cli("refit", tmp_path / "m.csv", "-o", tmp_path / "ours")
+    assert [load_bundle(tmp_path / "ours").knows(patient) for patient in ("p5", "p6")] == [True, False]

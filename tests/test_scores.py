@@ -248,6 +248,22 @@ def test_a_head_goes_on_training_at_its_own_size_on_rows_that_name_feature_files
 
 @pytest.mark.slow
 @pytest.mark.ci
+def test_a_second_run_without_test_patients_leaves_no_test_report_of_the_first(lab, tmp_path):
+    header, *rows = (lab / "scores.csv").read_text().splitlines()
+    for test_rows in (10, 0):
+        sides = [f"{row},{'test' if number < test_rows else 'train'}" for number, row in enumerate(rows[1:])]
+        (tmp_path / "scores.csv").write_text("\n".join([f"{header},split", *sides]))
+        shutil.rmtree(tmp_path / "model", ignore_errors=True)
+        (tmp_path / "model.run/checkpoint.pt").unlink(missing_ok=True)
+        gleason.train(tmp_path / "scores.csv", tmp_path / "model", changes=QUICK, features=lab / "features")
+        left = [
+            path for pattern in ("test/report.html", "test.csv") for path in (tmp_path / "model.run").rglob(pattern)
+        ]
+        assert len(left) == (2 if test_rows else 0)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_head_that_wrong_scores_have_spoilt_is_refused(lab, tmp_path):
     taught = {"benign": "4+3", "3+4": "benign", "4+3": "benign"}
     lines = ["image,score,patient,split"]
@@ -395,6 +411,13 @@ def test_the_built_in_encoder_learns_patterns_from_synthetic_slides_of_mixed_sco
     assert from_file.group_probabilities == from_pixels.group_probabilities
     assert np.array_equal(from_file.maps.classes, from_pixels.maps.classes)
 
+    # A head has seen what its encoder has.
+    encoder = shutil.copytree(load_bundle().folder, tmp_path / "encoder")
+    gleason.models.record_patients(encoder, ["earlier"])
+    arguments = ("--features", tmp_path / "features", "--encoder", encoder, "-o", tmp_path / "second", *settings)
+    cli("train", tmp_path / "scores.csv", *arguments)
+    assert load_bundle(tmp_path / "second").knows("earlier")
+
 
 def test_embedding_resumes_and_never_takes_one_slide_for_another(tmp_path, cli, core_pixels):
     first, out = save(tmp_path / "a" / "slide.bmp", core_pixels[256:512, :512]), tmp_path / "features"
@@ -428,6 +451,16 @@ def test_a_replaced_slide_s_features_take_the_place_of_the_old_ones(tmp_path, cl
     written = theirs.read_bytes()
     assert "another tool" in cli("embed", save(tmp_path / "third.bmp", core_pixels[:64]), "--mpp", 1, "-o", out).text
     assert theirs.read_bytes() == written
+
+
+def test_a_moved_slide_keeps_its_features_when_another_takes_its_old_path(tmp_path, cli, core_pixels):
+    old, out = save(tmp_path / "inbox" / "slide.bmp", core_pixels[256:512, :256]), tmp_path / "features"
+    cli("embed", old, "--mpp", 1, "-o", out)
+    moved = old.parent.rename(tmp_path / "archive") / old.name
+    cli("embed", moved, "--mpp", 1, "-o", out)
+    cli("embed", save(old, core_pixels[256:512, 1024:1280]), "--mpp", 1, "-o", out)
+    stored = [read_features(path).features.tolist() for path in out.rglob("*.h5")]
+    assert sorted(stored) == sorted(tile_features(slide, 1).features.tolist() for slide in (moved, old))
 
 
 @pytest.mark.parametrize(("version", "checksum"), [(2, "4413813a64298878"), (3, "50ce92c8df72b9e6")])

@@ -119,7 +119,7 @@ def _entry(record: TableRow, folder: Path) -> Entry:
         raise ValueError("a part_score needs a part, and a case or a patient")
     mpp = parse_number(record["mpp"]) if "mpp" in record else None
     check_mpp(mpp)
-    masks = _by_rater(record, "mask") or ([record["mask"]] if "mask" in record else [])
+    masks = _by_rater(record, "mask")
     rater_scores = tuple(_score(cell) for cell in _by_rater(record, "score"))
     return Entry(
         image=locate(record["image"], folder),
@@ -160,8 +160,8 @@ def read_measurement(record: TableRow, column: str) -> float | None:
 def _by_rater(record: TableRow, column: str) -> list[str | None]:
     """The cells of `column_1`, `column_2` and so on, up to the last that is filled."""
     cells = {int(match[1]): record[name] for name in record if (match := re.fullmatch(rf"{column}_?(\d\d?)", name))}
-    if cells and column == "mask" and column in record:
-        cells.setdefault(1, record[column])  # `mask` beside `mask_2` is the first rater's
+    if column == "mask" and column in record:  # the consensus if it stands beside `mask_1`, or else the first rater's
+        cells = {1: record[column]} if 1 in cells else cells | {1: record[column]}
     return [cells.get(rater) for rater in range(min([1, *cells]), max(cells, default=0) + 1)]
 
 

@@ -14,21 +14,24 @@ from gleason.datasets import Entry
 from gleason.datasets.entry import MEASUREMENTS
 from gleason.datasets.manifest import SCORE_COLUMNS, as_listed, locate, read_measurement, read_score
 from gleason.datasets.outlines.schemes import class_name, parse_label
-from gleason.datasets.tables.rows import column_name, parse_number, parse_rows, read_table, table_text
+from gleason.datasets.tables.rows import column_name, parse_number, parse_records, parse_rows, read_table, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
-from gleason.evaluation.sections import Section, measure_classes
+from gleason.evaluation.sections import GROUP_NAMES, Section, measure_classes
 from gleason.evaluation.summary import Predictor, in_training
 from gleason.geometry import Array
 from gleason.labels import CLASS_SETS, ClassSet
 from gleason.models.bundle import kept_card
 from gleason.results.findings import Call
+from gleason.results.result import UNEXAMINED_STATUSES
 from gleason.slides.formats import names_of
 
 _Kind = Literal["number", "sum", "score"]
 _NUMBERS, _SUMS = range(20), (0, 6, 7, 8, 9, 10)
-_BENIGN = ("0", "0.0", "0,0", "benign", "negative")
+_BENIGN = ("0", "0.0", "0,0", "benign", "negative", "suspicious")
 _ANSWER_COLUMNS = ("call", "score", "grade_group", "cancer_probability", "needs_review", *MEASUREMENTS)
+_SUMMARY_COLUMNS = ("status", "model", "message", *_ANSWER_COLUMNS, *(f"p_{name}" for name in GROUP_NAMES))
+_IN_EVERY_SUMMARY_ROW = {"status", "needs_review", "folder"}
 _TRUTH_COLUMNS = ("true_label", "true_score", "true_grade_group", "true_part_score", "true_case_score")
 _YES_OR_NO = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -58,8 +61,11 @@ def predictions_text(predictor: Predictor, folder: Path) -> str:
 
 def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Path) -> Predictor:
     """For each entry of a manifest in `folder`, the row whose image's path ends most like its own."""
-    records = read_table(path, ["image"]).values()
-    columns = {name for record in records for name in record}
+    # The other columns of our own summary are its manifest's, and may be the truth.
+    is_summary = all(_IN_EVERY_SUMMARY_ROW.issubset(record) for record in read_table(path, ["image"]).values())
+    read = _SUMMARY_COLUMNS if is_summary else ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS)
+    records = read_table(path, ["image"], read, others=not is_summary)
+    columns = {name for record in records.values() for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
     by_ending, listed_names = _by_ending(entries), {entry.image.name for entry in entries}
@@ -80,13 +86,14 @@ def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Pa
         elif ending and len(ending) == len(named.parts):
             raise ValueError(f"{named} could be several of the manifest's images; give its path")
 
-    parse_rows(path, ["image"], parse, ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS))
+    parse_records(path, records, parse, ["image", *(name for name in read if name != "message")])
     if not rows:
         raise TableError(f"no image in {path} is in the manifest, by its name and its folders")
     found = {image: _closest(path, matches) for image, matches in rows.items()}
     absent = Observation(failure="it has no prediction")
     observations = [replace(found.get(entry.image, absent), entry=entry) for entry in entries]
-    bundles = filter(None, (kept_card(path.parent, model) for model in {each.get("model", "") for each in records}))
+    models = {record.get("model", "") for record in records.values()}
+    bundles = filter(None, (kept_card(path.parent, model) for model in models))
     bundle = max(bundles, key=lambda each: in_training(entries, each), default=None)
     source = f"the model {bundle.card.name}" if bundle else "a model whose training data could not be checked"
     return Predictor(name, observations, classes, bundle, f"The predictions in {name} go back to {source}.")
@@ -118,7 +125,7 @@ def _closest(path: Path, matches: Sequence[tuple[int, Observation]]) -> Observat
 
 
 def _observation(entry: Entry, record: dict[str, str], classes: ClassSet) -> Observation:
-    if record.get("status") in ("failed", "not_gradable", "no_tissue"):
+    if record.get("status") in (*UNEXAMINED_STATUSES, "no_tissue"):
         return Observation(entry, failure=record.get("message", record["status"]))
     stated = _stated_probabilities(record, classes)
     probability = None if stated is None else 1 - float(stated[0])
@@ -193,7 +200,7 @@ def _kind_of(cells: Sequence[str]) -> _Kind:
     if not all(re.fullmatch(r"\d+([.,]\d+)?", cell) for cell in stated):
         return "score"
     numbers = list(map(parse_number, stated))
-    return "sum" if numbers and np.median(numbers) >= 6 and max(numbers) <= 10 else "number"
+    return "sum" if numbers and np.median(numbers) >= 6 and np.quantile(numbers, 0.9) <= 10 else "number"
 
 
 def _rank(cell: str, kind: _Kind) -> int:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gleason.datasets import read_manifest
+from gleason.datasets import Entry, read_manifest
 from gleason.errors import TableError, UsageError
 from gleason.evaluation.methods import described
 from gleason.evaluation.observations import observe_all
@@ -19,6 +19,7 @@ from gleason.models import Bundle, Model, load_bundle, model_for_run
 from gleason.models.bundle import keep_card
 from gleason.results import Settings
 from gleason.running.runner import Runner
+from gleason.scoring import Score
 from gleason.threads import OnCount
 
 REPORT, METRICS, FIGURES = "report.html", "metrics.json", "figures"
@@ -47,7 +48,7 @@ def evaluate(
     if isinstance(model, Model):
         raise UsageError("evaluate takes the folder of a model's bundle, since its workers each load the model")
     bundles = [load_bundle(folder) for folder in _paths(model)] or ([] if tables else [load_bundle()])
-    entries = read_manifest(manifest, must_exist=bool(bundles))
+    entries = _once_each(read_manifest(manifest, must_exist=bool(bundles)))
     if "tma" in {entry.specimen or settings.specimen for entry in entries}:
         raise UsageError("a whole microarray has no one score to evaluate; list its cores, as the specimen tma-core")
     if not any(map(has_truth, entries)):
@@ -104,13 +105,34 @@ def write_predictions(path: Path, predictor: Predictor, manifest_folder: Path) -
 def write_evaluation(out: Path, evaluation: Evaluation, predictors: Sequence[Predictor]) -> None:
     """Write `metrics.json`, `report.html` and `figures/`."""
     page, charts = report(evaluation, predictors)
-    figures = Written(out / FIGURES, f"../.{FIGURES}-written")  # the folder itself holds only charts
-    for earlier in figures.names:  # left there, it would pass for one of this run's
-        figures.remove(earlier)
+    figures = _without_earlier_figures(out)
     for stem, chart in charts.items():
         figures.write(f"{stem}.svg", chart)
     Written(out).write(REPORT, page)
     Written(out).write(METRICS, evaluation.model_dump_json(indent=2))
+
+
+def remove_evaluation(out: Path) -> None:
+    """Remove what an earlier run wrote there, which would pass for this run's. What was edited is kept."""
+    _without_earlier_figures(out)
+    for name in (REPORT, METRICS, "predictions.csv"):
+        Written(out).remove(name)
+
+
+def _without_earlier_figures(out: Path) -> Written:
+    figures = Written(out / FIGURES, f"../.{FIGURES}-written")  # the folder itself holds only charts
+    for earlier in figures.names:
+        figures.remove(earlier)
+    return figures
+
+
+def _once_each(entries: Sequence[Entry]) -> list[Entry]:
+    """Without repeated rows, which would count twice."""
+    scores: dict[Path, Score] = {}
+    for entry in entries:
+        if entry.score and scores.setdefault(entry.image, entry.score) != entry.score:
+            raise TableError(f"{entry.image} is listed twice, as {scores[entry.image]} and as {entry.score}")
+    return list(dict.fromkeys(entries))
 
 
 def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:

@@ -183,7 +183,10 @@ def _warnings(observations: Sequence[Observation], has_figures: bool) -> list[st
     outlined = [each.pixels for each in observations if each.pixels is not None and not each.entry.score]
     if outlined and not any(each.pixels is not None and each.pixels[1:].any() for each in observations):
         warnings.append("No mask shows cancer. If they mark it with 1, write '0=benign | 1=cancer' as the class_map.")
-    if blank := sum(each.pixels is not None and not each.pixels.any() for each in observations):
+    matrices = [each.pixels for each in observations if each.pixels is not None]
+    if any(pixels.any() for pixels in matrices) and not any(pixels[0].any() for pixels in matrices):
+        warnings.append("No mask shows benign tissue, so false alarms do not count. If 0 is benign, add '0=benign'.")
+    if blank := sum(not pixels.any() for pixels in matrices):
         warnings.append(f"{blank} masks label none of the tissue in their image.")
     if anonymous := sum(not each.entry.patient for each in observations):
         warnings.append(f"{anonymous} images have no patient and count as one each, so intervals may be too narrow.")

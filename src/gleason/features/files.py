@@ -3,6 +3,7 @@
 import glob
 import json
 import math
+import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
@@ -98,6 +99,13 @@ def write_features(path: Path, tiles: TileFeatures, content: str, stamp: str = "
         file.create_dataset("gleason_tissue", data=survey.tissue, compression="gzip")
         file.create_dataset("gleason_unexamined", data=survey.unexamined, compression="gzip")
         file.create_dataset("gleason_overview", data=np.frombuffer(to_jpeg(survey.overview), np.uint8))
+
+
+def rewrite_origin(path: Path, origin: Origin) -> None:
+    import h5py
+
+    with atomic(path) as scratch, h5py.File(shutil.copyfile(path, scratch), "r+", locking=False) as file:
+        file.attrs["gleason"] = origin.model_dump_json()
 
 
 def read_origin(path: Path) -> Origin | None:

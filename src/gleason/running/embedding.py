@@ -3,13 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gleason.errors import NotGradableError, SlideError, UsageError
 from gleason.features.embedding import embed_slide
 from gleason.features.encoders import Encoder
-from gleason.features.files import SUFFIX, Origin, feature_files, features_folder, read_origin, write_features
+from gleason.features.files import (
+    SUFFIX,
+    Origin,
+    feature_files,
+    features_folder,
+    read_origin,
+    rewrite_origin,
+    write_features,
+)
 from gleason.files import checksum, content_id, file_stamp
 from gleason.running.inputs import Input
 from gleason.running.job import Job
@@ -101,14 +110,17 @@ class _EmbeddingJob(Job[Embedded]):
         origin = _origin_at(self.plain_path)
         if not (origin and origin.stamp and all(file.exists() for file in self.slide.files)):
             return None
-        is_done = origin.stamp == file_stamp(*self.slide.files) and self._is_current(origin)
-        return Embedded(self.plain_path) if is_done else None
+        is_untouched = origin.stamp == file_stamp(*self.slide.files) and origin.place == self.place
+        return Embedded(self.plain_path) if is_untouched and self._is_current(origin) else None
 
     def run(self, threads: int, on_progress: OnProgress | None) -> Embedded:
         stamp, content = file_stamp(*self.slide.files), content_id(*self.slide.files)
         path = self._path_for(content)
         origin = _origin_at(path)
         if origin and self._is_current(origin):
+            if origin.place != self.place:  # or the next slide at its old path would pass for its replacement
+                with suppress(OSError):  # features that cannot be changed cannot be replaced either
+                    rewrite_origin(path, origin.model_copy(update={"place": self.place, "stamp": stamp}))
             return Embedded(path)
         with open_slide(self.slide.path, self.slide.entry.mpp) as slide:
             tiles = embed_slide(slide, self.encoder, threads, on_progress)

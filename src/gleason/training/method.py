@@ -39,6 +39,8 @@ class Method(ABC):
     """The rows that it can use."""
     data_id: str
     """Changes with anything that it would learn from."""
+    ancestor: Bundle | None
+    """The bundle whose training data its models have seen too: the one that they start from, or their encoder's."""
     reports_validation = False
     """Whether a run without folds also reports on its validation images."""
 

@@ -34,10 +34,11 @@ def refit(
     """Write the bundle `out`: the network of `model`, with thresholds that suit the manifests' slides."""
     start, out = load_bundle(model), Path(out)
     require_no_bundle(out)
-    entries = [entry for entry in read_manifests(manifests, must_exist=features is None) if entry.any_score]
+    listed = read_manifests(manifests, must_exist=features is None)
+    entries = [entry for entry in listed if entry.any_score]
     sides = PatientSides.read(run_folder(start.folder))
-    if aside := {entry.patient_or_image for entry in entries if ids_of(entry) & sides.test}:
-        _log.warning("%d patients are left out, since `gleason improve` set them aside for testing.", len(aside))
+    if aside := {entry.patient_or_image for entry in listed if entry.split == "test" or ids_of(entry) & sides.test}:
+        _log.warning("%d patients are left out, since they are set aside for testing.", len(aside))
         entries = [entry for entry in entries if entry.patient_or_image not in aside]
     if known := {entry.patient for entry in entries if start.knows(entry.patient)}:
         _log.warning("The model has learnt from %d of these patients, so it will seem surer than it is.", len(known))

@@ -25,10 +25,10 @@ from gleason.datasets import (
 from gleason.errors import RefusedModelError, UsageError
 from gleason.evaluation.methods import described
 from gleason.evaluation.observations import observe_all
-from gleason.evaluation.run import write_evaluation, write_predictions
+from gleason.evaluation.run import METRICS, remove_evaluation, write_evaluation, write_predictions
 from gleason.evaluation.summary import Predictor, differences, evaluation_of
 from gleason.evaluation.tables import title_of
-from gleason.files import StrPath, checksum
+from gleason.files import StrPath, Written, checksum
 from gleason.grading.calibration import calibrated
 from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
@@ -88,16 +88,17 @@ def train(
         )
     _warn_of_absent_sites(recipe, entries, start)
 
+    choice = EncoderChoice(str(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
+    if earlier := start or (choice and choice.bundle):
+        entries = _seen_ones_training(entries, earlier)
     folder, machine = run_folder(out), accelerator()
     with machine.main_process_first():  # the others then find its fingerprints
-        entries = _seen_ones_training(entries, start) if start else entries
         entries = mark_twins(entries, folder / "fingerprints.json", partial(on_progress, "Looking for duplicates"))
     # Before any long work, which also refuses too few patients.
     for warning in parted_twins(_splits(entries, recipe)[_FINAL]):
         _log.warning("%s", warning)
     method: Method
     if recipe.task == "scores":
-        choice = EncoderChoice(str(encoder)) if isinstance(encoder, str | os.PathLike) else encoder
         with machine.main_process_first():  # the others then find its features
             method = FromScores(entries, recipe, start, folder, on_progress, choice, features)
     else:
@@ -168,16 +169,18 @@ class _Calibration:
             judges = [trained[judge] for judge in self._judges(name)]
             drafts[name] = each.save(scratch / str(len(drafts)), self._seen(name), judges)
         models, metrics = self._calibrated(drafts)
-        record_patients(drafts[_FINAL].folder, (entry.patient for entry in self._seen(_FINAL)), self.start)
+        record_patients(drafts[_FINAL].folder, (entry.patient for entry in self._seen(_FINAL)), self.method.ancestor)
         metrics[_FINAL] |= self._reports(models, drafts[_FINAL])
         for name, split in self.splits.items():
             folder = run_folder(self.out) / name
             for part, entries in vars(split).items():
                 if entries:
                     write_manifest(folder / f"{part}.csv", entries)
+                else:
+                    Written(folder).remove(f"{part}.csv")
             out = self.out if name == _FINAL else folder / "bundle"
             copy_bundle(drafts[name], out, models[name].changed(name=self._name).info, metrics=metrics[name])
-            record_patients(out, (entry.patient for entry in self._seen(name)), self.start)
+            record_patients(out, (entry.patient for entry in self._seen(name)), self.method.ancestor)
         if drafts[_FINAL].card.encoder:
             carry_encoder(encoder_of(self.start or drafts[_FINAL]), self.out)
 
@@ -220,7 +223,7 @@ class _Calibration:
         tested, predictors = [(models[_FINAL], self.splits[_FINAL].test)], {}
         has_test = bool(self.splits[_FINAL].test)
         if self.recipe.split.folds:  # the final model has seen every fold, but gives none of these answers
-            predictors["cross_validation"] = self._predictor("cross_validation", held_out, self.start, final)
+            predictors["cross_validation"] = self._predictor("cross_validation", held_out, self.method.ancestor, final)
         elif self.method.reports_validation or (start and not has_test):
             predictors["validation"] = self._predictor("validation", held_out, final, final)
         if has_test:
@@ -229,6 +232,8 @@ class _Calibration:
         if start:
             again = [(load_model(start.folder), entries) for _, entries in (tested if has_test else held_out)]
             predictors[f"{compared}_before"] = self._predictor(f"{compared}_before", again, start, start)
+        for earlier in run_folder(self.out).glob(f"*/{METRICS}"):
+            remove_evaluation(earlier.parent)
         metrics: Metrics = {}
         for name, predictor in predictors.items():
             metrics |= self._report(name, predictor)

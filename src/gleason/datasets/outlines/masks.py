@@ -81,6 +81,9 @@ def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
     masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
     if len(masks) == 1:
         return masks[0]
+    is_benign = BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score)
+    if not is_benign and any(_may_be_binary(Raster(mask, slide.box(mpp), mpp), entry, slide) for mask in masks):
+        raise ContradictedMaskError(f"a rater's mask is not used: {_ONE_CLASS.format(value=BENIGN)}")
     # Cribriform is a vote for 4.
     exact, patterns = merge_masks(masks, entry), merge_masks(list(map(as_patterns, masks)), entry)
     return np.where(as_patterns(exact) == patterns, exact, patterns)
@@ -119,10 +122,7 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
         return "the score is benign, but the mask shows cancer" if cancer else ""
     if not entry.score and entry.label in (None, BENIGN):
-        may_be_binary = counts[BENIGN] and not (cancer or entry.label or _has_stated_classes(entry))
-        if may_be_binary and _share_of_tissue(mask, GLASS, slide) > _MOST_LUMENS:
-            return _ONE_CLASS.format(value=BENIGN)
-        return ""
+        return _ONE_CLASS.format(value=BENIGN) if _may_be_binary(mask, entry, slide) else ""
     stated = f"the score is {entry.score}" if entry.score else "the label says cancer"
     if not cancer and not (counts[BENIGN] and _share_of_tissue(mask, UNLABELLED, slide) >= _ROOM_FOR_CANCER):
         return (
@@ -135,6 +135,12 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
         if counts[_PATTERN_CLASSES.allowed[:, named].any(axis=1)].sum() < cancer / 2:
             return f"{stated}, but most of the mask's cancer is of another pattern"
     return ""
+
+
+def _may_be_binary(mask: Raster, entry: Entry, slide: Slide) -> bool:
+    if entry.label == BENIGN or _has_stated_classes(entry) or IS_CANCER[mask.values].any():
+        return False
+    return BENIGN in mask.values and _share_of_tissue(mask, GLASS, slide) > _MOST_LUMENS
 
 
 def _share_of_tissue(mask: Raster, value: int, slide: Slide) -> float:

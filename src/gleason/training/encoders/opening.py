@@ -41,12 +41,17 @@ class EncoderChoice:
     """Fields of `EncoderSettings`. Any other is an argument for the model's own library."""
     trust_remote_code: bool = False
 
+    @property
+    def bundle(self) -> Bundle | None:
+        """The one that it names, if any."""
+        return load_bundle(self.name) if self.name == "default" or Path(self.name, CARD).exists() else None
+
     def open(self, device: Device | None = "cpu") -> Encoder:
         """The encoder, downloaded and prepared if need be. With no device, a pretrained one takes a GPU if any."""
-        if self.name == "default" or Path(self.name, CARD).exists():
+        if bundle := self.bundle:
             if self.options:
                 raise UsageError(f"the encoder {self.name} is part of a bundle, so it takes no options")
-            return encoder_of(load_bundle(self.name), device or "cpu")
+            return encoder_of(bundle, device or "cpu")
         files = find_model(self.name, trust_remote_code=self.trust_remote_code)
         card = _card(files, _settings(files.name, self.options))
         if device == "cuda" or (device is None and _has_gpu()):

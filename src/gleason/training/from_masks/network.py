@@ -129,7 +129,7 @@ class FromMasks(Method):
     ) -> None:
         if start and start.layer is not None:
             raise UsageError(f"training would lose the layer that `improve` added to {start.folder}; improve it again")
-        self.entries, self.start = entries, start
+        self.entries, self.start, self.ancestor = entries, start, start
         self.feature_store = folder / "features.sqlite"
         examples = load_examples(entries, recipe, partial(on_progress, "Reading labels"))
         self._examples = {example.entry: example for example in examples}

@@ -52,6 +52,7 @@ class TrainedHead(TrainedModel):
     sample: Array
     """Features of the tissue that it trained on."""
     start: Bundle | None
+    ancestor: Bundle | None
 
     def save(self, folder: Path, seen: Sequence[Entry], judges: Sequence[Self]) -> Bundle:
         recipe, encoder, start = self.recipe, self.encoder, self.start
@@ -64,7 +65,6 @@ class TrainedHead(TrainedModel):
         }
         if isinstance(encoder, BundledEncoder):  # small, and a later release may ship another
             files |= {name: encoder.graph(device) for device, name in ENCODER_GRAPHS.items()}
-            start = load_bundle(encoder.folder)
         return write_bundle(
             folder,
             files,
@@ -74,7 +74,7 @@ class TrainedHead(TrainedModel):
             licence=recipe.licence,
             credit=recipe.credit,
             seen=seen,
-            start=start,
+            start=self.ancestor,
             architecture=recipe.head.model_dump(mode="json"),
             tiling=encoder.card.tiling,
             encoder=encoder.card,
@@ -114,6 +114,7 @@ class FromScores(Method):
             first = next(iter(self.rows.values()))
             encoder = encoder_of(start) if start else _encoder_behind(read_features(first.image, first.mpp))
         self.encoder = encoder
+        self.ancestor = load_bundle(encoder.folder) if isinstance(encoder, BundledEncoder) else start
         self.entries, on_slide = list(self.rows), partial(on_progress, "Reading features")
         slides = map_in_threads(self._read_slide, self.entries, usable_cpus(), on_slide)
         self.slides = dict(zip(self.entries, slides, strict=True))
@@ -132,7 +133,7 @@ class FromScores(Method):
         if self.start and self.start.card.encoder:
             load_weights(head, self.start, self.recipe)
         fit(head, feed, score_objectives(self.recipe), self.recipe.optimisation, run)
-        return TrainedHead(head.cpu(), self.recipe, self.encoder, sample, self.start)
+        return TrainedHead(head.cpu(), self.recipe, self.encoder, sample, self.start, self.ancestor)
 
     def graded_as(self, entry: Entry) -> Entry:
         return self.rows[entry]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -77,7 +77,8 @@ def usable_rows(entries: Sequence[Entry], found: dict[Entry, Entry], causes: dic
     if causes := causes | {entry: fault for entry, fault in faults.items() if fault}:
         lines = [f"{entry.image}: {cause}" for entry, cause in causes.items()]
         _log.warning("%s", listing(f"{len(lines)} rows are left out:", lines))
-    return _without_partial_groups(entries, {entry: row for entry, row in found.items() if entry not in causes})
+    kept = without_partial_groups(entries, found.keys() - causes.keys())
+    return {new: replace(found[old], part_score=new.part_score, case_score=new.case_score) for old, new in kept.items()}
 
 
 def _fault_of(row: Entry) -> str:
@@ -87,8 +88,8 @@ def _fault_of(row: Entry) -> str:
         return str(error)
 
 
-def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry]) -> dict[Entry, Entry]:
-    """`found` in the order of `entries`, without the score of a part or case whose cancer may be on a missing slide."""
+def without_partial_groups(entries: Sequence[Entry], found: Container[Entry]) -> dict[Entry, Entry]:
+    """For each that was `found`, the same row without the score of a part or case whose cancer may be missing."""
     dropped: dict[Entry, dict[str, Any]] = defaultdict(dict)
     for level in GROUP_LEVELS:
         for group in scored_groups(entries, level):
@@ -98,8 +99,7 @@ def _without_partial_groups(entries: Sequence[Entry], found: dict[Entry, Entry])
                 _log.warning("The score of %s %s is not used, since %s.", level, group.name, cause)
                 for entry in group.entries:
                     dropped[entry][f"{level}_score"] = None
-    kept = [entry for entry in entries if entry in found]
-    return {replace(entry, **dropped[entry]): replace(found[entry], **dropped[entry]) for entry in kept}
+    return {entry: replace(entry, **dropped[entry]) for entry in entries if entry in found}
 
 
 def _with_features(entry: Entry, path: Path) -> Entry:

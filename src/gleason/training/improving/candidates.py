@@ -29,6 +29,7 @@ from gleason.results import Examination, ModelInfo, Settings
 from gleason.scoring import Score
 from gleason.threads import OnCount, OnStage, map_in_threads, usable_cpus
 from gleason.training.bundles import copy_bundle
+from gleason.training.from_scores.sources import without_partial_groups
 from gleason.training.held_out import own_score, require_better_than_chance, with_group_scores
 from gleason.training.improving.examined import StoredSlide
 from gleason.training.improving.layer import TrainingCells, fit_layer
@@ -141,8 +142,9 @@ def select_model(
     start: Bundle, split: Split, slides: Mapping[Entry, StoredSlide], run: Path, on_progress: OnStage
 ) -> Selection:
     """Try all that the labels allow. The test patients play no part."""
-    slides = {each: slides[each] for each in (*split.train, *split.validation) if each in slides}
-    held_out = [each for each in split.validation if each in slides and has_truth(each)]
+    kept = without_partial_groups([*split.train, *split.validation], slides)
+    slides = {new: slides[old] for old, new in kept.items()}
+    held_out = [kept[each] for each in split.validation if each in kept and has_truth(kept[each])]
     split = Split([each for each in slides if each not in held_out], held_out, [])
     unchanged = Candidate.on(slides, start, None)
     evidence, answers = unchanged.evidence(list(slides)), {START: unchanged.answers(held_out)}

@@ -1,5 +1,6 @@
 """Setting patients aside for testing, once and for all."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gleason.records import Record
 
 TEST_ONE_IN = 4
 _FILE = "rounds.json"
+_log = logging.getLogger(__name__)
 
 
 class PatientSides(Record):
@@ -50,7 +52,10 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     seen = {sources[each] for each in entries if not each.patient or ids[each] & learnt}
     test = {sources[each] for each in entries if ids[each] & earlier.test}
     training = {sources[each] for each in entries if ids[each] & earlier.training} - test
-    test |= {sources[each] for each in entries if each.split == "test"} - training
+    stated = {sources[each] for each in entries if each.split == "test"}
+    if too_late := stated & training:
+        _log.warning("%d patients are listed for testing, but an earlier round trained on them.", len(too_late))
+    test |= stated - training
     training |= {sources[each] for each in entries if each.split} - test
 
     placed = seen | test | training

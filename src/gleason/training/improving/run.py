@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
 from gleason.datasets import Entry, mark_twins, read_manifests, write_manifest
 from gleason.datasets.ids import ManifestRow, with_settled_ids
+from gleason.datasets.manifest import SPLITS
 from gleason.errors import BundleError, GleasonError, SlideError, UsageError, listing
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.summary import has_truth
@@ -104,8 +105,19 @@ def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[En
             entries[graded.image] = replace(listed, **_stated(graded, _GRADED) | _stated(listed, _GRADED))
         if graded.patient and row.result.grade_group is not None and not (row.confirmed or has_truth(listed)):
             unreviewed[row.result.grade_group].append(graded)
+    sides = _stated_sides(cohort, entries.values())
     slides = [*_labelled(cohort, entries, run), *(each for own in unreviewed.values() for each in own[:_REHEARSED])]
-    return with_settled_ids([ManifestRow(each, each.image.name) for each in slides], uses_cases=False)
+    settled = with_settled_ids([ManifestRow(each, each.image.name) for each in slides], uses_cases=False)
+    return [replace(each, split=sides.get(each.patient, each.split)) for each in settled]
+
+
+def _stated_sides(cohort: Cohort, listed: Iterable[Entry]) -> dict[str, str]:
+    """By patient, what a `split` column says of any of their slides: here, or when they were graded."""
+    stated = [(each.patient, each.split) for each in listed]
+    for row in cohort.rows:
+        stated += [(row.result.patient, side.lower()) for name, side in row.carried.items() if name.lower() == "split"]
+    test_last = sorted(stated, key=lambda pair: pair[1] == "test")
+    return {patient: side for patient, side in test_last if patient and side in SPLITS}
 
 
 def _graded(cohort: Cohort) -> Iterator[tuple[Row, Entry]]:
