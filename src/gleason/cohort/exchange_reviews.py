@@ -20,7 +20,7 @@ from gleason.datasets.outlines.annotations import ANNOTATION_SUFFIXES
 from gleason.datasets.outlines.masks import read_correction
 from gleason.errors import GleasonError, SlideError, UsageError, explain, listing
 from gleason.files import StrPath
-from gleason.geometry import CELL_MM2, MAP_MPP, Array, Raster, regions, regions_with
+from gleason.geometry import MAP_MPP, Array, Raster, cells_to_mm2, regions, regions_with
 from gleason.grading.corrections import is_cancer
 from gleason.grading.imported_maps import mask_as_values, with_map
 from gleason.grading.subtypes import subtype_contradictions
@@ -206,7 +206,7 @@ def _require_cancer_kept(mask: Raster, tissues: list[Raster]) -> None:
         graded[shared.within(mask.box)] |= tissue.crop(shared).values
     kept = regions_with(cancer, graded, 1)
     for box, cells in regions(cancer & ~kept):
-        if not kept.any() or np.count_nonzero(cells) * CELL_MM2 >= SMALLEST_FOCUS_MM2:
+        if not kept.any() or cells_to_mm2(np.count_nonzero(cells)) >= SMALLEST_FOCUS_MM2:
             raise SlideError(
                 f"the cancer at ({box.x * MAP_MPP:.0f}, {box.y * MAP_MPP:.0f}) µm lies off the tissue that was graded; "
                 "was it drawn on another image, or on a marker?"

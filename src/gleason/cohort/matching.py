@@ -182,7 +182,7 @@ class _Matcher:
     def parts_at(self, files: SlideFiles, besides: str) -> set[PartKey]:
         """Those of the other slides that were last seen at this path."""
         names = {*self._at(files), *self._copied_at[as_text(files.path)]} - {besides}
-        return {key for name in names for key in self.records[name].parts or self.records[name].replaces_in}
+        return {key for name in names for key in self.records[name].affected_parts}
 
     def _at(self, files: SlideFiles) -> list[str]:
         """The slides last seen at this path, or at this place in a project that has moved; the latest first."""

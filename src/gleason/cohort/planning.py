@@ -86,7 +86,7 @@ def record_the_plan(
     for job in jobs:
         listing = listings.get(job.name)
         if listing is None:
-            if job.record.parts or job.record.replaces_in:  # without this slide, a case might pass for benign
+            if job.record.affected_parts:  # without this slide, a case might pass for benign
                 job.store_as_pending()
             continue
         if job.record != listing.record:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from gleason.datasets.outlines.schemes import ClassMap
-from gleason.scoring import Score, Specimen
+from gleason.scoring import BENIGN_SCORE, Score, Specimen
 
 GroupLevel = Literal["part", "case"]
 GROUP_LEVELS: tuple[GroupLevel, ...] = ("part", "case")
@@ -70,6 +70,11 @@ class Entry:
     def has_pixel_truth(self) -> bool:
         """Whether each pixel's class is known. A benign score says as much as a mask."""
         return self.has_mask or self.label is not None or (self.score is not None and not self.score.primary)
+
+    @property
+    def is_scored_benign(self) -> bool:
+        """By its own score, or by that of its part or case."""
+        return BENIGN_SCORE in (self.score, self.part_score, self.case_score)
 
     @property
     def any_score(self) -> Score | None:

@@ -115,7 +115,8 @@ def write_evaluation(out: Path, evaluation: Evaluation, predictors: Sequence[Pre
 def remove_evaluation(out: Path) -> None:
     """Remove what an earlier run wrote there, which would pass for this run's. What was edited is kept."""
     _without_earlier_figures(out)
-    for name in (REPORT, METRICS, "predictions.csv"):
+    _remove_earlier_predictions(out, inputs=set())
+    for name in (REPORT, METRICS):
         Written(out).remove(name)
 
 

@@ -106,6 +106,11 @@ class SlideRecord(Record):
         return own | {(patient, patient, self.part) for patient in patients}
 
     @property
+    def affected_parts(self) -> set[PartKey]:
+        """Those that are incomplete without it: its own or, while it has none, those in which it replaced a file."""
+        return self.parts or set(self.replaces_in)
+
+    @property
     def inner_folders(self) -> list[str]:
         """Where its results are, within its folder."""
         return [position.name for position in self.positions] or [""]

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 def own_score(entry: Entry) -> Score | None:
     """A slide's score, which is benign if that of its part or its case is."""
-    return entry.score or (BENIGN_SCORE if BENIGN_SCORE in (entry.part_score, entry.case_score) else None)
+    return entry.score or (BENIGN_SCORE if entry.is_scored_benign else None)
 
 
 def gather_all(

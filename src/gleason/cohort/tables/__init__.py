@@ -30,8 +30,8 @@ from gleason.results.slide_record import SlideRecord
 
 log = logging.getLogger(__name__)
 
-
 CaseKey = tuple[str, str]
+
 _UNRECORDED = "unrecorded-"
 _REPLACED = "this file took the place of one of the case's slides, but has no case; list it in a manifest, and grade it"
 _NOT_RECORDED = "a run stopped before it could put this case's new slides on record, and must be run again"
@@ -116,7 +116,7 @@ def _write_case(case: Case, pages: Written, names: Sequence[str], carried: Mappi
 
 def unrecorded_marks(out: Path, records: Iterable[SlideRecord]) -> list[Path]:
     """The files that say that these slides' cases are not all on record. Being empty, they fit on a full disk."""
-    cases = {(patient, case) for record in records for patient, case, _ in record.parts or record.replaces_in}
+    cases = {(patient, case) for record in records for patient, case, _ in record.affected_parts}
     return [out / HIDDEN / f"{_UNRECORDED}{case_file_stem(key)}" for key in cases]
 
 

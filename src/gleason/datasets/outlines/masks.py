@@ -81,8 +81,7 @@ def _merged_masks(entry: Entry, slide: Slide, mpp: float) -> Array:
     masks = [read_mask(path, entry, slide, mpp) for path in entry.masks if path]
     if len(masks) == 1:
         return masks[0]
-    is_benign = BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score)
-    if not is_benign and any(_may_be_binary(Raster(mask, slide.box(mpp), mpp), entry, slide) for mask in masks):
+    if any(_may_be_binary(Raster(mask, slide.box(mpp), mpp), entry, slide) for mask in masks):
         raise ContradictedMaskError(f"a rater's mask is not used: {_ONE_CLASS.format(value=BENIGN)}")
     # Cribriform is a vote for 4.
     exact, patterns = merge_masks(masks, entry), merge_masks(list(map(as_patterns, masks)), entry)
@@ -119,7 +118,7 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
     cancer = counts[IS_CANCER].sum()
     if counts[CRIBRIFORM] and entry.cribriform is False:
         return "the row says that there are no cribriform glands, but the mask shows some"
-    if BENIGN_SCORE in (entry.score, entry.part_score, entry.case_score):
+    if entry.is_scored_benign:
         return "the score is benign, but the mask shows cancer" if cancer else ""
     if not entry.score and entry.label in (None, BENIGN):
         return _ONE_CLASS.format(value=BENIGN) if _may_be_binary(mask, entry, slide) else ""
@@ -138,7 +137,7 @@ def _contradiction(mask: Raster, entry: Entry, slide: Slide) -> str:
 
 
 def _may_be_binary(mask: Raster, entry: Entry, slide: Slide) -> bool:
-    if entry.label == BENIGN or _has_stated_classes(entry) or IS_CANCER[mask.values].any():
+    if entry.is_scored_benign or entry.label == BENIGN or _has_stated_classes(entry) or IS_CANCER[mask.values].any():
         return False
     return BENIGN in mask.values and _share_of_tissue(mask, GLASS, slide) > _MOST_LUMENS
 

@@ -155,8 +155,10 @@ def _continues(other: Sheet, sheet: Sheet, header: Sequence[str], key: str) -> b
         if is_alike:
             images = {cells[header.index(key)] for cells in sheet.rows if len(cells) > header.index(key)} - {""}
             return any(any(cells) and images.isdisjoint(cells) for cells in other.rows[start:])
+    if key != "image":
+        return False
     endings = {parts[start:] for parts in _image_paths(sheet) for start in range(len(parts))}
-    return key == "image" and not _image_paths(other) <= endings
+    return not _image_paths(other) <= endings
 
 
 def _image_paths(sheet: Sheet) -> set[tuple[str, ...]]:
