@@ -10,7 +10,7 @@ from gleason.cohort.exchange.files import Exported, exporting_into, file_stems, 
 from gleason.cohort.store import Cohort
 from gleason.datasets.tables.rows import table_text
 from gleason.files import as_bytes, checksum
-from gleason.geometry import CELL_MM2, Array
+from gleason.geometry import Array, cells_to_mm2
 from gleason.grading.corrections import as_reviewed
 from gleason.grading.imported_maps import outlines_as_values
 from gleason.labels import BENIGN, UNLABELLED
@@ -83,5 +83,5 @@ def _features(row: Row, values: Array) -> Iterable[Feature]:
     for value, (title, colour) in _OTHER_CLASSES.items():
         cells = values == value
         if cells.any():
-            area = {"Area mm^2": round(int(cells.sum()) * CELL_MM2, 6)}
+            area = {"Area mm^2": cells_to_mm2(cells.sum())}
             yield feature(outline(cells, result.maps.box), result.slide, prefix + title, title, colour, area)
