@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from gleason.errors import UsageError
 from gleason.labels import BENIGN, GROUP_VALUES
 from gleason.models import load_bundle, load_model, run_folder
 from gleason.models.pixel_model import PixelGraph
+from gleason.synthetic import draw_tissue
 from gleason.training.from_masks.examples import load_examples
 from gleason.training.from_masks.network import train_network
 from gleason.training.from_masks.sampling import make_plan
@@ -132,7 +134,7 @@ def test_the_bundled_model_adapts_to_a_labs_own_images_and_shows_before_and_afte
 
 @pytest.fixture(scope="module")
 def adapted(manifest, tmp_path_factory):
-    """The card of the built-in model after one step of another recipe, on slides that are OME-Zarr folders."""
+    """The built-in model after one step of another recipe, on slides that are OME-Zarr folders."""
     folder, lines = tmp_path_factory.mktemp("adapted"), ["image,mask,patient,site"]
     for number in range(5):
         with gleason.open_slide(manifest.with_name(f"{number}.png"), 1) as slide:
@@ -141,16 +143,25 @@ def adapted(manifest, tmp_path_factory):
         lines.append(f"{image},{manifest.with_name(f'{number}-mask.png')},p{number},zarr")
     (folder / "m.csv").write_text("\n".join(lines))
     changes = {"epochs": 1, "steps_per_epoch": 1, "batch": 2, "patch": 32, "validation_patches": 2, "margin": 0}
-    return gleason.train(folder / "m.csv", folder / "ours", "compact", changes=changes, start_from="default").card
+    return gleason.train(folder / "m.csv", folder / "ours", "compact", changes=changes, start_from="default")
 
 
 def test_ome_zarr_slides_are_trained_on(adapted):
-    assert adapted.training_data.images_by_site["zarr"] == 5
+    assert adapted.card.training_data.images_by_site["zarr"] == 5
+
+
+def test_an_evaluation_knows_a_folder_slide_that_was_trained_on_under_any_name(adapted, tmp_path, without_workers):
+    shutil.copytree(adapted.folder.with_name("0.ome.zarr"), tmp_path / "copy.zarr")
+    write_zarr(tmp_path / "new.zarr", {1: draw_tissue(np.ones((32, 32), np.uint8), 9).transpose(2, 0, 1)}, "cyx")
+    (tmp_path / "m.csv").write_text("image,score\ncopy.zarr,benign\nnew.zarr,benign")
+    evaluation = gleason.evaluate(tmp_path / "m.csv", tmp_path / "out", model=adapted.folder)
+    assert evaluation.images_in_training == 1
+    assert "were in the model's training data" in evaluation.warnings[0]
 
 
 def test_a_model_keeps_the_licence_it_started_from_under_any_recipe(adapted):
-    assert (adapted.licence, adapted.training_data.credit[:6]) == ("CC BY-NC-SA 4.0", "PANDA:")
-    assert adapted.novelty_limit == load_bundle().card.novelty_limit  # too few images are held out to fit another
+    assert (adapted.card.licence, adapted.card.training_data.credit[:6]) == ("CC BY-NC-SA 4.0", "PANDA:")
+    assert adapted.card.novelty_limit == load_bundle().card.novelty_limit  # too few images are held out to fit another
 
 
 def test_another_organ_does_not_widen_what_counts_as_familiar(manifest, without_workers):

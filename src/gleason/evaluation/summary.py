@@ -26,7 +26,6 @@ from gleason.evaluation.sections import (
     measure_patches,
     measure_pixels,
 )
-from gleason.files import sampled_id
 from gleason.geometry import Array
 from gleason.labels import BENIGN, ClassSet
 from gleason.models import Bundle
@@ -135,9 +134,8 @@ def evaluation_of(predictor: Predictor) -> Evaluation:
 
 def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
     """How many of these images, and of their patients, the bundle has learnt from."""
-    ids = {sampled_id(entry.image) for entry in entries if entry.image.is_file()}
-    patients = {entry.patient for entry in entries}
-    return len(ids & set(bundle.card.training_data.images)), sum(map(bundle.knows, patients))
+    images, patients = {entry.image_id for entry in entries}, {entry.patient for entry in entries}
+    return len(images.intersection(bundle.card.training_data.images)), sum(map(bundle.knows, patients))
 
 
 def _about_labels(observations: Sequence[Observation]) -> list[str]:

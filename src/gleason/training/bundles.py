@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gleason.datasets import Entry
-from gleason.files import atomic, sampled_id
+from gleason.files import atomic
 from gleason.models import Bundle, save_bundle
 from gleason.models.card import Card, TrainingData
 from gleason.results import ModelInfo
@@ -46,7 +46,7 @@ def copy_bundle(
 def training_data(entries: Sequence[Entry], credit: str, start: Bundle | None) -> TrainingData:
     """A model that started from another has seen that one's data too. An image that both have seen counts once."""
     before = start.card.training_data if start else TrainingData(images_by_site={}, images=[])
-    images = {entry: sampled_id(entry.image) for entry in entries if entry.image.is_file()}
+    images = {entry: image_id for entry in entries if (image_id := entry.image_id)}
     known = set(before.images)
     sites = Counter(entry.site or "not stated" for entry in entries if images.get(entry) not in known)
     sites.update(before.images_by_site)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gleason.datasets import Entry, Split, assign_folds
 from gleason.datasets.splits import diagnoses, independent_sources
-from gleason.files import sampled_id, write_atomically
+from gleason.files import write_atomically
 from gleason.models import Bundle, run_folder
 from gleason.models.card import patient_id
 from gleason.records import Record
@@ -35,7 +35,7 @@ class PatientSides(Record):
 
 
 def ids_of(*entries: Entry) -> set[str]:
-    images = {sampled_id(entry.image) for entry in entries if entry.image.is_file()}
+    images = {entry.image_id for entry in entries} - {""}
     return images | {patient_id(entry.patient_or_image) for entry in entries}
 
 
