@@ -12,13 +12,12 @@ from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.outlines.schemes import MASK_SCHEMES, class_name, format_class_map, parse_class_map, parse_label
 from gleason.datasets.tables.rows import (
     ID_COLUMNS,
+    Table,
     TableRow,
     is_placeholder,
     parse_answer,
     parse_number,
     parse_records,
-    read_other_columns,
-    read_table,
     table_text,
     visible_text,
 )
@@ -54,25 +53,26 @@ def read_manifests(paths: Iterable[StrPath], *, must_exist: bool = True, is_spli
     return entries
 
 
-def read_rows(table: Path, *, must_exist: bool = False, with_truth: bool = True) -> list[ManifestRow]:
+def read_rows(path: Path, *, must_exist: bool = False, with_truth: bool = True) -> list[ManifestRow]:
     """Each row by itself. Without the truth, the columns that grading does not need are only carried, as text."""
 
     def parse(record: TableRow) -> Entry:
-        entry = _entry(record, table.parent)
+        entry = _entry(record, path.parent)
         for file in (entry.image, *entry.masks):
             if must_exist and file and not os.path.exists(file):  # noqa: PTH110 - never raises, unlike Path's
                 raise ValueError(f"there is no file {file}")
         return entry
 
     columns = _SLIDE_COLUMNS + _TRUTH_COLUMNS if with_truth else _SLIDE_COLUMNS
-    records = read_table(table, ["image"], columns, others=with_truth)
+    table = Table(path, ["image"])
+    records = table.rows(columns, others=with_truth)
     checked = [name for name in ("image", *columns) if with_truth or name != "site"]
-    carried = {} if with_truth else read_other_columns(table, ["image"], checked)
-    open_ids = ID_COLUMNS if Written(table.parent).is_edited(table.name) else frozenset()  # our blanks mean unknown
+    carried = {} if with_truth else table.other_columns(checked)
+    open_ids = ID_COLUMNS if Written(path.parent).is_edited(path.name) else frozenset()  # our blanks mean unknown
     rows = []
-    for number, entry in parse_records(table, records, parse, checked).items():
-        place, blanks = f"row {number} of {table.name}", open_ids.difference(records[number])
-        rows.append(ManifestRow(replace(entry, carried=carried.get(number, {})), place, table, blanks))
+    for number, entry in parse_records(path, records, parse, checked).items():
+        place, blanks = f"row {number} of {path.name}", open_ids.difference(records[number])
+        rows.append(ManifestRow(replace(entry, carried=carried.get(number, {})), place, path, blanks))
     return rows
 
 

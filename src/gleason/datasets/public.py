@@ -12,7 +12,7 @@ from pathlib import Path
 from gleason.datasets.entry import Entry
 from gleason.datasets.manifest import write_manifest
 from gleason.datasets.outlines.schemes import parse_class_map, parse_label
-from gleason.datasets.tables.rows import TableRow, parse_answer, parse_rows, read_table
+from gleason.datasets.tables.rows import Table, TableRow, parse_answer, parse_rows
 from gleason.errors import UsageError
 from gleason.files import StrPath
 from gleason.scoring import Score, parse_score
@@ -86,13 +86,13 @@ def _panda(folder: Path, missing: Missing) -> Iterator[Entry]:
 
 def _sicapv2(folder: Path, missing: Missing) -> Iterator[Entry]:
     images, masks = _images(folder / "images"), _images(folder / "masks")
-    slides = read_table(folder / "wsi_labels.xlsx", ["slide_id", "patient_id"]).values()
+    slides = Table(folder / "wsi_labels.xlsx", ["slide_id", "patient_id"]).rows().values()
     patients = {record.get("slide_id", ""): record.get("patient_id", "") for record in slides}
     first_fold = folder / "partition/Validation/Val1/Test.xlsx"
-    held_out = read_table(first_fold, ["image_name"]) if first_fold.exists() else {}
+    held_out = Table(first_fold, ["image_name"]).rows() if first_fold.exists() else {}
     validation = {record.get("image_name") for record in held_out.values()}
     for split in ("train", "test"):
-        for record in read_table(folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]).values():
+        for record in Table(folder / f"partition/Test/{split.title()}.xlsx", ["image_name", "nc"]).rows().values():
             stem = Path(record.get("image_name", "")).stem
             if stem not in images:
                 missing["listed without an image"].append(stem)

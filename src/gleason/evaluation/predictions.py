@@ -14,7 +14,7 @@ from gleason.datasets import Entry
 from gleason.datasets.entry import MEASUREMENTS
 from gleason.datasets.manifest import SCORE_COLUMNS, as_listed, locate, read_measurement, read_score
 from gleason.datasets.outlines.schemes import class_name, parse_label
-from gleason.datasets.tables.rows import column_name, parse_number, parse_records, parse_rows, read_table, table_text
+from gleason.datasets.tables.rows import Table, column_name, parse_number, parse_records, table_text
 from gleason.errors import TableError
 from gleason.evaluation.observations import CALLS, Observation
 from gleason.evaluation.sections import GROUP_NAMES, Section, measure_classes
@@ -61,10 +61,11 @@ def predictions_text(predictor: Predictor, folder: Path) -> str:
 
 def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Path) -> Predictor:
     """For each entry of a manifest in `folder`, the row whose image's path ends most like its own."""
+    table = Table(path, ["image"])
     # The other columns of our own summary are its manifest's, and may be the truth.
-    is_summary = all(_IN_EVERY_SUMMARY_ROW.issubset(record) for record in read_table(path, ["image"]).values())
+    is_summary = all(_IN_EVERY_SUMMARY_ROW.issubset(record) for record in table.rows().values())
     read = _SUMMARY_COLUMNS if is_summary else ("label", *_ANSWER_COLUMNS, *SCORE_COLUMNS)
-    records = read_table(path, ["image"], read, others=not is_summary)
+    records = table.rows(read, others=not is_summary)
     columns = {name for record in records.values() for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
@@ -178,8 +179,8 @@ def _call(record: dict[str, str], group: int | None) -> Call | None:
 def compare_columns(path: Path, truth: str, predicted: str) -> Section:
     """Agreement between two columns of one table, holding ordered classes from 0 up, Gleason sums or scores."""
     columns = [column_name(truth), column_name(predicted)]
-    records = read_table(path, columns).values()
-    kinds = [_kind_of([record.get(column, "0") for record in records]) for column in columns]
+    records = Table(path, columns).rows(["patient"])
+    kinds = [_kind_of([record.get(column, "0") for record in records.values()]) for column in columns]
 
     def parse(record: dict[str, str]) -> tuple[int, int, str]:
         cells = (record.get(column, "") for column in columns)
@@ -187,7 +188,7 @@ def compare_columns(path: Path, truth: str, predicted: str) -> Section:
         first, second = map(_rank if kinds[0] == kinds[1] != "score" else _grade_group, cells, kinds)
         return first, second, record.get("patient", "")
 
-    rows = parse_rows(path, columns, parse, ["patient"])
+    rows = parse_records(path, records, parse, [*columns, "patient"]).values()
     pairs = np.array([row[:2] for row in rows])
     patients = [row[2] or f"row {number}" for number, row in enumerate(rows)]
     classes = _SUMS if kinds == ["sum", "sum"] else range(pairs.max() + 1)

@@ -22,7 +22,7 @@ from gleason.cohort.migrations.slides import look_alike
 from gleason.cohort.reviews import review_files, review_path, write_reviews
 from gleason.cohort.saving import replace_results, save_record
 from gleason.cohort.storage import load_record, read_result, reading
-from gleason.datasets.tables.rows import read_table
+from gleason.datasets.tables.rows import Table
 from gleason.errors import GleasonError, UsageError
 from gleason.files import Written, checksum, finish_replacing, replacing, stage_removal, unused_name, write_atomically
 from gleason.pictures import from_jpeg
@@ -111,7 +111,7 @@ def _list_written_files(out: Path) -> None:
 def _read_summary(out: Path) -> SummaryRows:
     """Its rows by folder. It alone may know the patient of a failed or damaged result."""
     try:
-        rows = read_table(out / SUMMARY, ["image", "status", "folder"]).values()
+        rows = Table(out / SUMMARY, ["image", "status", "folder"]).rows().values()
     except (GleasonError, OSError):
         return {}
     return {row["folder"]: row for row in rows if "folder" in row}

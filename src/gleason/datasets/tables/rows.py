@@ -76,67 +76,70 @@ def read_grids(path: Path) -> list[Cells]:
     return [[[visible_text(cell) for cell in row] for row in sheet.rows] for sheet in sheets]
 
 
-def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), *, others: bool = True
-) -> dict[int, TableRow]:
-    """The filled rows by their number in a spreadsheet. The header is the first row with every required column.
+class Table:
+    """A file's rows under its header, which is the first row with every `required` column.
 
-    A required or optional column is also found under a heading such as `Patient ID`. The `others` keep their
-    headings, or are not read.
+    A required or optional column is also found under a heading such as `Patient ID`.
     """
-    grid, start, header = _find_header(path, required, optional)
-    if not others:
-        header = [name if name in (*required, *optional) else "" for name in header]
-    records, too_long = {}, []
-    for number, cells in enumerate(grid[start:], start + 1):
-        if any(cells[len(header) :]):
-            too_long.append(f"row {number}")
-        elif cells != grid[start - 1]:  # joined files repeat their header
-            records[number] = _record(path, header, cells)
-    refuse(f"{path} has rows with more cells than its header; quote values that hold a separator:", too_long)
-    return {number: record for number, record in records.items() if any(record.values())}
 
+    def __init__(self, path: Path, required: Sequence[str]) -> None:
+        self._path, self._required, self._sheets = path, required, read_sheets(path)
+        self._sheet, self._header_number = _find_header(path, self._sheets, required)
+        self._headings = self._sheet.rows[self._header_number - 1]
 
-def read_other_columns(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[int, dict[str, str]]:
-    """By row, the cells of all but these columns and patients' names, as typed. A repeated heading gains a `_`."""
-    grid, start, header = _find_header(path, required, optional)
-    columns: dict[str, int] = {}
-    for index, (name, cell) in enumerate(zip(header, grid[start - 1], strict=True)):
-        if name and name not in (*required, *optional) and _letters(name) not in _PATIENT_NAMES:
-            heading = " ".join(visible_text(cell).split())
-            while heading in columns:
-                heading += "_"
-            columns[heading] = index
-    return {
-        number: {heading: cells[index] if index < len(cells) else "" for heading, index in columns.items()}
-        for number, cells in enumerate(grid, 1)
-    }
+    def rows(self, optional: Sequence[str] = (), *, others: bool = True) -> dict[int, TableRow]:
+        """The filled rows by their number in a spreadsheet. The `others` keep their headings, or are not read."""
+        header = [name if others or name in (*self._required, *optional) else "" for name in self._header(optional)]
+        records, too_long = {}, []
+        for number, cells in enumerate(self._sheet.rows[self._header_number :], self._header_number + 1):
+            if any(cells[len(header) :]):
+                too_long.append(f"row {number}")
+            elif cells != self._headings:  # joined files repeat their header
+                records[number] = _record(self._path, header, cells)
+        refuse(f"{self._path} has rows with more cells than its header; quote values that hold a separator:", too_long)
+        return {number: record for number, record in records.items() if any(record.values())}
 
+    def other_columns(self, optional: Sequence[str]) -> dict[int, dict[str, str]]:
+        """By row, the cells of all but these columns and patients' names, as typed. A repeated heading gains a `_`."""
+        columns: dict[str, int] = {}
+        for index, (name, cell) in enumerate(zip(self._header(optional), self._headings, strict=True)):
+            if name and name not in (*self._required, *optional) and _letters(name) not in _PATIENT_NAMES:
+                heading = " ".join(visible_text(cell).split())
+                while heading in columns:
+                    heading += "_"
+                columns[heading] = index
+        return {
+            number: {heading: cells[index] if index < len(cells) else "" for heading, index in columns.items()}
+            for number, cells in enumerate(self._sheet.rows, 1)
+        }
 
-def _find_header(path: Path, required: Sequence[str], optional: Sequence[str]) -> tuple[Cells, int, list[str]]:
-    """The table's rows, the number of its header among them, and the names of its columns."""
-    sheets = read_sheets(path)
-    candidates = []
-    for sheet in sheets:
-        for start, cells in enumerate(sheet.rows[:_HEADER_WITHIN_ROWS], 1):
-            header = [column_name(cell) for cell in cells]
-            if _has_columns(header, required):
-                candidates.append((sheet, start, header))
-    if candidates:
-        # A lone word, such as "Slide", is more likely a title than a header.
-        sheet, start, header = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
-        _require_whole(path, sheet)
-        header = _renamed(path, header, [*required, *optional])
-        for other in sheets:  # a case that went on in another sheet would lose slides, and perhaps its cancer
-            if other.title != sheet.title and _continues(other, sheet, header, key=required[0]):
+    def _header(self, optional: Sequence[str]) -> list[str]:
+        header = _renamed(self._path, list(map(column_name, self._headings)), [*self._required, *optional])
+        for other in self._sheets:  # a case that went on in another sheet would lose slides, and perhaps its cancer
+            if other.title != self._sheet.title and _continues(other, self._sheet, header, key=self._required[0]):
                 raise TableError(
-                    f"{path}: the sheet {other.title!r} has rows that the sheet {sheet.title!r} lacks; "
+                    f"{self._path}: the sheet {other.title!r} has rows that the sheet {self._sheet.title!r} lacks; "
                     "put all the rows on one sheet, or hide the sheet that is not meant"
                 )
-        return sheet.rows, start, header
+        return header
+
+
+def _find_header(path: Path, sheets: Sequence[Sheet], required: Sequence[str]) -> tuple[Sheet, int]:
+    """The sheet that holds the table, and the number of its header among that sheet's rows."""
+    candidates = []
     for sheet in sheets:
-        _require_whole(path, sheet)
-    raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+        for number, cells in enumerate(sheet.rows[:_HEADER_WITHIN_ROWS], 1):
+            header = [column_name(cell) for cell in cells]
+            if _has_columns(header, required):
+                candidates.append((sheet, number, header))
+    if not candidates:
+        for sheet in sheets:
+            _require_whole(path, sheet)
+        raise TableError(f"{path} has no header row with the column {' and '.join(map(repr, required))}")
+    # A lone word, such as "Slide", is more likely a title than a header.
+    sheet, number, _ = min(candidates, key=lambda candidate: sum(map(bool, candidate[2])) == 1)
+    _require_whole(path, sheet)
+    return sheet, number
 
 
 def _has_columns(header: Sequence[str], columns: Sequence[str]) -> bool:
@@ -207,11 +210,9 @@ def _record(path: Path, header: list[str], cells: list[str]) -> TableRow:
     return record
 
 
-def parse_rows(
-    path: Path, required: Sequence[str], parse: Callable[[TableRow], T], optional: Sequence[str] = ()
-) -> list[T]:
+def parse_rows(path: Path, required: Sequence[str], parse: Callable[[TableRow], T]) -> list[T]:
     """What `parse` makes of each row of a table. All the bad rows are reported at once."""
-    return list(parse_records(path, read_table(path, required, optional), parse, [*required, *optional]).values())
+    return list(parse_records(path, Table(path, required).rows(), parse, required).values())
 
 
 def parse_records(
