@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _LINES_LISTED = 50
 
@@ -90,5 +90,5 @@ def cause_of(error: Exception) -> str:
         cause = os.strerror(error.errno)
         return f"{cause}: {Path(error.filename).name}" if isinstance(error.filename, str) else cause
     places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
-    log.warning("An unexpected error, for a bug report: %s: %s (%s)", type(error).__name__, error, " > ".join(places))
+    _log.warning("An unexpected error, for a bug report: %s: %s (%s)", type(error).__name__, error, " > ".join(places))
     return "an unexpected error in gleason stopped it; the terminal that ran it has the details"

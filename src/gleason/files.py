@@ -17,7 +17,7 @@ import xxhash
 
 from gleason.errors import UsageError
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -196,7 +196,7 @@ class Written:
             path, is_listed = self._folder / name, name in self._checksums
             kept = path.rename(unused_name(path, "edited" if is_listed else "earlier"))
             cause = "was changed by another program" if is_listed else "is from before"
-            log.warning("%s %s. It is kept as %s.", path, cause, kept.name)
+            _log.warning("%s %s. It is kept as %s.", path, cause, kept.name)
 
     def _read_list(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -211,6 +211,11 @@ def write_unless_edited(path: Path, text: str) -> None:
     written = Written(path.parent)
     written.require_unedited(path.name, as_bytes(text))
     written.write(path.name, text)
+
+
+def as_paths(given: StrPath | Iterable[StrPath] | None) -> list[Path]:
+    """For a parameter that takes one path, several or none."""
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given or ()))
 
 
 def names_in(folder: StrPath) -> list[str]:

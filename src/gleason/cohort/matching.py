@@ -18,7 +18,7 @@ from gleason.results.slide_record import Copy, PartKey, SlideRecord
 from gleason.running.inputs import Input
 from gleason.threads import map_in_threads
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _STATED = ("patient", "case", "part", "block", "mpp", "tma_map", "specimen")
 """What a manifest may say of a slide. Identical files of which it says different things are listed apart."""
@@ -165,7 +165,7 @@ class _Matcher:
         if names := list(filter(may_be_for, names)) or list(filter(may_be_for, awaited)):
             return self._claim(min(names, key=lambda name: name in self._claimed), entry, files)
         if here and self.records[here[0]].has_result and not self._is(files, here[0]):
-            log.warning(
+            _log.warning(
                 "%s is not the slide that was graded under that name, and gets a result of its own. "
                 "The earlier one stays in the tables until you delete %s.",
                 entry.image,

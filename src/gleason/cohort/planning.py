@@ -19,7 +19,7 @@ from gleason.results.slide_record import SlideRecord
 from gleason.running.inputs import with_scale
 from gleason.tma.patient_map import read_tma_map
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _MOST_ROWS = 1000  # of a microarray that was not seen, so that no row of its map is taken for a title
 
@@ -43,7 +43,9 @@ def plan_jobs(matches: Sequence[Match], options: Options, first_order: int) -> l
         elif record.tma_map and map_content(Path(record.tma_map)) == content != "missing":
             tma_map = Path(record.tma_map)
         elif record.tma_map and Path(record.tma_map).is_file():  # it may be corrected, or now be another array's
-            log.warning("%s has changed, and is not used for %s unless you give it again.", record.tma_map, given.image)
+            _log.warning(
+                "%s has changed, and is not used for %s unless you give it again.", record.tma_map, given.image
+            )
 
         mpp, is_mpp_listed = _scale(given, options.mpp, record)
         entry = replace(given, image=match.files.path, mpp=mpp, tma_map=tma_map, specimen=specimen)

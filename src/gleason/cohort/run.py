@@ -20,7 +20,7 @@ from gleason.cohort.tables import unrecorded_marks
 from gleason.datasets import Entry
 from gleason.datasets.ids import require_whole_cases
 from gleason.errors import BundleError
-from gleason.files import StrPath, Written, write_atomically
+from gleason.files import StrPath, Written, as_paths, write_atomically
 from gleason.inference.graphs import Device
 from gleason.models import Model, load_bundle, model_for_run
 from gleason.models.bundle import BUNDLED, keep_card
@@ -32,7 +32,7 @@ from gleason.running.runner import Runner
 from gleason.scoring import Rule, Specimen
 from gleason.threads import OnCount, usable_cpus
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _TABLES_EVERY_SECONDS = 60
 
@@ -61,8 +61,7 @@ def grade_cohort(
     settings = Settings(specimen=specimen or "biopsy", rule=rule, cleanup_um=cleanup_um)
     map_path = None if tma_map is None else Path(tma_map)
     options = Options(Path(out).resolve(), model_for_run(model, device), settings, mpp, map_path, asap, specimen)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    rows = grade_slides(paths, options, Runner(cores, timeout, cluster), on_progress)
+    rows = grade_slides(as_paths(inputs), options, Runner(cores, timeout, cluster), on_progress)
     return {folder: _with_shapes(options.out, row) for folder, row in rows.items()}
 
 
@@ -157,7 +156,7 @@ def _mention_archived(matches: Sequence[Match]) -> None:
     archived = [each for each in matches if not each.files.is_readable and each.earlier and each.earlier.has_result]
     if archived:
         others = f" (nor can {len(archived) - 1} more)" if len(archived) > 1 else ""
-        log.warning("%s cannot be read%s: what was stored stays in the tables.", archived[0].entry.image, others)
+        _log.warning("%s cannot be read%s: what was stored stays in the tables.", archived[0].entry.image, others)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from gleason.results.folder import CASE_PAGES, HIDDEN, REVIEWS, slide_folder
 from gleason.results.slide_record import SlideRecord
 from gleason.slides import Slide, open_slide
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class WriteError(GleasonError):
@@ -60,7 +60,7 @@ class Cohort:
             cohort.update()
         except (ReadOnlyError, OSError) as error:
             upgrade_folder(cohort.out, cohort.read(), cohort.next_order)  # which explains, if the folder needs it
-            log.warning("The tables in %s were not brought up to date: %s", out, error)
+            _log.warning("The tables in %s were not brought up to date: %s", out, error)
         return cohort
 
     # Reading
@@ -203,7 +203,7 @@ class Cohort:
                 try:
                     self._write_derived(check_pages=is_behind)
                 except OSError as error:  # a review that is on disk is saved, whatever becomes of the tables
-                    log.warning("The tables in %s were not brought up to date: %s", self.out, error.strerror)
+                    _log.warning("The tables in %s were not brought up to date: %s", self.out, error.strerror)
 
     # Bringing the folder up to date
 

@@ -1,7 +1,6 @@
 """Judging models, or tables of predictions, against a manifest."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from gleason.evaluation.observations import observe_all
 from gleason.evaluation.predictions import compare_columns, predictions_text, read_predictions
 from gleason.evaluation.report import report
 from gleason.evaluation.summary import Evaluation, Predictor, differences, evaluation_of, has_truth
-from gleason.files import StrPath, Written, checksum
+from gleason.files import StrPath, Written, as_paths, checksum
 from gleason.inference.graphs import Device
 from gleason.labels import CLASS_SETS
 from gleason.models import Bundle, Model, load_bundle, model_for_run
@@ -44,10 +43,10 @@ def evaluate(
     The same call resumes an interrupted run.
     """
     manifest, out, settings = Path(manifest), Path(out), settings or Settings()
-    tables = _paths(predictions)
+    tables = as_paths(predictions)
     if isinstance(model, Model):
         raise UsageError("evaluate takes the folder of a model's bundle, since its workers each load the model")
-    bundles = [load_bundle(folder) for folder in _paths(model)] or ([] if tables else [load_bundle()])
+    bundles = [load_bundle(folder) for folder in as_paths(model)] or ([] if tables else [load_bundle()])
     entries = _once_each(read_manifest(manifest, must_exist=bool(bundles)))
     if "tma" in {entry.specimen or settings.specimen for entry in entries}:
         raise UsageError("a whole microarray has no one score to evaluate; list its cores, as the specimen tma-core")
@@ -134,12 +133,6 @@ def _once_each(entries: Sequence[Entry]) -> list[Entry]:
         if entry.score and scores.setdefault(entry.image, entry.score) != entry.score:
             raise TableError(f"{entry.image} is listed twice, as {scores[entry.image]} and as {entry.score}")
     return list(dict.fromkeys(entries))
-
-
-def _paths(given: StrPath | Sequence[StrPath] | None) -> list[Path]:
-    if isinstance(given, str | os.PathLike):
-        return [Path(given)]
-    return [Path(each) for each in given or ()]
 
 
 def _names(bundles: Sequence[Bundle], tables: Sequence[Path]) -> list[str]:

@@ -151,7 +151,7 @@ def _redrawn(result: Result, maps: Maps, corrections: Corrections) -> Result:
     is_tumour = (classes > BENIGN) | (maps.classes > BENIGN)
     if revised.tumour_mm2 and np.array_equal(scored[is_tumour], maps.scored[is_tumour]):
         revised = revised.model_copy(update={"score": result.score, "grade_group": result.grade_group})
-    places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
+    places = result.suspicious_places
     if result.suspicious and not (places or result.tumour_mm2):  # format 1 does not say where, so no outline answers it
         return revised.with_suspicion(True)
     return revised.with_suspected_cores(_cores_still_suspected(places, redrawn_maps, is_drawn))

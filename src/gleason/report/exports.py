@@ -44,7 +44,7 @@ def focus_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[F
 
 def doubt_features(result: Result, slide: SlideInfo, prefix: str = "") -> list[Feature]:
     """A frame round each suspicious focus. Its class is QuPath's own for what says nothing of the tissue within."""
-    places = [place for reason in result.review_reasons if reason.kind == "suspicious" for place in reason.places]
+    places = result.suspicious_places
     frames = [shapely.box(*slide.to_cells(*place[:2]), *slide.to_cells(*place[2:])) for place in places]
     return [feature(frame, slide, f"{prefix}Suspicious focus", "Region*", (155, 44, 0), {}) for frame in frames]
 

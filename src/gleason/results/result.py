@@ -17,7 +17,7 @@ from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
 from gleason.results.corrections import UNGRADED_CANCER
 from gleason.results.findings import FlatRow, Focus, Measurements, ReviewReason
 from gleason.results.maps import Maps
-from gleason.results.provenance import NOMINAL_SCALE, ModelInfo, Settings, SlideInfo
+from gleason.results.provenance import NOMINAL_SCALE, Bounds, ModelInfo, Settings, SlideInfo
 from gleason.version import __version__
 
 NOTICE = "For research use only. Not for diagnosis."
@@ -84,6 +84,10 @@ class Result(Measurements):
     @property
     def needs_review(self) -> bool:
         return bool(self.review_reasons)
+
+    @property
+    def suspicious_places(self) -> list[Bounds]:
+        return [place for reason in self.review_reasons if reason.kind == "suspicious" for place in reason.places]
 
     @property
     def message(self) -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import ConfigDict
 
 from gleason.datasets import mark_twins, read_manifests
-from gleason.datasets.tables.rows import table_text
+from gleason.datasets.tables.rows import write_table
 from gleason.errors import UsageError
 from gleason.evaluation.charts import line_chart
 from gleason.evaluation.sections import Section
-from gleason.files import StrPath, Written, checksum, write_atomically
+from gleason.files import StrPath, Written, as_paths, checksum, write_atomically
 from gleason.records import Record
 from gleason.report.document import Document
 from gleason.results.provenance import Task
@@ -76,7 +76,7 @@ class Study:
         """The manifests' rows and labels, with copies of one image marked so that no split parts them."""
         Written(self.out).require_free("results.csv", "report.html")
         on_image = partial(self.on_progress, "Looking for duplicates")
-        entries = [replace(entry, ties_to_first_rater=True) for entry in read_manifests(manifests)]
+        entries = [replace(entry, ties_to_first_rater=True) for entry in read_manifests(as_paths(manifests))]
         entries = mark_twins(entries, self.out / ".fingerprints.json", on_image)
         return FromMasks(entries, recipe, None, self.out, self.on_progress)
 
@@ -115,7 +115,7 @@ class Study:
             | {"training_seconds": round(sum(epoch["seconds"] for epoch in result.curves), 1), "smoke": self.smoke}
             for trial, result in results.items()
         ]
-        Written(self.out).write("results.csv", table_text(rows))
+        write_table(self.out / "results.csv", rows)
         Written(self.out).write("report.html", document.html())
 
 

@@ -28,7 +28,7 @@ from gleason.evaluation.observations import observe_all
 from gleason.evaluation.run import METRICS, remove_evaluation, write_evaluation, write_predictions
 from gleason.evaluation.summary import Predictor, differences, evaluation_of
 from gleason.evaluation.tables import title_of
-from gleason.files import StrPath, Written, checksum
+from gleason.files import StrPath, Written, as_paths, checksum
 from gleason.grading.calibration import calibrated
 from gleason.models import Bundle, Model, encoder_of, load_bundle, load_model, record_patients, run_folder
 from gleason.models.bundle import require_no_bundle
@@ -75,8 +75,7 @@ def train(
         raise UsageError("the new bundle would overwrite the one it starts from; choose another folder")
     if not (run_folder(out) / "train.csv").exists():  # only a bundle that this same run wrote may be replaced
         require_no_bundle(Path(out))
-    tables = [manifests] if isinstance(manifests, str | os.PathLike) else manifests
-    entries = read_manifests(tables, must_exist=features is None)
+    entries = read_manifests(as_paths(manifests), must_exist=features is None)
     wants_head = encoder is not None or features is not None
     if not isinstance(recipe, Recipe):
         recipe = _default_recipe(entries, start, wants_head) if recipe is None else load_recipe(recipe)

@@ -14,7 +14,7 @@ from gleason.datasets import Entry
 from gleason.errors import UsageError, install_command
 from gleason.files import StrPath
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 ExportFormat = Literal["manifest", "qupath", "dicom", "anonymous"]
 
@@ -51,5 +51,5 @@ def export_reviews(out: StrPath, manifest: StrPath) -> list[Entry]:
     """The confirmed reviews, once written as a manifest for `evaluate` and `train`. What is left out is logged."""
     exported = export(out, manifest)
     for sentence in exported.left_out:
-        log.warning("Left out: %s", sentence)
+        _log.warning("Left out: %s", sentence)
     return exported.entries

@@ -28,7 +28,7 @@ from gleason.results.case import Case
 from gleason.results.folder import CASE_PAGES, CASES, CORES, HIDDEN, INDEX, SUMMARY
 from gleason.results.slide_record import SlideRecord
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 CaseKey = tuple[str, str]
 
@@ -156,7 +156,7 @@ def _write(files: Written, name: str, text: str) -> None:
         files.write(name, text)
     except PermissionError:
         files.write(beside, text)
-        log.warning("%s is open in another program, or is protected. The current one is %s.", name, beside)
+        _log.warning("%s is open in another program, or is protected. The current one is %s.", name, beside)
     else:
         with suppress(PermissionError):
             files.remove(beside)
@@ -170,7 +170,7 @@ def _remove(files: Written, name: str) -> None:
     try:
         files.remove(name)
     except PermissionError:
-        log.warning("%s is open in another program, or is protected, and is out of date.", name)
+        _log.warning("%s is open in another program, or is protected, and is out of date.", name)
 
 
 def _table(columns: Sequence[str], lines: Iterable[str]) -> str:
