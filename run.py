@@ -50,8 +50,9 @@ def main(arguments: list[str]) -> None:
             subprocess.run([npx, *JAVASCRIPT_CHECK], cwd=ROOT, check=True)
         else:
             print("The viewer's JavaScript is not linted: that needs Node.js.", file=sys.stderr)
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # or the two processes' threads fight over the same cores
-        for program, *options in (*CHECKS, ["pytest", "-n", "2", "--dist", "loadfile", *arguments[1:]]):
+        for limit in ("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+            os.environ.setdefault(limit, "1")  # or the two processes' threads fight over the same cores
+        for program, *options in (*CHECKS, ["pytest", "-n", "2", "--dist", "worksteal", *arguments[1:]]):
             subprocess.run([PROGRAMS / program, *options], cwd=ROOT, check=True)
     else:
         install(extras_for(arguments))

@@ -136,7 +136,7 @@ TOO_WIDE = """() => [...document.querySelectorAll("main, main *:not(svg *)")].fi
 PAPERS = [("screen", 390), ("screen", 1280), ("print", 688)]  # the last is A4 less its margins
 
 
-@pytest.fixture(params=PAPERS, ids=["phone", "desktop", "A4"])
+@pytest.fixture(scope="module", params=PAPERS, ids=["phone", "desktop", "A4"])
 def sized_page(page, request):
     sized = page.context.browser.new_page(viewport={"width": request.param[1], "height": 800})
     sized.emulate_media(media=request.param[0])
@@ -169,7 +169,9 @@ def test_no_label_on_a_map_covers_another(sized_page, shape):
     corners = np.random.default_rng(0).integers(0, 400, (7, 2)).tolist()
     reasons = [ReviewReason(kind="other", text="Look.", places=[(x, y, x + 80, y + 80)]) for x, y in corners]
     sized_page.set_content(slide_report(result.with_remarks(reasons)))
-    boxes = [label.bounding_box() for label in sized_page.locator(".map .label").all()]
+    boxes = sized_page.eval_on_selector_all(
+        ".map .label", "all => all.map(each => each.getBoundingClientRect().toJSON())"
+    )
     assert len(boxes) >= 8
     for one, other in itertools.combinations(boxes, 2):
         apart_x, apart_y = (
