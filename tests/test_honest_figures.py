@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import ORACLE, PAINTED_MPP, paint, rows_of, save
 from labs import Lab
+from slide_files import write_dicom
 
 from gleason import GleasonError, evaluate
 from gleason.cohort.exchange import export
@@ -177,6 +178,23 @@ def test_a_repeated_row_counts_once_and_two_scores_for_one_image_are_refused(tmp
     assert evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].count == 2
     with pytest.raises(GleasonError, match="listed twice"):
         evaluate(table(manifest, "image,score", "a,3+3", "a,4+4"), tmp_path / "e", predictions=predictions)
+
+
+def test_a_dicom_series_counts_once_by_whichever_file_it_is_named(tmp_path):
+    for name, mpp in (("a/0.dcm", 1), ("a/1.dcm", 2)):
+        write_dicom(tmp_path / name, np.full((128 // mpp, 128 // mpp, 3), 200, np.uint8), mpp)
+    predictions = table(tmp_path / "p.csv", "image,score", "a/0.dcm,3+3", "a/1.dcm,3+3")
+    manifest = table(tmp_path / "m.csv", "image,score", "a/0.dcm,3+3", "a/1.dcm,3+3")
+    assert evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].count == 1
+    with pytest.raises(GleasonError, match="listed twice"):
+        evaluate(table(manifest, "image,score", "a/0.dcm,3+3", "a,4+4"), tmp_path / "e", predictions=predictions)
+
+
+def test_a_probability_may_be_given_in_percent(tmp_path):
+    predictions = table(tmp_path / "p.csv", "image,cancer_probability", "a,90%", "b,0.1")
+    manifest = table(tmp_path / "m.csv", "image,score", "a,3+3", "b,benign")
+    figures = evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].metrics
+    assert figures["brier_score"].value == pytest.approx(0.01)
 
 
 def test_one_odd_cell_does_not_turn_a_column_of_sums_into_plain_numbers(tmp_path):

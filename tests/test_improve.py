@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from helpers import rows_of, save
+from slide_files import write_dicom
 
 import gleason
 from gleason.cohort import Cohort
@@ -160,6 +161,34 @@ def test_a_patient_keeps_their_side_under_another_name_and_in_another_folder(tmp
     assert not known.test and not known.validation and len(known.train) == 21
 
 
+def test_a_patient_keeps_their_side_when_a_spreadsheet_drops_the_zeros_of_their_id(tmp_path):
+    def aside(ids, images):
+        entries = [Entry(tmp_path / f"{images}{n}.svs", patient=ids.format(n)) for n in range(1, 13)]
+        split = set_aside(entries[::-1], load_bundle(), tmp_path / "out", tmp_path / images)
+        return {int(each.patient) for each in split.test}
+
+    assert aside("{:04}", "biopsy") == aside("{}", "resection")
+
+
+def test_a_series_keeps_its_side_by_whichever_file_it_is_named(tmp_path):
+    for name, mpp in (("a/0.dcm", 1), ("a/1.dcm", 2)):
+        write_dicom(tmp_path / name, np.full((128 // mpp, 128 // mpp, 3), 200, np.uint8), mpp)
+    set_aside([Entry(tmp_path / "a/1.dcm", patient="p", split="test")], load_bundle(), tmp_path, tmp_path / "first")
+    for name in ("a", "a/0.dcm"):
+        entry = Entry(tmp_path / name, patient=f"of {name}", split="train")
+        assert set_aside([entry], load_bundle(), tmp_path, tmp_path / "next").test == [entry]
+
+
+def test_uncompressed_slides_that_are_mostly_white_are_told_apart(tmp_path):
+    entries = []
+    for number, side in enumerate(("test", "train")):
+        pixels = np.full((1000, 300, 3), 255, np.uint8)
+        pixels[200:250] = number
+        entries.append(Entry(save(tmp_path / f"{number}.bmp", pixels), patient=f"p{number}", split=side))
+    set_aside(entries[:1], load_bundle(), tmp_path, tmp_path / "first")
+    assert set_aside(entries, load_bundle(), tmp_path, tmp_path / "next").test == entries[:1]
+
+
 def answers(*groups):
     """Each group is a count, a true score and an answer."""
     rows = [(truth, answer) for count, truth, answer in groups for _ in range(count)]
@@ -221,9 +250,33 @@ def test_a_round_tests_on_the_patients_who_were_graded_as_the_test_split(cli, tm
     sides = [f"{row},{'test' if number < 4 else 'train'}" for number, row in enumerate(rows)]
     (tmp_path / "slides.csv").write_text("\n".join([f"{header},split", *sides]))
     gleason.grade_cohort(tmp_path / "slides.csv", tmp_path / "out")
+    gleason.grade_cohort(write_lab(tmp_path, range(8), (1, 3)), tmp_path / "out")  # which has no such column
     review(tmp_path / "out", tmp_path / "slides.csv")
     cli("improve", tmp_path / "out", "-o", tmp_path / "new")
     assert set_aside_in(tmp_path / "new.run") == {"p0", "p1", "p2", "p3"}
+
+
+@pytest.mark.parametrize(("side", "cause"), [("testing", "the split 'testing'"), ("test", "none to learn from")])
+def test_a_split_that_cannot_be_followed_is_refused(cli, tmp_path, side, cause):
+    header, row = write_lab(tmp_path, [0]).read_text().splitlines()
+    (tmp_path / "slides.csv").write_text(f"{header},Split\n{row},{side}")
+    gleason.grade_cohort(tmp_path / "slides.csv", tmp_path / "out")
+    review(tmp_path / "out", tmp_path / "slides.csv")
+    finished = cli("improve", tmp_path / "out", "-o", tmp_path / "new")
+    assert finished.status == 2 and cause in finished.text
+
+
+def test_a_review_meets_the_report_of_its_slide_under_any_path_and_only_a_correction_overrules_it(cli, tmp_path):
+    gleason.grade_cohort(write_lab(tmp_path, [0, 2], (MIMIC,)), tmp_path / "out")
+    cohort = Cohort.open(tmp_path / "out")
+    accepted, corrected = (row.folder for row in cohort.rows)
+    cohort.save_reviews({accepted: Corrections(confirmed=True), corrected: Corrections(confirmed=True, score="3+3")})
+    rows = [f"{shutil.copy(tmp_path / f'{n}.png', tmp_path / f'copy{n}.png')},p{n},1,benign,test" for n in (0, 2)]
+    rows.append(f"{draw(tmp_path / 'more.png', 1, 9)},p9,1,benign,train")
+    (tmp_path / "reports.csv").write_text("\n".join(["image,patient,mpp,case_score,split", *rows]))
+    cli("improve", tmp_path / "out", tmp_path / "reports.csv", "-o", tmp_path / "new")
+    tested = [(row["patient"], row["score"], row["case_score"]) for row in rows_of(tmp_path / "new.run/test.csv")]
+    assert tested == [("p0", "", "benign"), ("p2", "3+3", "")]
 
 
 @pytest.mark.slow

@@ -241,3 +241,13 @@ def test_a_score_on_one_row_belongs_to_its_whole_part_or_case(tmp_path):
 def test_without_a_score_the_raters_median_stands_for_it(tmp_path):
     text = "image,score,score_1,score_2,score_3\na,,5+5,benign,3+4\nb,,,4+3,3+3\nc,4+4,3+3,3+3,3+3\n"
     assert [str(entry.score) for entry in read_text(tmp_path, text)] == ["3+4", "4+3", "4+4"]
+
+
+@pytest.mark.parametrize(("value", "number_format"), [(0.3, "0%"), (30, '0"%"'), (30, "General")])
+def test_a_percentage_reads_as_its_cell_shows_it(tmp_path, value, number_format):
+    book = openpyxl.Workbook()
+    for row in (["image", "pattern_4_percent"], ["a", value]):
+        book.active.append(row)
+    book.active["B2"].number_format = number_format
+    book.save(tmp_path / "m.xlsx")
+    assert read_manifest(tmp_path / "m.xlsx", must_exist=False)[0].pattern_4_percent == 30

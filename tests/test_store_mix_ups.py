@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PAINTED_MPP
+from helpers import PAINTED_MPP, paint
 from labs import Lab, draw_array
 from PIL import Image
 from pydicom import uid
-from slide_files import write_dicom
+from slide_files import write_dicom, write_zarr
 
 import gleason
 from gleason.cohort import Cohort
@@ -157,3 +157,18 @@ def test_a_summary_that_is_graded_as_a_manifest_keeps_its_blocks(lab):
     lab.grade(lab.scans / "list.csv", PAINTED_MPP)
     lab.grade(shutil.copy(lab.out / "summary.csv", lab.top / "again.csv"), PAINTED_MPP)
     assert lab.summary("patient", "block") == [("p1", "A2")]
+
+
+@pytest.mark.parametrize("was_counted", [False, True], ids=["added later", "counted by 0.2"])
+def test_what_browsing_leaves_in_a_slides_folder_does_not_make_it_another_slide(lab, was_counted):
+    pixels = paint(np.pad(np.full((20, 60), 3, np.uint8), 8))
+    slide = write_zarr(lab.scans / "a.zarr", {PAINTED_MPP: pixels.transpose(2, 0, 1)}, "cyx")
+    extra = slide / "extra" if was_counted else lab.top / "extra"
+    extra.write_bytes(b"icon positions")
+    (folder,) = lab.grade()
+    lab.confirm(folder, "4+4")
+    extra.rename(slide / ".DS_Store")
+    moved = slide.rename(lab.scans / "b.zarr")
+    assert Cohort.open(lab.out, lab.scans).slide_path(folder) == moved
+    assert list(lab.grade(rule="max")) == [folder]
+    assert lab.summary("status", "reviewed_score") == [("graded", "4+4")]

@@ -25,7 +25,7 @@ READY = ".ready"
 
 _STAGING = ".staging-"
 _REMOVAL = ".remove"
-_SAMPLE_BYTES, _SAMPLED_FILES = 1 << 16, 200
+_SAMPLE_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 22
 _CLOCK_TICK_SECONDS = 2  # of FAT, the coarsest file system in use
 _WRITTEN = ".gleason-written"
@@ -294,12 +294,8 @@ def file_marks(path: StrPath) -> tuple[int, int, int, int] | None:
 def sampled_id(path: Path) -> str:
     """An id of a file's size, start, middle and end.
 
-    It tells at no cost which files may be copies of each other, but misses most edits. That of a folder is made of
-    files from all over it.
+    It tells at no cost which files may be copies of each other, but misses most edits.
     """
-    if path.is_dir():
-        files = list(_files_in([path]))
-        return checksum(" ".join(map(sampled_id, files[:: 1 + len(files) // _SAMPLED_FILES])))[:16]
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from gleason.cohort.exchange.qupath import exported_checksums, map_checksum
 from gleason.cohort.identity import SlideFiles
 from gleason.cohort.listing import Listing
+from gleason.cohort.migrations.slides import files_as_recorded
 from gleason.cohort.review_file import ReviewFile
 from gleason.cohort.store import Cohort
 from gleason.datasets import Entry
@@ -88,7 +89,7 @@ class _Slides:
     """Finds an image among a cohort's slides by its content, whatever it is called now."""
 
     def __init__(self, cohort: Cohort) -> None:
-        self._out = cohort.out
+        self._out, self._records = cohort.out, [each.record for each in cohort.listings.values()]
         self._by_sample: dict[str, list[Listing]] = defaultdict(list)
         self._by_path: dict[Path, list[Listing]] = defaultdict(list)
         for each in cohort.listings.values():
@@ -99,7 +100,7 @@ class _Slides:
     def rows_of(self, entry: Entry) -> list[Row]:
         found = self._by_path[entry.image.resolve()]
         if entry.image.exists():
-            files = SlideFiles(slide_files(entry.image))
+            files = SlideFiles(files_as_recorded(slide_files(entry.image), self._records))
             alike = [each for sample in files.samples - {""} for each in self._by_sample[sample]]
             alike += [each for each in found if not each.record.sample]
             found = [each for each in alike if files.are(each.record, self._out / each.name)]

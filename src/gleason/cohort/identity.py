@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from gleason.cohort.migrations.slides import shows_stored_tissue
+from gleason.cohort.migrations.slides import files_as_recorded, shows_stored_tissue
 from gleason.errors import SlideError
 from gleason.files import as_text, content_id, file_stamp, sampled_id
 from gleason.results.slide_record import SlideRecord
@@ -73,7 +73,8 @@ class SlideFinder:
             places.insert(0, os.path.realpath(self._out / record.path_from_out))
         if name in self._found:
             places.insert(0, str(self._found[name]))
-        for files in self._candidates([Path(place) for place in dict.fromkeys(places) if place], record):
+        for candidate in self._candidates([Path(place) for place in dict.fromkeys(places) if place], record):
+            files = SlideFiles(files_as_recorded(candidate, [record]))
             if files.are(record, self._out / name):
                 self._found[name] = files.path
                 return files.path
@@ -84,14 +85,14 @@ class SlideFinder:
             )
         raise SlideError(f"the slide is no longer at {record.path}; put it back, or name its folder with --slides")
 
-    def _candidates(self, places: list[Path], record: SlideRecord) -> Iterator[SlideFiles]:
-        yield from (SlideFiles(slide_files(place)) for place in places if place.exists())
+    def _candidates(self, places: list[Path], record: SlideRecord) -> Iterator[tuple[Path, ...]]:
+        yield from (slide_files(place) for place in places if place.exists())
         if self._elsewhere is None:
             return
         paths, name = list(find_slides(self._elsewhere, skip=self._out)), Path(record.path).name
-        yield from map(SlideFiles, files_by_slide(path for path in paths if path.name == name).values())
+        yield from files_by_slide(path for path in paths if path.name == name).values()
         if record.sample:  # without one, only the name says which it is
-            yield from map(SlideFiles, files_by_slide(path for path in paths if path.name != name).values())
+            yield from files_by_slide(path for path in paths if path.name != name).values()
 
 
 def path_from(out: Path, path: Path) -> str:

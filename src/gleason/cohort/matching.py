@@ -11,8 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from gleason.cohort.identity import SlideFiles, path_from
+from gleason.cohort.migrations.slides import files_as_recorded
 from gleason.cohort.reviews import reviewed_ids
 from gleason.datasets import Entry
+from gleason.datasets.tables.rows import column_name
 from gleason.files import as_text, checksum
 from gleason.results.slide_record import Copy, PartKey, SlideRecord
 from gleason.running.inputs import Input
@@ -44,6 +46,9 @@ class Match:
             carried = {each.path: each.carried for each in record.copies}
             copies = [each.model_copy(update={"carried": carried.get(each.path, each.carried)}) for each in copies]
             entry = replace(entry, carried=record.carried)
+        elif "split" not in map(column_name, entry.carried):  # or `improve` would train on its test patients
+            split = {heading: side for heading, side in record.carried.items() if column_name(heading) == "split"}
+            entry = replace(entry, carried=entry.carried | split)
         update: dict[str, object] = {"image": as_text(entry.image), "copies": copies, "carried": entry.carried}
         update["replaces_in"] = sorted(self.replaces_in.union(record.replaces_in))
         if self.earlier is None:
@@ -69,7 +74,7 @@ class Match:
 
 def match_inputs(out: Path, inputs: Sequence[Input], records: Mapping[str, SlideRecord], threads: int) -> list[Match]:
     """A match for each distinct slide, in the order of `inputs`. Only files that may be known are read whole."""
-    slides = [(each.entry, SlideFiles(each.files)) for each in inputs]
+    slides = [(each.entry, SlideFiles(files_as_recorded(each.files, records.values()))) for each in inputs]
     matcher = _Matcher(out, records)
     touched = [files for _, files in slides if files.is_readable and not matcher.is_untouched(files)]
     touched = _read(touched, lambda files: files.samples, threads)

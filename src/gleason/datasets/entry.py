@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from gleason.datasets.outlines.schemes import ClassMap
-from gleason.files import sampled_id
 from gleason.scoring import BENIGN_SCORE, Score, Specimen
 
 GroupLevel = Literal["part", "case"]
@@ -62,11 +61,6 @@ class Entry:
     tumour_length_mm: float | None = None
     ties_to_first_rater: bool = False
     """For masks, as in the classification paper. Otherwise the higher class wins, so the raters' order is no matter."""
-
-    @property
-    def image_id(self) -> str:
-        """By which a model's card knows the image, wherever it is and whatever it is called. Empty if it is gone."""
-        return sampled_id(self.image) if self.image.is_file() or self.image.is_dir() else ""
 
     @property
     def has_mask(self) -> bool:

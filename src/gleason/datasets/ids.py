@@ -38,13 +38,13 @@ def with_settled_ids(rows: Sequence[ManifestRow], *, uses_cases: bool = True, is
     """
     patients_of: dict[str, set[str]] = defaultdict(set)
     for row in rows:
-        if row.entry.patient and (case := _skeleton(_case(row))):
+        if row.entry.patient and (case := skeleton(_case(row))):
             patients_of[case].add(row.entry.patient)
     faults = list(alike_ids("patient", ((row.entry.patient, row) for row in rows)))
     by_patient: dict[str, list[ManifestRow]] = defaultdict(list)
     entries = []
     for row in rows:
-        possible = {row.entry.patient} if row.entry.patient else patients_of[_skeleton(_case(row))]
+        possible = {row.entry.patient} if row.entry.patient else patients_of[skeleton(_case(row))]
         patient, *others = sorted(possible) or [""]
         if others:
             faults.append(f"{row}: the case could be that of {' or '.join([patient, *others])}; give its patient")
@@ -77,17 +77,17 @@ def alike_ids(kind: str, ids: Iterable[tuple[str, object]]) -> Iterator[str]:
     places: dict[str, list[object]] = defaultdict(list)
     for text, place in ids:
         places[text].append(place)
-    skeletons = {text: _skeleton(text) for text in places if text}
+    skeletons = {text: skeleton(text) for text in places if text}
     typed, spellings = set(skeletons.values()), defaultdict(list)
-    for text, skeleton in skeletons.items():
-        spellings[_run_together(text) if _run_together(text) in typed else skeleton].append(text)
+    for text, bare in skeletons.items():
+        spellings[_run_together(text) if _run_together(text) in typed else bare].append(text)
     for alike in spellings.values():
         if len(alike) > 1:
             listed = " and ".join(f"{text!r} ({_places(places[text])})" for text in alike)
             yield f"{listed} may be one {kind}; type them the same, or make them plainly different"
 
 
-def _skeleton(text: str) -> str:
+def skeleton(text: str) -> str:
     """An id without what typing and spreadsheets change: capitals, accents, punctuation, leading zeros, a last `.0`."""
     plain = re.sub(r"^(\d+)[.,]0$", r"\1", unicodedata.normalize("NFKD", text).casefold())
     return " ".join(piece.lstrip("0") or "0" for piece in re.findall(r"[0-9]+|[^\W0-9_]", plain))
@@ -96,14 +96,14 @@ def _skeleton(text: str) -> str:
 def _run_together(text: str) -> str:
     """The skeleton of `S26-1234` as a barcode gives it, `S261234`. Short numbers, such as `1-1`, stay apart."""
     joined = re.sub(r"(?<=\d)[\W_]+(?!0$)(?=\d)", "", text)
-    return _skeleton(joined if _LONG_NUMBER.search(joined) else text)
+    return skeleton(joined if _LONG_NUMBER.search(joined) else text)
 
 
 def _related(entries: Iterable[Entry], others: Sequence[Entry]) -> list[Entry]:
     """The `entries` that may share a patient with one of `others`, or a case for which one of them names none."""
 
     def spellings(*ids: str) -> set[str]:
-        return {spell(text) for text in ids if text for spell in (_skeleton, _run_together)}
+        return {spell(text) for text in ids if text for spell in (skeleton, _run_together)}
 
     patients, cases = spellings(*(each.patient for each in others)), spellings(*(each.case for each in others))
     unowned = spellings(*(each.case for each in others if not each.patient))

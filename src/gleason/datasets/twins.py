@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from gleason.datasets.entry import Entry
 from gleason.errors import GleasonError
-from gleason.files import checksum, file_stamp, write_atomically
+from gleason.files import checksum, file_stamp, sampled_id, write_atomically
 from gleason.geometry import Array
 from gleason.slides import open_slide
 from gleason.threads import OnCount, map_in_threads, usable_cpus
@@ -110,7 +110,7 @@ def _name_id(image: Path) -> str:
 
 
 def _fingerprint(entry: Entry) -> _Fingerprint:
-    content = entry.image_id or _name_id(entry.image)
+    content = sampled_id(entry.image) if entry.image.is_file() else _name_id(entry.image)
     try:
         with open_slide(entry.image, entry.mpp) as slide:
             longest_um = max(slide.width * slide.scale.x, slide.height * slide.scale.y)

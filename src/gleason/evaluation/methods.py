@@ -29,6 +29,8 @@ def methods(evaluation: Evaluation, predictors: Sequence[Predictor]) -> str:
         if predictor.bundle:
             images, known = each.images_in_training, each.patients_in_training
             said.append(f"Of those evaluated, {images} images and, by their ids, {known} patients were known to it.")
+            if not predictor.bundle.patient_ids:
+                said[-1] = f"Of those evaluated, {images} images were known to it. Its patients are not on record."
     if settings := evaluation.settings:
         cleanup = f", after removing findings thinner than {settings.cleanup_um:g} µm" if settings.cleanup_um else ""
         specimens = " or ".join(sorted({entry.specimen or settings.specimen for entry in entries}))

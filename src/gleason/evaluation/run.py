@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gleason.datasets import Entry, read_manifest
@@ -19,6 +20,7 @@ from gleason.models.bundle import keep_card
 from gleason.results import Settings
 from gleason.running.runner import Runner
 from gleason.scoring import Score
+from gleason.slides import files_by_slide
 from gleason.threads import OnCount
 
 REPORT, METRICS, FIGURES = "report.html", "metrics.json", "figures"
@@ -127,7 +129,10 @@ def _without_earlier_figures(out: Path) -> Written:
 
 
 def _once_each(entries: Sequence[Entry]) -> list[Entry]:
-    """Without repeated rows, which would count twice."""
+    """Without repeated rows, which would count twice. Rows may name one slide by different files of its series."""
+    files_of = files_by_slide(entry.image for entry in entries)
+    first_named = {files: image for image, files in reversed(files_of.items())}
+    entries = [replace(entry, image=first_named[files_of[entry.image]]) for entry in entries]
     scores: dict[Path, Score] = {}
     for entry in entries:
         if entry.score and scores.setdefault(entry.image, entry.score) != entry.score:

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from gleason.datasets import Entry, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, MEASUREMENTS, GroupLevel
+from gleason.datasets.recognition import images_among
 from gleason.evaluation.intervals import Estimate, bootstrap
 from gleason.evaluation.metrics import RESAMPLES, Figures
 from gleason.evaluation.observations import CALLS, Observation, label_value
@@ -134,8 +135,8 @@ def evaluation_of(predictor: Predictor) -> Evaluation:
 
 def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
     """How many of these images, and of their patients, the bundle has learnt from."""
-    images, patients = {entry.image_id for entry in entries}, {entry.patient for entry in entries}
-    return len(images.intersection(bundle.card.training_data.images)), sum(map(bundle.knows, patients))
+    images = images_among(entries, set(bundle.card.training_data.images))
+    return len(set(images.values())), sum(map(bundle.knows, {entry.patient for entry in entries}))
 
 
 def _about_labels(observations: Sequence[Observation]) -> list[str]:

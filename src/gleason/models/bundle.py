@@ -13,11 +13,12 @@ import numpy as np
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from gleason.datasets.recognition import patient_ids
 from gleason.errors import BundleError, UsageError, explain
 from gleason.files import StrPath, checksum, write_atomically
 from gleason.geometry import Array
 from gleason.inference.graphs import Device
-from gleason.models.card import BUNDLE_FORMAT, Card, patient_id
+from gleason.models.card import BUNDLE_FORMAT, Card
 from gleason.results import ModelInfo
 from gleason.results.folder import MODELS
 from gleason.version import __version__
@@ -67,7 +68,7 @@ class Bundle:
 
     def knows(self, patient: str) -> bool:
         """Whether the model is on record as having learnt from this patient."""
-        return bool(patient) and patient_id(patient) in self.patient_ids
+        return not self.patient_ids.isdisjoint(patient_ids(patient))
 
     def facts(self) -> dict[str, object]:
         card, data, limits = self.card, self.card.training_data, self.card.thresholds
@@ -156,7 +157,7 @@ def run_folder(bundle: StrPath) -> Path:
 
 def record_patients(bundle: StrPath, patients: Iterable[str], start: Bundle | None = None) -> None:
     """Note in the run folder whom a bundle learnt from, with those of the bundle that it started from."""
-    ids = {patient_id(patient) for patient in patients if patient}.union(start.patient_ids if start else ())
+    ids = {each for patient in patients for each in patient_ids(patient)}.union(start.patient_ids if start else ())
     write_atomically(run_folder(bundle) / PATIENTS, "\n".join(sorted(ids)))
 
 

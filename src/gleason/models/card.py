@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from gleason.features.card import EncoderCard
-from gleason.files import checksum
 from gleason.inference.tiling import Tiling
 from gleason.labels import CLASS_SETS, ClassSet, ClassSetName
 from gleason.records import Record
@@ -63,8 +62,3 @@ class Card(Record):
         if self.classes != self.labels.names:
             raise ValueError(f"the classes of {self.class_set!r} are {', '.join(self.labels.names)}")
         return self
-
-
-def patient_id(patient: str) -> str:
-    """How a run folder, or a card of format 1, records a patient."""
-    return checksum(patient)[:16]

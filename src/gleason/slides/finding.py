@@ -30,6 +30,8 @@ _COPY_ENDING = re.compile(r"(\.(backup|bak|bkp|bz2|gz|xz|zip|zst)|-(journal|shm|
 _DICOM_WITHOUT_A_SCAN = re.compile(
     rb"\x02\0\x02\0UI..1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|30|66|88|91|104))(?!\d)", re.DOTALL
 )
+# What macOS and Windows add to a folder that is opened or copied. The slide in it stays the same.
+LEFT_BY_BROWSING = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini")
 _SMALLEST_SLIDE_BYTES = 20_000
 _SERIES_UID_TAG = 0x0020000E
 
@@ -131,7 +133,8 @@ def _files_of(path: Path, series_in: Callable[[Path], dict[Path, Files]]) -> Fil
 
 
 def _files_under(path: Path) -> list[Path]:
-    return sorted(each for each in [path, *path.rglob("*")] if each.is_file())
+    files = (each for each in [path, *path.rglob("*")] if each.is_file())
+    return sorted(file for file in files if not LEFT_BY_BROWSING.fullmatch(file.name))
 
 
 def _dicom_series(folder: Path) -> dict[Path, Files]:

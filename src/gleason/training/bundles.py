@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gleason.datasets import Entry
+from gleason.datasets.recognition import image_ids, images_among
 from gleason.files import atomic
 from gleason.models import Bundle, save_bundle
 from gleason.models.card import Card, TrainingData
@@ -46,12 +47,12 @@ def copy_bundle(
 def training_data(entries: Sequence[Entry], credit: str, start: Bundle | None) -> TrainingData:
     """A model that started from another has seen that one's data too. An image that both have seen counts once."""
     before = start.card.training_data if start else TrainingData(images_by_site={}, images=[])
-    images = {entry: image_id for entry in entries if (image_id := entry.image_id)}
-    known = set(before.images)
-    sites = Counter(entry.site or "not stated" for entry in entries if images.get(entry) not in known)
+    images = {*before.images, *image_ids(entries).values()}
+    known = images_among(entries, set(before.images))
+    sites = Counter(entry.site or "not stated" for entry in entries if entry not in known)
     sites.update(before.images_by_site)
     credit = _combined(before.credit, credit, " ")
-    return TrainingData(images_by_site=sites, images=sorted(known.union(images.values())), credit=credit)
+    return TrainingData(images_by_site=sites, images=sorted(images), credit=credit)
 
 
 def _card_fields(info: ModelInfo) -> dict[str, Any]:

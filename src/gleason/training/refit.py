@@ -18,7 +18,7 @@ from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import gather_all, require_better_than_chance
-from gleason.training.improving.patients import PatientSides, ids_of
+from gleason.training.improving.patients import PatientSides, ids_of, remembered
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)
@@ -37,9 +37,12 @@ def refit(
     listed = read_manifests(manifests, must_exist=features is None)
     entries = [entry for entry in listed if entry.any_score]
     sides = PatientSides.read(run_folder(start.folder))
-    if aside := {entry.patient_or_image for entry in listed if entry.split == "test" or ids_of(entry) & sides.test}:
+    tested = remembered(listed, sides.test).union(entry for entry in listed if entry.split == "test")
+    if aside := {entry.patient_or_image for entry in tested}:
         _log.warning("%d patients are left out, since they are set aside for testing.", len(aside))
-        entries = [entry for entry in entries if entry.patient_or_image not in aside]
+        # Another row may list one of their slides without its patient.
+        theirs = remembered(entries, ids_of([entry for entry in listed if entry.patient_or_image in aside]))
+        entries = [entry for entry in entries if entry not in theirs]
     if known := {entry.patient for entry in entries if start.knows(entry.patient)}:
         _log.warning("The model has learnt from %d of these patients, so it will seem surer than it is.", len(known))
     graded = entries

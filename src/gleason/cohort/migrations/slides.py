@@ -1,6 +1,8 @@
-"""Knowing a slide of which only a sample was stored, as in format 1."""
+"""Knowing a slide by what earlier releases stored of it: only a sample, or a content that took in more files."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -8,15 +10,31 @@ import numpy as np
 
 from gleason.cohort.storage import read_result
 from gleason.errors import GleasonError
-from gleason.files import as_text
+from gleason.files import as_text, content_id, file_stamp, sampled_id
 from gleason.geometry import MAP_MPP, Array
 from gleason.pictures import from_jpeg, to_jpeg
 from gleason.results.folder import RESULT
 from gleason.results.slide_record import SlideRecord
 from gleason.slides import open_slide, slide_path
+from gleason.slides.finding import LEFT_BY_BROWSING
 
 _COMPARED_CELLS = 8  # overviews are compared in squares of this side, which JPEG's noise averages out in
 _MOST_DIFFERENCE = 20  # grey levels, in any one square: twice what compression alone does to real tissue
+
+
+def files_as_recorded(files: tuple[Path, ...], records: Iterable[SlideRecord]) -> tuple[Path, ...]:
+    """With the likes of `.DS_Store` in the slide's folder, if one of `records` is from when those counted in it."""
+    path = slide_path(files)
+    folder = path.with_suffix("") if path.suffix.lower() == ".mrxs" else path
+    added = [file for file in folder.rglob("*") if LEFT_BY_BROWSING.fullmatch(file.name)] if len(files) > 1 else []
+    if not added:
+        return files
+    with suppress(OSError):  # whatever reads the slide will say why
+        sample, stamp = sampled_id(max(*files, *added, key=os.path.getsize)), file_stamp(*files)
+        alike = [each for each in records if each.sample == sample and not (stamp and each.stamp == stamp)]
+        if any(each.content == content_id(*files, *added, known={each.stamp: each.content}) for each in alike):
+            return (*files, *added)
+    return files
 
 
 def shows_stored_tissue(files: tuple[Path, ...], record: SlideRecord, folder: Path) -> bool:

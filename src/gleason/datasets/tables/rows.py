@@ -254,9 +254,9 @@ def check_cell(column: str, cell: str) -> None:
 
 
 def parse_number(text: str) -> float:
-    """A number with a decimal point or a decimal comma."""
+    """A number with a decimal point or a decimal comma. `30%` is 0.3."""
     try:
-        return float(text.replace(",", "."))
+        return float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         raise ValueError(f"{text!r} is not a number") from None
 

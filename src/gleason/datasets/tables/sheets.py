@@ -142,14 +142,17 @@ def _as_shown(value: object, number_format: str | None) -> str:
         return ""
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0 and value % 1 == 0:
-        return _format_whole_number(int(value), number_format or "")
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        pieces = re.findall(r'"[^"]*"|\[.*?]|[\\_].|General|.', (number_format or "").partition(";")[0])
+        if "%" in pieces:
+            return f"{100 * value:.12g}%"
+        if value >= 0 and value % 1 == 0:
+            return _format_whole_number(int(value), pieces)
     return str(value).strip()
 
 
-def _format_whole_number(number: int, number_format: str) -> str:
-    """The number under a format of digits and fixed text, such as `00000` or `"P-"000`. Others leave it plain."""
-    pieces = re.findall(r'"[^"]*"|\[.*?]|[\\_].|General|.', number_format.partition(";")[0])
+def _format_whole_number(number: int, pieces: list[str]) -> str:
+    """The number in a format of digits and fixed text, such as `00000` or `"P-"000`. Other pieces leave it plain."""
     # Brackets hold a colour or a locale, and an underscore leaves a gap.
     pieces = ["#" if piece == "General" else piece for piece in pieces if not piece.startswith(("[", "_"))]
     places = [index for index, piece in enumerate(pieces) if piece in ("0", "#")]

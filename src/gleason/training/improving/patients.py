@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gleason.datasets import Entry, Split, assign_folds
+from gleason.datasets.recognition import image_ids, images_among, patient_ids
 from gleason.datasets.splits import diagnoses, independent_sources
 from gleason.files import write_atomically
 from gleason.models import Bundle, run_folder
-from gleason.models.card import patient_id
 from gleason.records import Record
 
 TEST_ONE_IN = 4
@@ -34,9 +34,13 @@ class PatientSides(Record):
         write_atomically(folder / _FILE, both.model_dump_json(indent=2), durable=True)
 
 
-def ids_of(*entries: Entry) -> set[str]:
-    images = {entry.image_id for entry in entries} - {""}
-    return images | {patient_id(entry.patient_or_image) for entry in entries}
+def ids_of(entries: Sequence[Entry]) -> frozenset[str]:
+    return frozenset(image_ids(entries).values()).union(*(patient_ids(entry.patient_or_image) for entry in entries))
+
+
+def remembered(entries: Sequence[Entry], ids: frozenset[str]) -> set[Entry]:
+    """Those whose image or patient is among `ids`."""
+    return {entry for entry in entries if patient_ids(entry.patient_or_image) & ids}.union(images_among(entries, ids))
 
 
 def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) -> Split:
@@ -47,11 +51,10 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     PatientSides.read(run_folder(start.folder)).write(run)
     PatientSides.read(folder).write(run)
     earlier, sources = PatientSides.read(run), independent_sources(entries)
-    learnt = start.patient_ids.union(start.card.training_data.images)
-    ids = {entry: ids_of(entry) for entry in entries}
-    seen = {sources[each] for each in entries if not each.patient or ids[each] & learnt}
-    test = {sources[each] for each in entries if ids[each] & earlier.test}
-    training = {sources[each] for each in entries if ids[each] & earlier.training} - test
+    learnt = remembered(entries, start.patient_ids.union(start.card.training_data.images))
+    seen = {sources[each] for each in entries if not each.patient or each in learnt}
+    test = {sources[each] for each in remembered(entries, earlier.test)}
+    training = {sources[each] for each in remembered(entries, earlier.training)} - test
     stated = {sources[each] for each in entries if each.split == "test"}
     if too_late := stated & training:
         _log.warning("%d patients are listed for testing, but an earlier round trained on them.", len(too_late))
@@ -64,7 +67,7 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     test |= {source for source, fold in assign_folds(new, TEST_ONE_IN, seed=0).items() if fold == turn}
     aside = [each for each in entries if sources[each] in test]
     free = [each for each in entries if sources[each] not in test]
-    settled = PatientSides(test=earlier.test | ids_of(*aside), training=earlier.training | ids_of(*free))
+    settled = PatientSides(test=earlier.test | ids_of(aside), training=earlier.training | ids_of(free))
     settled.write(folder)
     settled.write(run)
     return Split(

@@ -14,8 +14,11 @@ from typing import Any
 from gleason.cohort import Cohort
 from gleason.cohort.exchange.manifest import export_manifest
 from gleason.datasets import Entry, mark_twins, read_manifests, write_manifest
+from gleason.datasets.entry import GROUP_LEVELS
 from gleason.datasets.ids import ManifestRow, with_settled_ids
 from gleason.datasets.manifest import SPLITS
+from gleason.datasets.recognition import image_ids
+from gleason.datasets.tables.rows import column_name, is_placeholder
 from gleason.errors import BundleError, GleasonError, SlideError, UsageError, listing
 from gleason.evaluation.observations import observe_all
 from gleason.evaluation.summary import has_truth
@@ -25,8 +28,11 @@ from gleason.models.bundle import require_no_bundle
 from gleason.results import Row, Settings
 from gleason.results.folder import LAST_MODEL
 from gleason.running.runner import Runner
+from gleason.scoring import BENIGN_SCORE
+from gleason.slides import files_by_slide, slide_path
 from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle, training_data
+from gleason.training.held_out import own_score
 from gleason.training.improving.candidates import select_model
 from gleason.training.improving.examined import examine_all
 from gleason.training.improving.patients import set_aside
@@ -57,6 +63,8 @@ def improve(
     split = set_aside(entries, start, cohort.out, run)
     if lost := {each.patient for each in set(entries).difference(split.train, split.validation, split.test)}:
         _log.warning("%d test patients are left out, since %s has learnt from them.", len(lost), start.card.name)
+    if not (split.train or split.validation):
+        raise UsageError("every patient is set aside for testing, so there is none to learn from; review some more")
     test = list(filter(has_truth, split.test))
     if test:
         write_manifest(run / "test.csv", test)
@@ -94,9 +102,10 @@ def _starting_model(cohort: Cohort) -> Bundle:
 
 def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[Entry]:
     """The slides that have a label, and a few of known patients for each Grade Group that the model sees."""
-    entries = {each.image.resolve(): each for each in read_manifests(manifests)}
+    graded_rows = list(_graded(cohort))
+    entries = _by_slide(read_manifests(manifests), [graded for _, graded in graded_rows])
     unreviewed: dict[int, list[Entry]] = defaultdict(list)
-    for row, graded in _graded(cohort):
+    for row, graded in graded_rows:
         listed = entries.get(graded.image, graded)
         # Under no name or another, a slide of a test patient could be trained on.
         if listed.patient and graded.patient not in ("", listed.patient):
@@ -111,13 +120,32 @@ def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[En
     return [replace(each, split=sides.get(each.patient, each.split)) for each in settled]
 
 
+def _by_slide(listed: Sequence[Entry], graded: Sequence[Entry]) -> dict[Path, Entry]:
+    """The rows by their slides' real paths. One that names a copy of a graded slide has the path of that."""
+    files_of, ids = files_by_slide(each.image for each in listed), image_ids([*listed, *graded])
+    graded_at, by_slide = {ids[each]: each.image for each in graded}, {}
+    graded_paths = {each.image for each in graded}
+    for entry in listed:
+        path = slide_path(files_of[entry.image])
+        by_slide[path if path in graded_paths else graded_at.get(ids.get(entry, ""), path)] = entry
+    return by_slide
+
+
 def _stated_sides(cohort: Cohort, listed: Iterable[Entry]) -> dict[str, str]:
     """By patient, what a `split` column says of any of their slides: here, or when they were graded."""
     stated = [(each.patient, each.split) for each in listed]
     for row in cohort.rows:
-        stated += [(row.result.patient, side.lower()) for name, side in row.carried.items() if name.lower() == "split"]
+        for heading, side in row.carried.items():
+            if column_name(heading) != "split" or is_placeholder(side):
+                continue
+            if side.lower() not in SPLITS:  # it may well mean test
+                raise UsageError(
+                    f"{row.title} was graded with the split {side!r}, which is not one of {', '.join(SPLITS)}; "
+                    "correct or empty that column, and grade its manifest again"
+                )
+            stated.append((row.result.patient, side.lower()))
     test_last = sorted(stated, key=lambda pair: pair[1] == "test")
-    return {patient: side for patient, side in test_last if patient and side in SPLITS}
+    return {patient: side for patient, side in test_last if patient and side}
 
 
 def _graded(cohort: Cohort) -> Iterator[tuple[Row, Entry]]:
@@ -138,7 +166,7 @@ def _labelled(cohort: Cohort, entries: dict[Path, Entry], run: Path) -> list[Ent
             _log.warning("Left out: %s", sentence)
         for review in exported.entries:
             listed = entries.setdefault(review.image.resolve(), review)
-            if review.label_origin != "accepted" or not listed.score:
+            if review.label_origin != "accepted" or not own_score(listed):
                 entries[review.image.resolve()] = replace(review, **_stated(listed, _LISTED))
     if missing := [path for path in entries if not path.exists()]:
         _log.warning("%s", listing(f"{len(missing)} slides are gone, and are left out:", list(map(str, missing))))
@@ -148,7 +176,17 @@ def _labelled(cohort: Cohort, entries: dict[Path, Entry], run: Path) -> list[Ent
             f"{cohort.out} has no confirmed review, and no manifest a score, of a slide whose patient is known; "
             "grade from a manifest that has a patient column, and confirm some slides in `gleason view`"
         )
-    return labelled
+    return _without_refuted_scores(labelled)
+
+
+def _without_refuted_scores(entries: list[Entry]) -> list[Entry]:
+    """A part or a case is not benign, whatever its report says, once a review has found cancer in it."""
+    for level in GROUP_LEVELS:
+        benign = {each.group_key(level) for each in entries if each.group_score(level) == BENIGN_SCORE}
+        refuted = benign & {each.group_key(level) for each in entries if each.score and each.score.grade_group}
+        unscored: dict[str, Any] = {f"{level}_score": None}
+        entries = [replace(each, **unscored) if each.group_key(level) in refuted else each for each in entries]
+    return entries
 
 
 def _stated(entry: Entry, names: Sequence[str]) -> dict[str, Any]:
