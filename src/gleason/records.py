@@ -1,6 +1,12 @@
 """The base of everything that is stored as JSON."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 3
+"""Of results, reviews and slide records. An earlier one must be migrated before it is read as a record."""
+FormatVersion = Annotated[int, Field(ge=FORMAT, le=FORMAT)]
 
 
 class Record(BaseModel):

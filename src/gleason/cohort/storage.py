@@ -14,12 +14,11 @@ from gleason.cohort.migrations.results import upgraded_maps, upgraded_record, up
 from gleason.errors import GleasonError
 from gleason.files import StrPath, as_text, read_committed
 from gleason.geometry import Box
+from gleason.records import FORMAT
 from gleason.results import ArrayPicture, Maps, ModelInfo, Result, Settings
 from gleason.results.folder import ARRAY, MAPS, RECORD, RESULT
 from gleason.results.result import Status
 from gleason.results.slide_record import SlideRecord
-
-FORMAT = 3
 
 _NOT_REACHED = "it is not graded yet: its run is still going, or was stopped and must be run again"
 

@@ -92,10 +92,12 @@ def call_pieces(examination: Examination, pieces: Sequence[Piece], specimen: Spe
     """A call for each piece, from the one that is likeliest to hold cancer down."""
     model, slide_groups = examination.model, examination.calibrated_groups
     mapped = sorted(((piece, _map_piece(examination, piece)) for piece in pieces), key=lambda pair: -pair[1].strongest)
+    # The strength from which a focus is called cancer, and that from which the map alone would call it so.
     threshold = map_threshold = cancer_threshold(model.thresholds, model.certainty)
     if slide_groups:
         # A model's answer for the whole slide leads. Cancer has at least the strongest focus, and benign has none.
         threshold = min(threshold, mapped[0][1].strongest) if slide_groups[0] <= 0.5 else np.inf
+    # Foci that were cancer in some poses and not in others are in doubt, whichever side their mean falls on.
     split_places = [look.place for look in examination.second_looks if look.weakest < map_threshold <= look.strongest]
 
     calls: list[PieceCall] = []

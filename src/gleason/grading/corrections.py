@@ -24,10 +24,11 @@ from gleason.grading.subtypes import subtype_contradictions, with_reviewed_subty
 from gleason.labels import BENIGN, CANCER, CRIBRIFORM, GLASS, INTRADUCTAL, UNLABELLED, ClassSet
 from gleason.results import Corrections, Findings, Maps, Measurements, Result, Row
 from gleason.results.corrections import TISSUE_CLASSES, UNGRADED_CANCER, Assessment
+from gleason.results.findings import TUMOUR_SIZES
 from gleason.results.provenance import Bounds
 from gleason.scoring import BENIGN_SCORE, Score, grade_map, parse_score
 
-_NO_EXTENT = {"tumour_mm2": None, "tumour_length_mm": None, "tumour_span_mm": None}
+_NO_EXTENT = dict.fromkeys(TUMOUR_SIZES)
 
 F = TypeVar("F", bound=Findings)
 

@@ -9,8 +9,8 @@ from gleason.geometry import CELL_MM2, Array
 from gleason.labels import PATTERNS
 from gleason.results import Findings
 from gleason.scoring import Score, Specimen, parse_score, score_areas
+from gleason.scoring.rules import MINOR_SHARE
 
-_MINOR_SHARE = 0.05
 _NEARLY_HALF = 0.499
 _WHOLE_SLIDE_MM2 = 26 * 76
 
@@ -18,7 +18,7 @@ _ONLY = dict(zip(PATTERNS, np.eye(len(PATTERNS)), strict=True))
 """For each pattern, the areas of 1 mm² of tumour that is all of that pattern."""
 _COMPARISONS = [
     *(one - other for one, other in permutations(_ONLY.values(), 2)),
-    *(sign * (one - _MINOR_SHARE) for one in _ONLY.values() for sign in (1, -1)),
+    *(sign * (one - MINOR_SHARE) for one in _ONLY.values() for sign in (1, -1)),
 ]
 """The scoring rules compare each pattern with another, and with 5% of the tumour. These weigh areas accordingly."""
 
@@ -47,7 +47,7 @@ def _possible_areas(slide: Findings, specimen: Specimen) -> list[Array]:
     if is_score_measured(slide, specimen):
         return [_measured_areas(slide, specimen)]
     score = parse_score(slide.score or "")
-    least_share = _MINOR_SHARE if score.secondary < score.primary else CELL_MM2
+    least_share = MINOR_SHARE if score.secondary < score.primary else CELL_MM2
     sizes = [slide.tumour_mm2] if slide.tumour_mm2 else [CELL_MM2, slide.tissue_mm2 or _WHOLE_SLIDE_MM2]
     return [
         size * ((1 - share) * _ONLY[score.primary] + share * _ONLY[score.secondary])

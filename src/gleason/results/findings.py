@@ -14,7 +14,7 @@ FlatRow = dict[str, str | float | None]
 """Plain values by column, as a data frame takes them."""
 ReasonKind = Literal["unexamined", "suspicious", "grade", "scan", "other"]
 
-_TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm", "cribriform_mm2", "cribriform_diameter_mm")
+TUMOUR_SIZES = ("tumour_mm2", "tumour_length_mm", "tumour_span_mm", "cribriform_mm2", "cribriform_diameter_mm")
 LENGTHS = ("length_mm", "tumour_length_mm", "tumour_span_mm")
 
 
@@ -72,8 +72,8 @@ class Findings(Record):
         return self.model_copy(update={"suspicious": is_suspected, "score": score, "grade_group": group})
 
     def without_sizes(self) -> Self:
-        """Without its lengths and areas, but for the one that alone tells of a cancer with no grade."""
-        sizes = ["tissue_mm2", "length_mm", *(_TUMOUR_SIZES if self.grade_group else ())]
+        """Without its lengths and areas, but for those that alone tell of a cancer: intraductal, or with no grade."""
+        sizes = ["tissue_mm2", "length_mm", *(TUMOUR_SIZES if self.grade_group else ())]
         return self.model_copy(update=dict.fromkeys(sizes))
 
     @property

@@ -14,6 +14,7 @@ from pydantic import Field, InstanceOf
 from gleason.files import StrPath, as_text, checksum
 from gleason.labels import ClassSet, css_colour
 from gleason.pictures import fitted, from_jpeg, tinted, to_jpeg
+from gleason.records import FORMAT, FormatVersion
 from gleason.results.corrections import UNGRADED_CANCER
 from gleason.results.findings import FlatRow, Focus, Measurements, ReviewReason
 from gleason.results.maps import Maps
@@ -32,7 +33,7 @@ Circle = tuple[float, float, float]
 
 
 class Result(Measurements):
-    format_version: Literal[3] = 3
+    format_version: FormatVersion = FORMAT
     product_version: str = __version__
     notice: str = NOTICE
     image: str

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
-from gleason.records import Record
+from gleason.records import FORMAT, FormatVersion, Record
 from gleason.results.corrections import Assessments, Corrections
 from gleason.results.findings import Measurements
 from gleason.results.result import Result, verdict_of
@@ -60,7 +60,7 @@ class PastReview(Record):
 class Reviews(Record):
     """Every review of one slide, or of one core of a microarray. Each change returns a new record."""
 
-    format_version: Literal[3] = 3
+    format_version: FormatVersion = FORMAT
     content: str = ""
     sample: str = ""
     """These two name the slide, as in `SlideRecord`, so that the reviews outlast its folder."""

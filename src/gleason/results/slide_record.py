@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal
 
 from pydantic import Field
 
-from gleason.records import Record
+from gleason.records import FORMAT, FormatVersion, Record
 from gleason.results.folder import FAILED
 from gleason.results.result import Circle, Result
 from gleason.scoring import Specimen
@@ -40,7 +39,7 @@ class Copy(Record):
 
 
 class SlideRecord(Record):
-    format_version: Literal[3] = 3
+    format_version: FormatVersion = FORMAT
     order: int = 0
     """Its place in the tables."""
 

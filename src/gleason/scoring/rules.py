@@ -11,7 +11,8 @@ from gleason.labels import GROUP_VALUES, PATTERN_4_OR_5, PATTERNS, ClassSet, cou
 Specimen = Literal["biopsy", "resection", "tma-core", "tma"]
 Rule = Literal["isup", "max"]
 
-_MINOR_SHARE = 0.05 - 1e-9  # exactly 5% is not minor, whatever rounding does to it
+MINOR_SHARE = 0.05
+_LEAST_MAJOR_SHARE = MINOR_SHARE - 1e-9  # exactly 5% is not minor, whatever rounding does to it
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,13 @@ def score_areas(areas: Mapping[int, float], specimen: Specimen = "biopsy") -> Sc
         return BENIGN_SCORE
     shares = {pattern: areas[pattern] / total for pattern in PATTERNS if areas.get(pattern)}
     primary, *rest = sorted(shares, key=lambda pattern: (shares[pattern], pattern), reverse=True)
-    rest = [pattern for pattern in rest if pattern > primary or shares[pattern] >= _MINOR_SHARE]
+    rest = [pattern for pattern in rest if pattern > primary or shares[pattern] >= _LEAST_MAJOR_SHARE]
     if not rest:
         return Score(primary, primary)
     if specimen != "resection":
         return Score(primary, max(rest))
     if rest[1:] == [5]:
-        return Score(primary, 5) if shares[5] >= _MINOR_SHARE else Score(primary, rest[0], minor=5)
+        return Score(primary, 5) if shares[5] >= _LEAST_MAJOR_SHARE else Score(primary, rest[0], minor=5)
     return Score(primary, rest[0])
 
 

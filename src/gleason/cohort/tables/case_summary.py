@@ -93,7 +93,7 @@ def _pooled_scores(rows: Sequence[Row], cores: Sequence[CaseCore], specimen: Spe
     """What the score of all the tumour together could be, the lowest first. Empty if some of it has no score."""
     # A score that was typed for several cores stays with its whole slide, and outranks no other level.
     outranked = [level for core in cores if core.findings.score for level in core.lesser if level.section.grade_group]
-    cancers = [each for each in _without(outranked, rows) if each.call == "cancer"]
+    cancers = [each for each in _findings_without(outranked, rows) if each.call == "cancer"]
     scores = {each.score for each in cancers}
     if not scores or None in scores:
         return []
@@ -103,23 +103,24 @@ def _pooled_scores(rows: Sequence[Row], cores: Sequence[CaseCore], specimen: Spe
 
 
 def _pooled(rows: Sequence[Row], graded: Sequence[Row], cores: Sequence[CaseCore], score: Score | None) -> Findings:
-    slides = _without([level for core in cores for level in core.lesser], graded)
-    cancers = [slide for slide in slides if slide.call == "cancer"]
-    with_cores = [core.findings for core in cores if core.findings.number]
+    """A core's tissue counts once, on its highest level. An extent that is not known for one slide is not for all."""
+    pieces = _findings_without([level for core in cores for level in core.lesser], graded)
+    cancers = [piece for piece in pieces if piece.call == "cancer"]
+    measured = [core.findings for core in cores if core.findings.number]  # loose fragments have no length
     has_scale = not any(row.result.slide and row.result.slide.mpp_source == NOMINAL_SCALE for row in graded)
     is_extent_known = bool(graded) and all(row.final.tumour_mm2 for row in graded if row.final.call == "cancer")
-    has_lengths = is_extent_known and bool(with_cores)
+    has_lengths = is_extent_known and bool(measured)
     unexamined = sum((Counter(row.final.unexamined_mm2) for row in rows), Counter[str]())
     return Findings(
         score=str(score) if score else None,
         grade_group=score.grade_group if score else None,
-        tissue_mm2=_total(slide.tissue_mm2 for slide in slides) if has_scale else None,
+        tissue_mm2=_total(piece.tissue_mm2 for piece in pieces) if has_scale else None,
         unexamined_mm2=dict(unexamined),
-        tumour_mm2=_total(slide.tumour_mm2 for slide in slides) if is_extent_known else None,
+        tumour_mm2=_total(piece.tumour_mm2 for piece in pieces) if is_extent_known else None,
         percent=_pooled_percent(cancers) if is_extent_known and cancers else {},
-        length_mm=_total(slide.length_mm for slide in with_cores) if with_cores and has_scale else None,
-        tumour_length_mm=_total(slide.tumour_length_mm for slide in with_cores) if has_lengths else None,
-        tumour_span_mm=_total(slide.tumour_span_mm for slide in with_cores) if has_lengths else None,
+        length_mm=_total(core.length_mm for core in measured) if measured and has_scale else None,
+        tumour_length_mm=_total(core.tumour_length_mm for core in measured) if has_lengths else None,
+        tumour_span_mm=_total(core.tumour_span_mm for core in measured) if has_lengths else None,
         **_pooled_subtypes([row.final for row in graded], cores),
     )
 
@@ -202,7 +203,7 @@ def _suspicious_places(row: Row) -> list[str]:
     return cores or ([_where(row)] if row.final.suspicious else [])
 
 
-def _without(levels: Sequence[CoreLevel], rows: Sequence[Row]) -> list[Findings]:
+def _findings_without(levels: Sequence[CoreLevel], rows: Sequence[Row]) -> list[Findings]:
     """The slides' findings, core by core. A slide that loses none of these `levels` stays whole."""
     parts: list[Findings] = []
     for row in rows:
