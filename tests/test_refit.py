@@ -82,11 +82,10 @@ def test_patients_who_are_listed_for_testing_are_left_out(cli, slides, tmp_path,
     assert [load_bundle(tmp_path / "ours").knows(patient) for patient in ("p5", "p6")] == [True, False]
 
 
-def test_a_test_patients_slide_is_left_out_where_another_table_lists_it_without_them(
-    cli, slides, tmp_path, without_workers
-):
+def test_a_slide_that_is_listed_twice_counts_once_and_keeps_its_side(cli, slides, tmp_path, without_workers):
     rows = [f"{slides / f'{n}.png'},{SCORES[n]},p{n},1,{'test' if n == 6 else 'train'}" for n in (0, 1, 5, 6)]
     (tmp_path / "m.csv").write_text("\n".join(["image,score,patient,mpp,split", *rows]))
-    (tmp_path / "more.csv").write_text(f"image,score,mpp\n{slides / '6.png'},{SCORES[6]},1")
+    again = [f"{slides / f'{n}.png'},{SCORES[n]},1" for n in (0, 6)]
+    (tmp_path / "more.csv").write_text("\n".join(["image,score,mpp", *again]))
     cli("refit", tmp_path / "m.csv", tmp_path / "more.csv", "-o", tmp_path / "ours")
     assert load_bundle(tmp_path / "ours").card.metrics["threshold_slides"] == 3

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason.datasets import read_manifests
+from gleason.datasets import Entry, read_manifests
+from gleason.datasets.recognition import image_ids
 from gleason.errors import RefusedModelError, UsageError
 from gleason.files import StrPath
 from gleason.grading.calibration import HeldOutSlide, calibrated
@@ -35,7 +36,7 @@ def refit(
     start, out = load_bundle(model), Path(out)
     require_no_bundle(out)
     listed = read_manifests(manifests, must_exist=features is None)
-    entries = [entry for entry in listed if entry.any_score]
+    entries = _once_each([entry for entry in listed if entry.any_score])
     sides = PatientSides.read(run_folder(start.folder))
     tested = remembered(listed, sides.test).union(entry for entry in listed if entry.split == "test")
     if aside := {entry.patient_or_image for entry in tested}:
@@ -62,6 +63,12 @@ def refit(
     record_patients(out, (entry.patient for entry in entries), start)
     data, metrics = training_data(entries, "", start), metrics | {"threshold_slides": count}
     return copy_bundle(start, out, fitted, name=out.resolve().name, training_data=data, metrics=metrics)
+
+
+def _once_each(entries: Sequence[Entry]) -> list[Entry]:
+    """A slide that is listed again, or as a copy, would pass for a further patient. A row that names one is kept."""
+    ids, named_last = image_ids(entries), sorted(entries, key=lambda entry: bool(entry.patient))
+    return list({(ids.get(entry, entry.image), entry.any_score): entry for entry in named_last}.values())
 
 
 def _require_no_worse(old: ModelInfo, new: ModelInfo, slides: Sequence[HeldOutSlide]) -> None:
