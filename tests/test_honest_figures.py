@@ -183,9 +183,10 @@ def test_a_repeated_row_counts_once_and_two_scores_for_one_image_are_refused(tmp
 def test_a_dicom_series_counts_once_by_whichever_file_it_is_named(tmp_path):
     for name, mpp in (("a/0.dcm", 1), ("a/1.dcm", 2)):
         write_dicom(tmp_path / name, np.full((128 // mpp, 128 // mpp, 3), 200, np.uint8), mpp)
-    predictions = table(tmp_path / "p.csv", "image,score", "a/0.dcm,3+3", "a/1.dcm,3+3")
     manifest = table(tmp_path / "m.csv", "image,score", "a/0.dcm,3+3", "a/1.dcm,3+3")
-    assert evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].count == 1
+    for rows in (["a/0.dcm,3+3", "a/1.dcm,3+3"], ["a/0.dcm,3+3"], ["a/1.dcm,3+3"]):
+        predictions = table(tmp_path / "p.csv", "image,score", *rows)
+        assert evaluate(manifest, tmp_path / "e", predictions=predictions).sections["detection"].count == 1
     with pytest.raises(GleasonError, match="listed twice"):
         evaluate(table(manifest, "image,score", "a/0.dcm,3+3", "a,4+4"), tmp_path / "e", predictions=predictions)
 

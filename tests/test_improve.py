@@ -19,7 +19,7 @@ from gleason.evaluation.observations import Observation
 from gleason.models import load_bundle
 from gleason.results import Corrections
 from gleason.scoring import parse_score
-from gleason.synthetic import draw_tissue
+from gleason.synthetic import draw_tissue, write_pyramid
 from gleason.training.bundles import copy_bundle
 from gleason.training.improving.candidates import Candidate, Selection
 from gleason.training.improving.layer import TrainingCells
@@ -264,6 +264,31 @@ def test_a_split_that_cannot_be_followed_is_refused(cli, tmp_path, side, cause):
     review(tmp_path / "out", tmp_path / "slides.csv")
     finished = cli("improve", tmp_path / "out", "-o", tmp_path / "new")
     assert finished.status == 2 and cause in finished.text
+
+
+@pytest.mark.parametrize("stated_in", ["cohort", "reports"])
+def test_a_test_split_holds_beside_a_row_for_a_copy_that_has_none(cli, tmp_path, stated_in):
+    header, *rows = write_lab(tmp_path, range(2), (1, 3)).read_text().splitlines()
+    shutil.copy(tmp_path / "1.png", tmp_path / "copy.png")
+    files = [rows[1], rows[1].replace("1.png", "copy.png")]
+    for name in ("cohort", "reports"):
+        sides = {"cohort": ("", "test"), "reports": ("test", "")}[name] if name == stated_in else ("", "")
+        lines = [f"{rows[0]},train", *(f"{row},{side}" for row, side in zip(files, sides, strict=True))]
+        (tmp_path / f"{name}.csv").write_text("\n".join([f"{header},split", *lines]))
+    gleason.grade_cohort(tmp_path / "cohort.csv", tmp_path / "out")
+    cli("improve", tmp_path / "out", tmp_path / "reports.csv", "-o", tmp_path / "new")
+    assert set_aside_in(tmp_path / "new.run") == {"p1"}
+
+
+def test_a_round_that_is_run_again_drops_a_scale_that_was_withdrawn(cli, tmp_path):
+    write_pyramid(tmp_path / "a.tiff", draw_tissue(np.ones((48, 48), np.uint8)), 1)
+    gleason.grade_cohort(tmp_path / "a.tiff", tmp_path / "out")
+    areas = []
+    for mpp in ("0.5", ""):
+        (tmp_path / "scores.csv").write_text(f"image,patient,score,split,mpp\na.tiff,p,benign,train,{mpp}")
+        cli("improve", tmp_path / "out", tmp_path / "scores.csv", "-o", tmp_path / "new")
+        areas += [float(row["tissue_mm2"]) for row in rows_of(tmp_path / "new.run/graded/summary.csv")]
+    assert areas == pytest.approx([0.192**2, 0.384**2], rel=0.05)
 
 
 def test_a_review_meets_the_report_of_its_slide_under_any_path_and_only_a_correction_overrules_it(cli, tmp_path):

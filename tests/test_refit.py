@@ -89,3 +89,14 @@ def test_a_slide_that_is_listed_twice_counts_once_and_keeps_its_side(cli, slides
     (tmp_path / "more.csv").write_text("\n".join(["image,score,mpp", *again]))
     cli("refit", tmp_path / "m.csv", tmp_path / "more.csv", "-o", tmp_path / "ours")
     assert load_bundle(tmp_path / "ours").card.metrics["threshold_slides"] == 3
+
+
+def test_a_parts_score_never_goes_to_its_benign_slide(cli, slides, tmp_path, without_workers):
+    save(tmp_path / "benign.png", draw_tissue(np.ones((40, 40), np.uint8), seed=10))
+    rows = [f"{slides / f'{n}.png'},p{n},,1,{SCORES[n]}," for n in range(9)]
+    cancer, benign = (f"{image},p9,A,1,,4+4" for image in (slides / "9.png", "benign.png"))
+    (tmp_path / "more.csv").write_text(f"image,patient,mpp,score\n{slides / '9.png'},p9,1,4+4")
+    for name, part in (("alone", [cancer]), ("beside", [cancer, benign])):
+        (tmp_path / "m.csv").write_text("\n".join(["image,patient,part,mpp,score,part_score", *rows, *part]))
+        cli("refit", tmp_path / "m.csv", tmp_path / "more.csv", "-o", tmp_path / name)
+    assert load_bundle(tmp_path / "beside").card.thresholds == load_bundle(tmp_path / "alone").card.thresholds

@@ -1,7 +1,7 @@
 """The ids by which a card or a round remembers images and patients, however they are named or typed later."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from gleason.datasets.entry import Entry
@@ -18,11 +18,11 @@ def image_ids(entries: Sequence[Entry]) -> dict[Entry, str]:
     return {entry: _slide_id(files_of[entry.image]) for entry in entries if files_of[entry.image][0].is_file()}
 
 
-def images_among(entries: Sequence[Entry], ids: Container[str]) -> dict[Entry, str]:
-    """The `image_ids` of those that `ids` holds. Older cards hold a sample of whichever file was named."""
+def images_among(images: Mapping[Entry, str], ids: Container[str]) -> dict[Entry, str]:
+    """Those of the `image_ids` that `ids` holds. Older cards hold a sample of whichever file was named."""
     return {
         entry: image_id
-        for entry, image_id in image_ids(entries).items()
+        for entry, image_id in images.items()
         if image_id in ids or (entry.image.is_file() and sampled_id(entry.image) in ids)
     }
 

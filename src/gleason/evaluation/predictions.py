@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, Literal
@@ -59,8 +59,12 @@ def predictions_text(predictor: Predictor, folder: Path) -> str:
     return table_text(rows, columns)
 
 
-def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Path) -> Predictor:
-    """For each entry of a manifest in `folder`, the row whose image's path ends most like its own."""
+def read_predictions(name: str, path: Path, counted_as: Mapping[Entry, Entry], folder: Path) -> Predictor:
+    """For each entry of a manifest in `folder`, the row whose image's path ends most like its own.
+
+    `counted_as` has each row as it is listed, with the entry that stands for it.
+    """
+    listed, entries = list(counted_as), list(dict.fromkeys(counted_as.values()))
     table = Table(path, ["image"])
     # The other columns of our own summary are its manifest's, and may be the truth.
     is_summary = all(_IN_EVERY_SUMMARY_ROW.issubset(record) for record in table.rows().values())
@@ -69,7 +73,7 @@ def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Pa
     columns = {name for record in records.values() for name in record}
     fitting = (each for each in CLASS_SETS.values() if {f"p_{name}" for name in each.names} <= columns)
     classes = next(fitting, CLASS_SETS["patterns"])
-    by_ending, listed_names = _by_ending(entries), {entry.image.name for entry in entries}
+    by_ending, listed_names = _by_ending(listed), {entry.image.name for entry in listed}
     rows: dict[Path, list[tuple[int, Observation]]] = defaultdict(list)  # with how many parts of the path agree
 
     def parse(record: dict[str, str]) -> None:
@@ -91,6 +95,8 @@ def read_predictions(name: str, path: Path, entries: Sequence[Entry], folder: Pa
     if not rows:
         raise TableError(f"no image in {path} is in the manifest, by its name and its folders")
     found = {image: _closest(path, matches) for image, matches in rows.items()}
+    for entry in (entry for entry in listed if entry.image in found):
+        found.setdefault(counted_as[entry].image, found[entry.image])
     absent = Observation(failure="it has no prediction")
     observations = [replace(found.get(entry.image, absent), entry=entry) for entry in entries]
     models = {record.get("model", "") for record in records.values()}

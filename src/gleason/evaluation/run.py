@@ -49,7 +49,9 @@ def evaluate(
     if isinstance(model, Model):
         raise UsageError("evaluate takes the folder of a model's bundle, since its workers each load the model")
     bundles = [load_bundle(folder) for folder in as_paths(model)] or ([] if tables else [load_bundle()])
-    entries = _once_each(read_manifest(manifest, must_exist=bool(bundles)))
+    listed = read_manifest(manifest, must_exist=bool(bundles))
+    counted_as = _counted_as(listed)
+    entries = list(dict.fromkeys(counted_as.values()))
     if "tma" in {entry.specimen or settings.specimen for entry in entries}:
         raise UsageError("a whole microarray has no one score to evaluate; list its cores, as the specimen tma-core")
     if not any(map(has_truth, entries)):
@@ -63,7 +65,7 @@ def evaluate(
 
     # Whatever can be wrong with a table or a bundle is found before the long work starts.
     named_tables = zip(names[len(bundles) :], tables, strict=True)
-    read = [read_predictions(name, table, entries, manifest.parent) for name, table in named_tables]
+    read = [read_predictions(name, table, counted_as, manifest.parent) for name, table in named_tables]
     runner, models = Runner(cores, timeout, cluster), [model_for_run(bundle.folder, device) for bundle in bundles]
     predictors, evaluations = [], []
     for name, bundle, loaded in zip(names, bundles, models, strict=False):
@@ -128,16 +130,16 @@ def _without_earlier_figures(out: Path) -> Written:
     return figures
 
 
-def _once_each(entries: Sequence[Entry]) -> list[Entry]:
-    """Without repeated rows, which would count twice. Rows may name one slide by different files of its series."""
-    files_of = files_by_slide(entry.image for entry in entries)
+def _counted_as(listed: Sequence[Entry]) -> dict[Entry, Entry]:
+    """Each row under the first name of its slide, so that a repeated row, or a series by two files, counts once."""
+    files_of = files_by_slide(entry.image for entry in listed)
     first_named = {files: image for image, files in reversed(files_of.items())}
-    entries = [replace(entry, image=first_named[files_of[entry.image]]) for entry in entries]
+    counted_as = {entry: replace(entry, image=first_named[files_of[entry.image]]) for entry in listed}
     scores: dict[Path, Score] = {}
-    for entry in entries:
+    for entry in counted_as.values():
         if entry.score and scores.setdefault(entry.image, entry.score) != entry.score:
             raise TableError(f"{entry.image} is listed twice, as {scores[entry.image]} and as {entry.score}")
-    return list(dict.fromkeys(entries))
+    return counted_as
 
 
 def _names(bundles: Sequence[Bundle], tables: Sequence[Path]) -> list[str]:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from gleason.datasets import Entry, scored_groups
 from gleason.datasets.entry import GROUP_LEVELS, LABEL_ORIGINS, MEASUREMENTS, GroupLevel
-from gleason.datasets.recognition import images_among
+from gleason.datasets.recognition import image_ids, images_among
 from gleason.evaluation.intervals import Estimate, bootstrap
 from gleason.evaluation.metrics import RESAMPLES, Figures
 from gleason.evaluation.observations import CALLS, Observation, label_value
@@ -135,7 +135,7 @@ def evaluation_of(predictor: Predictor) -> Evaluation:
 
 def in_training(entries: Sequence[Entry], bundle: Bundle) -> tuple[int, int]:
     """How many of these images, and of their patients, the bundle has learnt from."""
-    images = images_among(entries, set(bundle.card.training_data.images))
+    images = images_among(image_ids(entries), set(bundle.card.training_data.images))
     return len(set(images.values())), sum(map(bundle.knows, {entry.patient for entry in entries}))
 
 

@@ -47,12 +47,12 @@ def copy_bundle(
 def training_data(entries: Sequence[Entry], credit: str, start: Bundle | None) -> TrainingData:
     """A model that started from another has seen that one's data too. An image that both have seen counts once."""
     before = start.card.training_data if start else TrainingData(images_by_site={}, images=[])
-    images = {*before.images, *image_ids(entries).values()}
-    known = images_among(entries, set(before.images))
+    images = image_ids(entries)
+    known = images_among(images, set(before.images))
     sites = Counter(entry.site or "not stated" for entry in entries if entry not in known)
     sites.update(before.images_by_site)
     credit = _combined(before.credit, credit, " ")
-    return TrainingData(images_by_site=sites, images=sorted(images), credit=credit)
+    return TrainingData(images_by_site=sites, images=sorted({*before.images, *images.values()}), credit=credit)
 
 
 def _card_fields(info: ModelInfo) -> dict[str, Any]:

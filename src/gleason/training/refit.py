@@ -19,7 +19,7 @@ from gleason.threads import OnStage
 from gleason.training.bundles import copy_bundle, training_data
 from gleason.training.from_scores.sources import find_features
 from gleason.training.held_out import gather_all, require_better_than_chance
-from gleason.training.improving.patients import PatientSides, ids_of, remembered
+from gleason.training.improving.patients import Identities, PatientSides
 from gleason.training.recipe import own_recipe
 
 _log = logging.getLogger(__name__)
@@ -37,12 +37,12 @@ def refit(
     require_no_bundle(out)
     listed = read_manifests(manifests, must_exist=features is None)
     entries = _once_each([entry for entry in listed if entry.any_score])
-    sides = PatientSides.read(run_folder(start.folder))
-    tested = remembered(listed, sides.test).union(entry for entry in listed if entry.split == "test")
+    sides, ids = PatientSides.read(run_folder(start.folder)), Identities(listed)
+    tested = ids.among(sides.test).union(entry for entry in listed if entry.split == "test")
     if aside := {entry.patient_or_image for entry in tested}:
         _log.warning("%d patients are left out, since they are set aside for testing.", len(aside))
         # Another row may list one of their slides without its patient.
-        theirs = remembered(entries, ids_of([entry for entry in listed if entry.patient_or_image in aside]))
+        theirs = ids.among(ids.of([entry for entry in listed if entry.patient_or_image in aside]))
         entries = [entry for entry in entries if entry not in theirs]
     if known := {entry.patient for entry in entries if start.knows(entry.patient)}:
         _log.warning("The model has learnt from %d of these patients, so it will seem surer than it is.", len(known))
@@ -67,8 +67,11 @@ def refit(
 
 def _once_each(entries: Sequence[Entry]) -> list[Entry]:
     """A slide that is listed again, or as a copy, would pass for a further patient. A row that names one is kept."""
-    ids, named_last = image_ids(entries), sorted(entries, key=lambda entry: bool(entry.patient))
-    return list({(ids.get(entry, entry.image), entry.any_score): entry for entry in named_last}.values())
+    ids, kept = image_ids(entries), dict[object, Entry]()
+    for entry in sorted(entries, key=lambda entry: bool(entry.patient)):
+        is_in_group = entry.part_score or entry.case_score  # whose score would go to another of its slides
+        kept[entry if is_in_group else (ids.get(entry, entry.image), entry.score)] = entry
+    return list(kept.values())
 
 
 def _require_no_worse(old: ModelInfo, new: ModelInfo, slides: Sequence[HeldOutSlide]) -> None:

@@ -51,7 +51,8 @@ def examine_all(entries: Sequence[Entry], start: Bundle, run: Path, on_progress:
         rows = make_features(entries, run / "features", encoder_of(start), partial(on_progress, "Embedding"))
     features = {entry.image: row.image for entry, row in rows.items()}
     graded = {entry: features.get(entry.image, entry.image) if start.card.encoder else entry.image for entry in entries}
-    write_manifest(run / "graded.csv", [Entry(image, mpp=entry.mpp) for entry, image in graded.items()])
+    # A manifest that gives a part has the last word on scale, so none stays from an earlier run.
+    write_manifest(run / "graded.csv", [Entry(image, mpp=entry.mpp, part="all") for entry, image in graded.items()])
     on_slide = partial(on_progress, "Examining")
     results = grade_cohort(run / "graded.csv", run / "graded", model=start.folder, on_progress=on_slide)
     slides = {}

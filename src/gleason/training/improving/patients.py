@@ -34,13 +34,20 @@ class PatientSides(Record):
         write_atomically(folder / _FILE, both.model_dump_json(indent=2), durable=True)
 
 
-def ids_of(entries: Sequence[Entry]) -> frozenset[str]:
-    return frozenset(image_ids(entries).values()).union(*(patient_ids(entry.patient_or_image) for entry in entries))
+class Identities:
+    """The ids of some rows' patients and images. Each slide's files are looked at once."""
 
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._images = image_ids(entries)
+        self._patients = {entry: patient_ids(entry.patient_or_image) for entry in entries}
 
-def remembered(entries: Sequence[Entry], ids: frozenset[str]) -> set[Entry]:
-    """Those whose image or patient is among `ids`."""
-    return {entry for entry in entries if patient_ids(entry.patient_or_image) & ids}.union(images_among(entries, ids))
+    def of(self, entries: Sequence[Entry]) -> frozenset[str]:
+        images = frozenset(self._images[entry] for entry in entries if entry in self._images)
+        return images.union(*(self._patients[entry] for entry in entries))
+
+    def among(self, ids: frozenset[str]) -> set[Entry]:
+        """The rows whose patient or image `ids` holds."""
+        return {entry for entry, own in self._patients.items() if own & ids}.union(images_among(self._images, ids))
 
 
 def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) -> Split:
@@ -51,10 +58,11 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     PatientSides.read(run_folder(start.folder)).write(run)
     PatientSides.read(folder).write(run)
     earlier, sources = PatientSides.read(run), independent_sources(entries)
-    learnt = remembered(entries, start.patient_ids.union(start.card.training_data.images))
+    ids = Identities(entries)
+    learnt = ids.among(start.patient_ids.union(start.card.training_data.images))
     seen = {sources[each] for each in entries if not each.patient or each in learnt}
-    test = {sources[each] for each in remembered(entries, earlier.test)}
-    training = {sources[each] for each in remembered(entries, earlier.training)} - test
+    test = {sources[each] for each in ids.among(earlier.test)}
+    training = {sources[each] for each in ids.among(earlier.training)} - test
     stated = {sources[each] for each in entries if each.split == "test"}
     if too_late := stated & training:
         _log.warning("%d patients are listed for testing, but an earlier round trained on them.", len(too_late))
@@ -67,7 +75,7 @@ def set_aside(entries: Sequence[Entry], start: Bundle, folder: Path, run: Path) 
     test |= {source for source, fold in assign_folds(new, TEST_ONE_IN, seed=0).items() if fold == turn}
     aside = [each for each in entries if sources[each] in test]
     free = [each for each in entries if sources[each] not in test]
-    settled = PatientSides(test=earlier.test | ids_of(aside), training=earlier.training | ids_of(free))
+    settled = PatientSides(test=earlier.test | ids.of(aside), training=earlier.training | ids.of(free))
     settled.write(folder)
     settled.write(run)
     return Split(

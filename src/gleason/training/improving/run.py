@@ -102,8 +102,8 @@ def _starting_model(cohort: Cohort) -> Bundle:
 
 def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[Entry]:
     """The slides that have a label, and a few of known patients for each Grade Group that the model sees."""
-    graded_rows = list(_graded(cohort))
-    entries = _by_slide(read_manifests(manifests), [graded for _, graded in graded_rows])
+    listed_rows, graded_rows = read_manifests(manifests), list(_graded(cohort))
+    entries = _by_slide(listed_rows, [graded for _, graded in graded_rows])
     unreviewed: dict[int, list[Entry]] = defaultdict(list)
     for row, graded in graded_rows:
         listed = entries.get(graded.image, graded)
@@ -114,27 +114,30 @@ def _entries(cohort: Cohort, manifests: Sequence[StrPath], run: Path) -> list[En
             entries[graded.image] = replace(listed, **_stated(graded, _GRADED) | _stated(listed, _GRADED))
         if graded.patient and row.result.grade_group is not None and not (row.confirmed or has_truth(listed)):
             unreviewed[row.result.grade_group].append(graded)
-    sides = _stated_sides(cohort, entries.values())
+    sides = _stated_sides(cohort, [*listed_rows, *entries.values()])
     slides = [*_labelled(cohort, entries, run), *(each for own in unreviewed.values() for each in own[:_REHEARSED])]
     settled = with_settled_ids([ManifestRow(each, each.image.name) for each in slides], uses_cases=False)
     return [replace(each, split=sides.get(each.patient, each.split)) for each in settled]
 
 
 def _by_slide(listed: Sequence[Entry], graded: Sequence[Entry]) -> dict[Path, Entry]:
-    """The rows by their slides' real paths. One that names a copy of a graded slide has the path of that."""
-    files_of, ids = files_by_slide(each.image for each in listed), image_ids([*listed, *graded])
-    graded_at, by_slide = {ids[each]: each.image for each in graded}, {}
-    graded_paths = {each.image for each in graded}
-    for entry in listed:
-        path = slide_path(files_of[entry.image])
-        by_slide[path if path in graded_paths else graded_at.get(ids.get(entry, ""), path)] = entry
+    """The rows by their slides' real paths. A copy stands for a graded slide that no row names itself."""
+    files_of = files_by_slide(each.image for each in listed)
+    by_slide = {slide_path(files_of[each.image]): each for each in listed}
+    unlisted, graded_paths = [each for each in graded if each.image not in by_slide], {each.image for each in graded}
+    ungraded = {each: path for path, each in by_slide.items() if path not in graded_paths}
+    copies = {image_id: ungraded[each] for each, image_id in image_ids(list(ungraded)).items()}
+    for each, image_id in image_ids(unlisted if copies else []).items():
+        if image_id in copies:
+            by_slide[each.image] = by_slide.pop(copies.pop(image_id))
     return by_slide
 
 
 def _stated_sides(cohort: Cohort, listed: Iterable[Entry]) -> dict[str, str]:
     """By patient, what a `split` column says of any of their slides: here, or when they were graded."""
     stated = [(each.patient, each.split) for each in listed]
-    for row in cohort.rows:
+    file_rows = [row.for_file(copy) for row in cohort.rows for copy in (None, *row.copies)]
+    for row in file_rows:
         for heading, side in row.carried.items():
             if column_name(heading) != "split" or is_placeholder(side):
                 continue
