@@ -25,7 +25,7 @@ class Environment:
         lowest = ["--resolution", "lowest-direct", "--only-binary", ":all:", "-r", PROJECT / "pyproject.toml"]
         subprocess.run([*install, *lowest, *(f"--extra={extra}" for extra in extras)], check=True)
         subprocess.run([*install, "--no-deps", PROJECT], check=True)
-        subprocess.run([*install, "pytest", "hypothesis"], check=True)
+        subprocess.run([*install, "pytest", "hypothesis", "dicom3tools"], check=True)
 
     def run(self, module, *arguments):
         subprocess.run([self._python, "-I", "-m", module, *map(str, arguments)], check=True, cwd=PROJECT)

@@ -353,7 +353,7 @@ def test_dicom_is_valid_and_reads_back_to_the_reviewed_map(cli, tmp_path, is_lar
     assert measured["Area of tumour"] == graded.review().measured.tumour_mm2
     assert (report.StudyInstanceUID, report.PatientName) == ("1.2.3.5", "Müller^X")
 
-    if not (validator := shutil.which("dciodvfy", path=sysconfig.get_path("scripts")) or shutil.which("dciodvfy")):
+    if not (validator := shutil.which("dciodvfy", path=sysconfig.get_path("scripts"))):
         pytest.skip("needs dciodvfy, of dicom3tools")
     for path in (tmp_path / "dicom").glob("*.dcm"):
         said = subprocess.run([validator, path], capture_output=True, text=True).stderr.splitlines()
